@@ -1,10 +1,11 @@
 """Times each page of the dashboard over a large log. The target is 300 ms.
 
-    python benchmarks/dashboard.py [--results 100000] [--runs 100000] [--steps 1000]
+    python -m benchmarks.dashboard [--results 100000] [--runs 100000] [--steps 1000]
 
 The log holds one replay of `--results` verdicts, a fifth of them diverged, and `--runs` recorded
-runs. One more run has `--steps` steps, and a history that grows by 1 KB a turn. The server is the
-real command, in a process of its own. Exits 1 if a page misses the target.
+runs of several agents. Five more have `--steps` steps, and a history that grows by 1 KB a turn.
+Each visit goes to another of them, so that none is in the server's cache. The server is the real
+command, in a process of its own. Exits 1 if any visit misses the target.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -33,14 +35,15 @@ from replay_engine.stored import Stored
 
 TARGET_MS = 300
 TRIES = 5
+TOOLS = ("get_order", "track_parcel", "find_invoice")
 PLAN = ReplayPlan(replay_id="large", agent="shop:support", topic="traces", replay_topic="replays")
 
 
-def conversation(turns, changed_turn=None, **link):
+def conversation(turns, changed_turn=None, agent="support", **link):
     """The events of a run in which the model asks for one tool a turn."""
     events, messages = [], [{"role": "user", "content": "Check every order."}]
     journal = Journal(new_id(), events.append)
-    journal.start("support", Stored({"question": messages[0]["content"]}), **link)
+    journal.start(agent, Stored({"question": messages[0]["content"]}), **link)
 
     def answer(step, outcome):
         """A candidate's steps name the recorded steps that answered them, as in a replay."""
@@ -51,17 +54,22 @@ def conversation(turns, changed_turn=None, **link):
 
     for turn in range(turns):
         arguments = {"order": -1 if turn == changed_turn else turn}
-        function = {"name": "get_order", "arguments": json.dumps(arguments)}
+        tool = TOOLS[turn % len(TOOLS)]
+        function = {"name": tool, "arguments": json.dumps(arguments)}
         said = {"role": "assistant", "tool_calls": [{"id": f"c{turn}", "function": function}]}
-        asked = {"model": "small", "messages": messages}
-        request = Request(
-            "POST", "http://localhost/v1/chat/completions", json.dumps(asked).encode()
-        )
-        reply = json.dumps({"choices": [{"message": said, "finish_reason": "tool_calls"}]})
+        asked = {"model": f"{agent}-model", "temperature": len(agent) / 10, "messages": messages}
+        url = f"http://localhost/{agent}/v1/chat/completions"
+        request = Request("POST", url, json.dumps(asked).encode())
+        reply = {
+            "model": f"{agent}-model-1",
+            "choices": [{"message": said, "finish_reason": "tool_calls"}],
+            "usage": {"prompt_tokens": 250 * turn + 9, "completion_tokens": 20 + turn % 9},
+        }
         step = journal.call(ModelInvocation("openai-chat", request, asked))
-        answer(step, Outcome(response=Response(200, reply.encode())))
+        response = Response(200, json.dumps(reply).encode(), {"content-type": "application/json"})
+        answer(step, Outcome(response=response))
         result = f"Order {turn} has shipped. " * 45
-        step = journal.call(ToolInvocation("get_order", Stored(arguments), effect="read"))
+        step = journal.call(ToolInvocation(tool, Stored(arguments), effect="read"))
         answer(step, Outcome(result=Stored(result)))
         messages += [said, {"role": "tool", "tool_call_id": f"c{turn}", "content": result}]
     journal.end(Ending("ok", Stored("All have shipped.")))
@@ -69,11 +77,11 @@ def conversation(turns, changed_turn=None, **link):
 
 
 def recordings(count):
-    template = conversation(1)
+    templates = [conversation(1, agent=agent) for agent in ("support", "billing", "search")]
     for number in range(count):
         run_id = new_id()
         own = {"payload": json.dumps({"question": f"Where is order {number}?"})}
-        for event in template:
+        for event in templates[number % len(templates)]:
             yield event.model_copy(update={"run_id": run_id, **({} if event.seq else own)})
 
 
@@ -99,12 +107,18 @@ def results(count):
         )
 
 
-def fill(path, sizes):
-    """Returns the id of the long run."""
-    turns = sizes.steps // 2
+def add_long_run(log, turns):
     recorded = conversation(turns)
     link = {"baseline_id": recorded[0].run_id, "details": {"plan": PLAN.model_dump(mode="json")}}
     candidate = conversation(turns, turns * 4 // 5, **link)
+    log.append("traces", recorded)
+    log.append("replays", candidate)
+    log.append("results", diff_runs(fold(recorded), fold(candidate)).events())
+    return recorded[0].run_id
+
+
+def fill(path, sizes):
+    """Returns the ids of the long runs."""
     with open_log(Settings(log=str(path)), create=True) as log:
         for topic, events in (
             ("traces", recordings(sizes.runs)),
@@ -112,14 +126,10 @@ def fill(path, sizes):
         ):
             while batch := list(islice(events, 5000)):
                 log.append(topic, batch)
-        log.append("traces", recorded)
-        log.append("replays", candidate)
-        log.append("results", diff_runs(fold(recorded), fold(candidate)).events())
-    return recorded[0].run_id
+        return [add_long_run(log, sizes.steps // 2) for _ in range(TRIES)]
 
 
-def pages(client, long_run, sizes):
-    group = client.get("/api/replays/large/groups").json()["items"][0]["key"]
+def pages(long_run, group, sizes):
     return {
         "replays": "/",
         "one replay": "/replays/large",
@@ -136,22 +146,25 @@ def pages(client, long_run, sizes):
     }
 
 
-def measure(url, long_run, sizes):
-    """Returns the slowest first visit or median: the server keeps the last run side by side."""
+def measure(url, long_runs, sizes):
+    """Returns the slowest visit, in milliseconds."""
+    visits = defaultdict(list)
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         began = time.perf_counter()
         while "loading" in client.get("/healthz").raise_for_status().text:
             time.sleep(0.2)
         print(f"State rebuilt from the log in {time.perf_counter() - began:.1f} s\n")
-        print(f"{'page':<26}{'first ms':>10}{'median ms':>11}{'worst ms':>10}{'KB':>7}")
-        slowest = 0
-        for name, address in pages(client, long_run, sizes).items():
-            responses = [client.get(address).raise_for_status() for _ in range(TRIES)]
-            times = [response.elapsed.total_seconds() * 1000 for response in responses]
-            median = statistics.median(times)
-            slowest = max(slowest, times[0], median)
-            size = len(responses[0].content) // 1000
-            print(f"{name:<26}{times[0]:>10.0f}{median:>11.0f}{max(times):>10.0f}{size:>7}")
+        group = client.get("/api/replays/large/groups").json()["items"][0]["key"]
+        for long_run in long_runs:
+            for name, address in pages(long_run, group, sizes).items():
+                visits[name].append(client.get(address).raise_for_status())
+    print(f"{'page':<26}{'first ms':>10}{'median ms':>11}{'worst ms':>10}{'KB':>7}")
+    slowest = 0
+    for name, responses in visits.items():
+        times = [response.elapsed.total_seconds() * 1000 for response in responses]
+        median, size = statistics.median(times), len(responses[0].content) // 1000
+        print(f"{name:<26}{times[0]:>10.0f}{median:>11.0f}{max(times):>10.0f}{size:>7}")
+        slowest = max(slowest, *times)
     return slowest
 
 
@@ -161,14 +174,14 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     sizes = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        long_run = fill(Path(folder, "log.db"), sizes)
+        long_runs = fill(Path(folder, "log.db"), sizes)
         serve = [sys.executable, "-m", "replay_engine.consumers.cli", "serve", "--log=log.db"]
         with subprocess.Popen(
             [*serve, "--port=0"], cwd=folder, stdout=subprocess.PIPE, text=True
         ) as server:
             try:
                 slowest = measure(
-                    re.search(r"http\S+", server.stdout.readline())[0], long_run, sizes
+                    re.search(r"http\S+", server.stdout.readline())[0], long_runs, sizes
                 )
                 if (status := Path(f"/proc/{server.pid}/status")).exists():
                     peak = int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1])
