@@ -81,7 +81,16 @@ def _builder(model: Any, defaults: Mapping[str, Any]) -> Callable[[Mapping[str, 
         for name, field in model.model_fields.items()
         if _encodable(field.get_default(call_default_factory=True)) != defaults[name]
     }
-    return lambda record: validate({**unshared, **record})
+    every_field = set(model.model_fields)
+
+    def build(record: Mapping[str, Any]) -> AnyEvent:
+        event = validate({**unshared, **record})
+        # Avro has no unset fields. Events are frozen, so all can share one set, which would
+        # otherwise be a quarter of their memory.
+        object.__setattr__(event, "__pydantic_fields_set__", every_field)
+        return event
+
+    return build
 
 
 def _encodable(value: Any) -> Any:

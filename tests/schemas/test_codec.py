@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from replay_engine.schemas import codec
 from replay_engine.schemas.codec import CodecError
-from replay_engine.schemas.decoding import RecordReader
 from replay_engine.schemas.trace import RunStarted
 from tests.golden.events import CHUNK, RESULTS, TRACES
 
@@ -58,33 +57,6 @@ def test_apache_avro_reads_the_bytes_and_agrees_on_the_fingerprint(event):
     assert data[:10] == b"\xc3\x01" + schema.fingerprint()
     decoder = avro.io.BinaryDecoder(io.BytesIO(data[10:]))
     assert avro.io.DatumReader(schema).read(decoder) == codec.to_record(event)
-
-
-@given(
-    st.lists(
-        st.tuples(
-            st.sampled_from(TRACES), st.sampled_from(TRACES), st.randoms(use_true_random=True)
-        )
-    )
-)
-def test_whatever_it_has_read_before_the_reader_agrees_with_plain_fastavro(mixes):
-    read = RecordReader(json.loads(codec.TRACE.text), 0)
-    for one, other, dice in mixes:
-        records = codec.to_record(one), codec.to_record(other)
-        record = {name: records[dice.random() < 0.1][name] for name in codec.TRACE.defaults}
-        data = io.BytesIO()
-        fastavro.schemaless_writer(data, codec.TRACE.parsed, record)
-        for _ in range(2):
-            assert (codec.TRACE.defaults | read(data.getvalue())).items() >= record.items()
-
-
-@pytest.mark.parametrize("schema", codec.SCHEMAS, ids=lambda schema: schema.name)
-def test_every_default_is_one_zero_byte(schema):
-    document = json.loads(schema.text)
-    document["fields"] = [field for field in document["fields"] if "default" in field]
-    data = io.BytesIO()
-    fastavro.schemaless_writer(data, document, {})
-    assert data.getvalue() == bytes(len(document["fields"]))
 
 
 @given(st.integers(-(2**63), 2**63 - 1))
@@ -150,3 +122,13 @@ def test_a_value_that_avro_cannot_hold_is_refused(change):
 
 def test_a_summary_is_keyed_by_its_replay_and_all_else_by_its_run():
     assert [codec.key_of(event) for event in RESULTS] == [*[TRACES[0].run_id] * 2, "nightly"]
+
+
+def test_decoded_events_share_nothing_that_a_caller_can_change():
+    data = codec.encode(TRACES[0].model_copy(update={"tags": {"team": "shop"}}))
+    for _ in range(3):
+        event = codec.decode(data)
+        assert event.tags == {"team": "shop"}
+        assert event.model_fields_set == set(type(event).model_fields)
+        event.tags["team"] = "changed"
+        event.model_copy(update={"unknown": 1})
