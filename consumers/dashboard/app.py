@@ -1,5 +1,6 @@
 """The web application, and the server that runs it."""
 
+import asyncio
 import errno
 import socket
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from types import FrameType
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -73,7 +75,8 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def serve_until_stopped(self, ready: Callable[[], object]) -> None:
-        load_templates()
+        # Through the pool that makes the pages, so that the first does not wait for its imports.
+        asyncio.run(run_in_threadpool(load_templates))
         self.dashboard.start()
         try:
             ready()

@@ -1,7 +1,12 @@
+import gc
+import weakref
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from replay_engine.consumers.pages.comparison import Fold, folded, rows_of
+from replay_engine.consumers.pages.links import ServerLinks
+from replay_engine.consumers.pages.views import Attempt, comparison_view, timeline_view
 from replay_engine.diffing import diff_runs
 from replay_engine.diffing.tally import Standing
 from tests.support.scripted_runs import Script
@@ -58,3 +63,18 @@ def test_steps_that_a_failed_candidate_never_made_are_not_folded_as_unchanged():
     rows, _ = compared(calling([("a", number) for number in range(9)]), candidate)
     [fold] = [one for one in folded(rows) if isinstance(one, Fold)]
     assert fold.unreached
+
+
+def test_a_page_lets_go_of_its_runs_without_a_collection():
+    recorded, candidate = calling([("a", 1)]), calling([("a", 2)])
+    result = diff_runs(recorded, candidate)
+    attempt = Attempt(Standing(result.event, result.divergences), recorded, candidate, "")
+    runs = weakref.WeakSet([recorded, candidate])
+    gc.disable()
+    try:
+        assert "Arguments changed" in comparison_view(attempt, None, ServerLinks()).html
+        timeline_view(recorded, ServerLinks(), {"replay": None})
+        del recorded, candidate, result, attempt
+        assert not runs
+    finally:
+        gc.enable()
