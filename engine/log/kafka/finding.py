@@ -18,7 +18,7 @@ from replay_engine.log.kafka.records import Decoder, Record
 from replay_engine.log.kafka.registry import Registry
 from replay_engine.log.kafka.sending import Placed
 from replay_engine.log.protocol import BadRecord, Entry, Spans
-from replay_engine.schemas.trace import UNSEQUENCED, RunEnded, RunStarted
+from replay_engine.schemas.trace import UNSEQUENCED, RunStarted
 
 _PLACE_HEADER = "replay-engine-place"
 _SKEWS_US = (1_000_000, 60_000_000, 3_600_000_000)
@@ -74,10 +74,11 @@ class Finder:
         found: list[Entry | BadRecord] = []
         stop = held.stop
         for start in self._starts(partition, key):
-            records = self._scan(partition, range(start, stop), key.encode()) + records
-            stop = min(start, stop)
-            decoder = Decoder(self.topic, partition, self.registry)
-            found = [entry for record in records for entry in decoder.feed(record)]
+            earlier, found = self._scan(partition, range(start, stop), key.encode())
+            if records:  # An event's chunks may lie on both sides of the cut.
+                decoder = Decoder(self.topic, partition, self.registry)
+                found = [entry for record in earlier + records for entry in decoder.feed(record)]
+            records, stop = earlier + records, min(start, stop)
             if _has_start(found):
                 break
         return found
@@ -90,10 +91,13 @@ class Finder:
                 yield held.stop if offset is None else offset
         yield held.start
 
-    def _scan(self, partition: int, span: range, key: bytes) -> list[Any]:
-        """The key's records in `span`, up to a little past the point where its run is whole."""
+    def _scan(
+        self, partition: int, span: range, key: bytes
+    ) -> tuple[list[Any], list[Entry | BadRecord]]:
+        """The key's records in `span`, and their events. Stops soon after its run is whole."""
         decoder = Decoder(self.topic, partition, self.registry)
         matches = []
+        found: list[Entry | BadRecord] = []
         seqs: set[int] = set()
         last_seq = whole_ms = None
         with closing(self.fetcher.records(self.topic, {partition: span})) as records:
@@ -101,15 +105,17 @@ class Finder:
                 if record.key == key:
                     matches.append(record)
                     for entry in decoder.feed(record):
+                        found.append(entry)
                         if isinstance(entry, Entry):
                             seqs.add(getattr(entry.event, "seq", UNSEQUENCED))
-                            if isinstance(entry.event, RunEnded):
+                            if entry.event.kind == "run_ended":
                                 last_seq = entry.event.seq
-                    if self.index and last_seq is not None and len(seqs - {UNSEQUENCED}) > last_seq:
+                    seqs.discard(UNSEQUENCED)
+                    if self.index and last_seq is not None and len(seqs) > last_seq:
                         whole_ms = whole_ms or record.timestamp
                 elif whole_ms is not None and record.timestamp > whole_ms + _STRAGGLERS_MS:
                     break
-        return matches
+        return matches, found
 
 
 def _has_start(found: list[Entry | BadRecord]) -> bool:
