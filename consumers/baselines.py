@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from replay_engine.errors import InputError, UnknownTopicError
+from replay_engine.log.keeping import UnusableTopicError
 from replay_engine.log.protocol import BadRecord, Entry, Log
 from replay_engine.options import ReplayPlan
 from replay_engine.runs.coverage import Coverage
@@ -30,6 +31,12 @@ class Source(NamedTuple):
     last_offset: int
 
 
+class Missing(NamedTuple):
+    """A baseline that has expired, or lies where this process may not read."""
+
+    why: str
+
+
 class Baselines:
     """Looks in what it was told to remember, and then where the candidate's plan points."""
 
@@ -46,9 +53,9 @@ class Baselines:
         while self._bytes > _CACHE_BYTES and len(self._remembered) > 1:
             self._recall(next(iter(self._remembered)))
 
-    def of(self, candidates: Sequence[tuple[Run, ReplayPlan]]) -> dict[str, Run]:
-        """Baselines by attempt id. One that no longer exists is left out."""
-        found: dict[str, Run] = {}
+    def of(self, candidates: Sequence[tuple[Run, ReplayPlan]]) -> dict[str, Run | Missing]:
+        """Baselines by attempt id. Raises `LogError` only for what is worth trying again."""
+        found: dict[str, Run | Missing] = {}
         wanted: dict[str, list[tuple[Run, ReplayPlan]]] = defaultdict(list)
         for candidate, plan in candidates:
             if baseline := self._recall(candidate.id):
@@ -57,11 +64,15 @@ class Baselines:
                 wanted[plan.replay_id].append((candidate, plan))
         for group in wanted.values():
             runs, plan = [candidate for candidate, _ in group], group[0][1]
+            missing = Missing(f"it is not in {plan.suite or f'the topic {plan.topic!r}'}")
             try:
                 by_id = self._from_suite(runs, plan) if plan.suite else self._from_topic(runs, plan)
-            except (UnknownTopicError, InputError):
-                continue
-            found |= {run.id: by_id[run.baseline_id] for run in runs if run.baseline_id in by_id}
+            except UnknownTopicError:
+                by_id = {}
+            except (UnusableTopicError, InputError, OSError) as error:
+                # Raising would stop every member of the group in turn at these same attempts.
+                by_id, missing = {}, Missing(str(error))
+            found |= {run.id: by_id.get(run.baseline_id or "", missing) for run in runs}
         return found
 
     def _recall(self, attempt_id: str) -> Run | None:

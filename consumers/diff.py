@@ -8,7 +8,7 @@ from itertools import islice
 from queue import SimpleQueue
 
 from replay_engine.clock import now_us
-from replay_engine.consumers.baselines import Baselines
+from replay_engine.consumers.baselines import Baselines, Missing
 from replay_engine.consumers.follower import Follower
 from replay_engine.diffing import Judge, diff_runs
 from replay_engine.log.protocol import Log
@@ -49,7 +49,7 @@ class DiffConsumer:
         self._wanted = wanted
         self._compare = compare
         self._judge = judge
-        self._work: SimpleQueue[tuple[Run | None, Run, ReplayPlan]] = SimpleQueue()
+        self._work: SimpleQueue[tuple[Run | Missing, Run, ReplayPlan]] = SimpleQueue()
         self._judged: SimpleQueue[list[ResultEvent]] = SimpleQueue()
         self._unpublished: list[ResultEvent] = []
         for _ in range(threads if judge else 0):
@@ -74,7 +74,7 @@ class DiffConsumer:
                 self.follower.acknowledge(candidate.id)
                 continue
             self.judging += 1
-            work = baselines.get(candidate.id), candidate, plans[candidate.id]
+            work = baselines[candidate.id], candidate, plans[candidate.id]
             if self._judge:
                 self._work.put(work)
             else:
@@ -97,10 +97,9 @@ class DiffConsumer:
         while True:
             self._judged.put(self._diff(*self._work.get()))
 
-    def _diff(self, baseline: Run | None, candidate: Run, plan: ReplayPlan) -> list[ResultEvent]:
-        if baseline is None:
-            where = plan.suite or f"the topic {plan.topic!r}"
-            return [_unjudged(candidate, plan, f"missing recording: it is not in {where}")]
+    def _diff(self, baseline: Run | Missing, candidate: Run, plan: ReplayPlan) -> list[ResultEvent]:
+        if isinstance(baseline, Missing):
+            return [_unjudged(candidate, plan, f"missing recording: {baseline.why}")]
         try:
             events = list(diff_runs(baseline, candidate, self._compare, judge=self._judge).events())
         except Exception as error:

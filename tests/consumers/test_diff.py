@@ -1,6 +1,7 @@
 """The diff consumer, driven step by step."""
 
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -99,6 +100,22 @@ def test_a_baseline_that_is_gone_is_unjudged(log, diffs, where):
     [verdict] = verdicts(diffs, 1)
 
     assert (verdict.verdict, verdict.reason.partition(":")[0]) == ("unjudged", "missing recording")
+
+
+@pytest.mark.parametrize(
+    ("suite", "why"),
+    [("damaged.avro", "damaged.avro"), ("x" * 5000, "name too long")],
+    ids=["damaged", "long"],
+)
+def test_a_suite_that_cannot_be_read_is_unjudged_with_the_cause(log, diffs, suite, why):
+    Path("damaged.avro").write_text("no suite")
+    log.append("replays", attempt(recorded(log)[0].run, suite=suite))
+
+    [verdict] = verdicts(diffs, 1)
+
+    assert (verdict.verdict, verdict.reason.partition(":")[0]) == ("unjudged", "missing recording")
+    assert why in verdict.reason
+    assert "it is not in" not in verdict.reason
 
 
 def test_a_run_of_no_replay_is_passed_over(log, diffs):

@@ -10,14 +10,17 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
+from replay_engine.consumers.baselines import Baselines
 from replay_engine.errors import LogError
 from replay_engine.log import open_log, open_outbox, ship, spool_status
 from replay_engine.log.kafka import clients
 from replay_engine.log.keeping import UnusableTopicError
 from replay_engine.log.protocol import TopicInfo
+from replay_engine.options import ReplayPlan
 from replay_engine.settings import Settings
 from tests.support.logs import collect, events_of, late_tag, short_run, wait_until
 from tests.support.needs import missing
+from tests.support.scripted_runs import Script
 
 pytestmark = pytest.mark.xdist_group("secure")
 
@@ -182,6 +185,13 @@ def test_a_topic_made_by_an_administrator_needs_only_write_and_read(login, grant
             pytest.raises(UnusableTopicError, match=r"access was denied \(GroupAuth"),
         ):
             collect(member, 1)
+
+
+def test_a_baseline_that_may_not_be_read_is_missing_and_stops_nobody(login, grant, topic):
+    candidate = Script().end("done").run
+    with open_log(login("agent")) as log:
+        found = Baselines(log).of([(candidate, ReplayPlan(replay_id="r", topic=topic))])
+    assert "access was denied" in found[candidate.id].why
 
 
 def test_events_without_the_right_to_write_are_set_aside_until_it_is_granted(login, grant, topic):
