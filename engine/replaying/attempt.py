@@ -206,6 +206,15 @@ class _Drive:
                 f"The recording's time zone was UTC{offset / 3600:+g} and this one is "
                 f"UTC{local / 3600:+g}. If local times differ, replay with the same TZ."
             )
+        options = self._attempt.plan.options
+        if options.only is not None:
+            from replay_engine.replaying.live.planning import only_misses
+
+            if only_misses([self._attempt.baseline], options):
+                notes.append(
+                    f"--only {options.only!r} matches no recorded call of this run, "
+                    "so the change may be untested in it."
+                )
         return notes
 
     @contextmanager

@@ -277,6 +277,13 @@ def test_an_only_that_spares_every_call_is_noticed(refunded):
     assert not misses([], "no such prompt")
 
 
+@pytest.mark.parametrize(("only", "noted"), [("refunds", False), ("no such prompt", True)])
+def test_a_verdict_says_if_only_spared_all_of_its_run(model_server, only, noted):
+    model_server.script = lambda seen: "Yes."
+    result = stepwise(exchanges(chat("You handle refunds.")), model="next", only=only)
+    assert any("the change may be untested" in note for note in result.event.notes) == noted
+
+
 def test_a_judge_that_cannot_take_two_texts_is_refused_before_any_call(refunded, model_server):
     with pytest.raises(UsageError, match="must take two texts"):
         stepwise(refunded, judge="json:loads")
