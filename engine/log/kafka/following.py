@@ -9,7 +9,7 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
 
-from replay_engine.errors import LogError
+from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.log.kafka.clients import Clients
 from replay_engine.log.kafka.fetching import check_starts, naming_expiry
 from replay_engine.log.kafka.records import Decoder
@@ -142,7 +142,7 @@ class KafkaSubscription:
             self._unanswered_ms += _BRIEFLY_MS
             if self._unanswered_ms >= self._patience * 1000:
                 self._unanswered_ms = 0
-                raise self._clients.failure(f"follow the topic {self._topic!r}", error) from error
+                raise self._why_unanswered(error) from error
         else:
             self._unanswered_ms = 0
             self._ends |= {at.partition: end for at, end in ends.items()}
@@ -158,6 +158,14 @@ class KafkaSubscription:
             self._commits.clear()
             with suppress(errors.KafkaError):
                 self._consumer.close(autocommit=False, timeout_ms=_CLOSE_MS)
+
+    def _why_unanswered(self, error: Exception) -> LogError:
+        # In an outage the last metadata stays, and lists the topic's partitions.
+        if self._consumer.known_partitions(self._topic):
+            return self._clients.failure(f"follow the topic {self._topic!r}", error)
+        return UnknownTopicError(
+            f"The topic {self._topic!r} is no longer at {self._clients.url}. Was it deleted?"
+        )
 
     def _at(self, partitions: Iterable[int]) -> list[Any]:
         return [TopicPartition(self._topic, partition) for partition in partitions]

@@ -16,7 +16,7 @@ from kafka import codec as compression
 from kafka.errors import KafkaTimeoutError
 
 from replay_engine.clock import new_id, now_us
-from replay_engine.errors import LogError
+from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.log import open_log
 from replay_engine.log.kafka import clients, finding
 from replay_engine.log.kafka.fetching import Fetcher
@@ -243,6 +243,19 @@ def test_a_commit_never_passes_an_event_whose_chunks_are_still_coming(log, stran
     stranger(topic, second.value, key=second.key)
     with closing(log.subscribe(topic, {}, topic)) as member:
         assert events_of(collect(member, 5)) == [*run, large]
+
+
+def test_a_topic_that_is_deleted_under_a_subscriber_is_not_called_an_outage(log, admin, topic):
+    log.append(topic, short_run())
+    with closing(log.subscribe(topic, {}, None)) as following:
+        collect(following, 4)
+        admin.delete_topics([topic])
+        wait_until(
+            lambda: following.poll(0.1) == [] and not following._consumer.known_partitions(topic)
+        )
+        following._patience = 0.5
+        with pytest.raises(UnknownTopicError, match="no longer at"):
+            following.lag()
 
 
 def test_a_rebalance_takes_away_only_what_moves(log, topic):
