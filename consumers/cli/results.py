@@ -3,7 +3,7 @@
 import click
 
 from replay_engine.consumers.cli import common, exits
-from replay_engine.errors import UsageError
+from replay_engine.errors import LogError, UsageError
 from replay_engine.settings import Settings
 
 _POLL_S = 0.2
@@ -52,5 +52,11 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
         ends = {partition: span.stop for partition, span in held.items()}
         with closing(log.subscribe(topic, ends, None)) as subscription, on_signals() as stopping:
             while not stopping.requested:
-                listing.print(standings.read(subscription.poll(_POLL_S)))
+                records = subscription.poll(_POLL_S)
+                listing.print(standings.read(records))
+                try:
+                    if not records:
+                        subscription.lag()  # To `poll`, an outage looks like a quiet topic.
+                except LogError as error:
+                    common.warn(f"{error} Still waiting for results.")
     return exits.OK

@@ -1,6 +1,7 @@
 """`consume replay`, `consume diff`, `run --follow` and `ship --follow`, as real processes."""
 
 import json
+import signal
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,7 @@ from replay_engine.clock import now_us
 from replay_engine.consumers.running import continuous
 from replay_engine.consumers.running.feeding import Feed
 from replay_engine.errors import LogError
+from replay_engine.log import embedded
 from replay_engine.log.embedded import EmbeddedLog
 from tests.kafka.servers import free_port
 from tests.support.desk import eventually, notes, of_kind, record, scraped, stored
@@ -96,6 +98,17 @@ def test_follow_takes_runs_as_they_arrive_and_as_late_tags_select_them(command, 
     eventually(lambda: of_kind("summary", listing.lines))
     assert [line["kind"] for line in listing.lines] == ["divergence", "verdict", "summary"]
     assert listing.stop() == 0
+
+
+def test_following_results_says_when_the_log_does_not_answer(command, monkeypatch):
+    def unanswered(subscription):
+        signal.raise_signal(signal.SIGTERM)
+        raise LogError("No broker answers.")
+
+    command("init")
+    monkeypatch.setattr(embedded._Subscription, "lag", unanswered)
+
+    assert "No broker answers. Still waiting" in command("results", "--follow").stderr
 
 
 def test_a_run_that_never_ends_is_closed_as_unjudged(command):
