@@ -16,7 +16,6 @@ from replay_engine.providers.neutral import Prompt, ToolCall
 from replay_engine.rules import Rules
 from replay_engine.runs.steps import ModelStep
 
-_CONVERSATION = ("messages", "input", "contents")
 _INSTRUCTING = ("system", "developer")
 
 
@@ -172,7 +171,7 @@ def _without_history(body: Json) -> Json:
         return body
     kept = {
         key: [item for item in items if isinstance(item, dict) and item.get("role") in _INSTRUCTING]
-        for key in _CONVERSATION
+        for key in providers.CONVERSATION
         if isinstance(items := body.get(key), list)
     }
     return body | kept

@@ -3,6 +3,7 @@
 from replay_engine.providers.credentials import clean_text, clean_url, kept_headers
 from replay_engine.providers.endpoints import Endpoint, addressed, endpoint
 from replay_engine.providers.formats import (
+    CONVERSATION,
     comparable,
     has_ended,
     other_settings,
@@ -15,6 +16,7 @@ from replay_engine.providers.formats import (
 from replay_engine.providers.rewriting import rewrite, with_credentials, without_credentials
 
 __all__ = [
+    "CONVERSATION",
     "Endpoint",
     "addressed",
     "clean_text",

@@ -27,8 +27,12 @@ FORMATS: dict[str, WireFormat] = {
     "embeddings": Embeddings(),
     "local": Local(),
 }
+CONVERSATION = ("messages", "input", "contents")
+"""The members of a request in which one format or another holds the messages."""
+
 _IN_PROMPT = {
-    *("model", "messages", "input", "contents", "tools", "functions", "toolConfig"),
+    *CONVERSATION,
+    *("model", "tools", "functions", "toolConfig"),
     *("system", "instructions", "systemInstruction", "system_instruction"),
     "previous_response_id",
 }

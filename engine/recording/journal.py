@@ -58,7 +58,7 @@ class OpenStep:
 
 
 _TOP = Place()
-_CONVERSATION = ("messages", "input", "contents", "tools")
+_BULKY = (*providers.CONVERSATION, "tools")
 _E = TypeVar("_E", bound=TraceEvent)
 
 
@@ -108,7 +108,7 @@ class Journal:
         """
         if self._redactor or isinstance(call, ToolInvocation) or not isinstance(call.parsed, dict):
             return call
-        settings = {key: value for key, value in call.parsed.items() if key not in _CONVERSATION}
+        settings = {key: value for key, value in call.parsed.items() if key not in _BULKY}
         return ModelInvocation(call.provider, call.request, settings)
 
     def call(self, call: Call, place: Place = _TOP, *, at: int | None = None) -> OpenStep:
