@@ -11,6 +11,7 @@ from replay_engine.consumers.cli.common.text import safe
 from replay_engine.errors import LogError, ReplayEngineError, UnknownTopicError
 from replay_engine.log import is_kafka, open_log
 from replay_engine.log.protocol import BadRecord, Entry, Log
+from replay_engine.runs.coverage import Coverage
 from replay_engine.settings import Settings
 
 State: TypeAlias = Literal["loading", "waiting", "live", "failing"]
@@ -18,7 +19,6 @@ State: TypeAlias = Literal["loading", "waiting", "live", "failing"]
 _POLL_S = 0.25
 _RETRY_S = 1.0
 _QUIET_S = 5.0
-_REPORTED = 100
 
 logger = logging.getLogger("replay_engine.dashboard")
 
@@ -72,12 +72,16 @@ class Follower:
         self.lock = threading.Lock()
         self.state: State = "loading"
         self.problem: str | None = None
-        self.unreadable = 0
         self.changes = 0
+        self._coverage = Coverage(_report)
         self._connection = connection
         self._fold = fold
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"follow {topic}", daemon=True)
+
+    @property
+    def unreadable(self) -> int:
+        return self._coverage.undecodable
 
     def start(self) -> None:
         self._thread.start()
@@ -154,15 +158,14 @@ class Follower:
                 return
             except (ValueError, LookupError, TypeError) as error:
                 reason = f"one of its fields is malformed ({error!r:.200})"
-        self.unreadable += 1
-        if self.unreadable <= _REPORTED:
-            named = BadRecord(self.topic, record.partition, record.offset, None, None, reason)
-            logger.warning("Skipped a record that cannot be read: %s", safe(str(named)))
+        self._coverage.bad(
+            BadRecord(self.topic, record.partition, record.offset, None, None, reason)
+        )
 
     def _clear(self) -> None:
         with self.lock:
             self._fold.clear()
-        self.unreadable = 0
+        self._coverage = Coverage(_report)
 
     def _enter(self, state: State, problem: str | None = None) -> None:
         if (state, problem) != (self.state, self.problem):
@@ -170,3 +173,7 @@ class Follower:
             self.changes += 1
             if problem:
                 logger.error("Cannot follow %s: %s", self.topic, safe(problem))
+
+
+def _report(record: BadRecord) -> None:
+    logger.warning("Skipped a record that cannot be read: %s", safe(str(record)))
