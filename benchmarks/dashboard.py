@@ -1,6 +1,6 @@
 """Times each page of the dashboard over a large log. The target is 300 ms.
 
-    python -m benchmarks.dashboard [--results 100000] [--runs 100000] [--steps 1000]
+    python -m benchmarks.dashboard [--results 100000] [--runs 100000] [--steps 1000] [--kafka]
 
 The log holds one replay of `--results` verdicts, a fifth of them diverged, and `--runs` recorded
 runs of several agents. Five more have `--steps` steps, and a history that grows by 1 KB a turn.
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from replay_engine.runs.run import fold
 from replay_engine.schemas.results import Divergence, Verdict
 from replay_engine.settings import Settings
 from replay_engine.stored import Stored
+from tests.kafka.servers import Broker
 
 TARGET_MS = 300
 TRIES = 5
@@ -117,9 +119,9 @@ def add_long_run(log, turns):
     return recorded[0].run_id
 
 
-def fill(path, sizes):
+def fill(location, sizes):
     """Returns the ids of the long runs."""
-    with open_log(Settings(log=str(path)), create=True) as log:
+    with open_log(Settings(log=location), create=True) as log:
         for topic, events in (
             ("traces", recordings(sizes.runs)),
             ("results", results(sizes.results)),
@@ -172,10 +174,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name, default in (("results", 100_000), ("runs", 100_000), ("steps", 1000)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--kafka", action="store_true", help="on a broker that it starts")
     sizes = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        long_runs = fill(Path(folder, "log.db"), sizes)
-        serve = [sys.executable, "-m", "replay_engine.consumers.cli", "serve", "--log=log.db"]
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        location = stack.enter_context(Broker(folder)).url if sizes.kafka else f"{folder}/log.db"
+        long_runs = fill(location, sizes)
+        serve = [sys.executable, "-m", "replay_engine.consumers.cli", "serve", f"--log={location}"]
         with subprocess.Popen(
             [*serve, "--port=0"], cwd=folder, stdout=subprocess.PIPE, text=True
         ) as server:
