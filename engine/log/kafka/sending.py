@@ -96,8 +96,12 @@ class Sender:
             for _, futures in sent:
                 for future in futures:
                     future.get(self._patience)
-        except BaseException:
+        except BaseException as error:
             self.close()
+            # A user who may write to no topic is refused a producer id. kafka-python says so
+            # only in the text of a plain `KafkaError`.
+            if errors.ClusterAuthorizationFailedError.__name__ in str(error):
+                raise errors.TopicAuthorizationFailedError(topic) from error
             raise
         finally:
             for index, futures in sent:

@@ -58,7 +58,8 @@ def broker(servers, tmp_path_factory):
         "ssl.keystore.location": folder / "keystore.pem",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{_MODULES}.plain.PlainLoginModule "
-        f'required user_ada="{PASSWORD}" user_agent="{PASSWORD}";',
+        f'required user_ada="{PASSWORD}" user_agent="{PASSWORD}" '
+        f'user_newcomer="{PASSWORD}" user_neighbour="{PASSWORD}";',
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{_MODULES}.scram"
         ".ScramLoginModule required;",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -84,12 +85,11 @@ def login(broker):
 
 @pytest.fixture
 def grant(broker, topic):
-    """Creates the test's topic, and gives the user `agent` rights on it."""
+    """Creates the test's topic, and gives a user rights on it."""
 
-    def allow(*operations):
-        resource = ResourcePattern(ResourceType.TOPIC, topic)
-        acls = [ACL("User:agent", "*", op, ACLPermissionType.ALLOW, resource) for op in operations]
-        admin.create_acls(acls)
+    def allow(operation, user="agent", on=topic):
+        resource = ResourcePattern(ResourceType.TOPIC, on)
+        admin.create_acls([ACL(f"User:{user}", "*", operation, ACLPermissionType.ALLOW, resource)])
 
     with KafkaAdminClient(bootstrap_servers=broker.address) as admin:
         admin.create_topics([topic], wait_for_metadata=True)
@@ -194,16 +194,20 @@ def test_a_baseline_that_may_not_be_read_is_missing_and_stops_nobody(login, gran
     assert "access was denied" in found[candidate.id].why
 
 
-def test_events_without_the_right_to_write_are_set_aside_until_it_is_granted(login, grant, topic):
-    settings = login("agent")
-    grant(ACLOperation.READ)
+@pytest.mark.parametrize("user", ["newcomer", "neighbour"])
+def test_events_without_the_right_to_write_are_set_aside_until_it_is_granted(
+    login, grant, topic, user
+):
+    settings = login(user)
+    grant(ACLOperation.WRITE, "neighbour", on="another")  # the newcomer may write nowhere
+    grant(ACLOperation.READ, user)
     with closing(open_outbox(settings)) as outbox:
         outbox.put(topic, run := short_run())
         assert not outbox.drain(60)
     [aside] = spool_status(settings).set_aside
     assert aside.events == 4
     assert "access was denied" in aside.reason
-    grant(ACLOperation.WRITE)
+    grant(ACLOperation.WRITE, user)
     wait_until(lambda: not ship(settings, 60).set_aside)
     with open_log(settings) as log:
         assert events_of(log.read(topic)) == run
