@@ -32,7 +32,7 @@ class Question(NamedTuple):
     """The same without what differs between machines."""
 
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _remembered: dict[Question, Json] = {}
 _before_any_run: list[Callable[[], Mapping[str, Json]]] = []
 

@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
 from replay_engine.capture import children
+from replay_engine.capture.finalizers import setting
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -152,24 +153,12 @@ def current_scope() -> Scope | None:
     return scope
 
 
-class entered:
+def entered(scope: Scope | None) -> setting[Scope | None]:
     """Runs a block in a scope, or with `None` outside any run."""
-
-    __slots__ = ("_previous", "_scope")
-
-    def __init__(self, scope: Scope | None) -> None:
-        self._scope = scope
-
-    def __enter__(self) -> None:
-        self._previous = scope_variable.get()
-        scope_variable.set(self._scope)
-
-    def __exit__(self, *_: object) -> None:
-        # Not a token reset: a generator may be closed in another context than it was entered in.
-        scope_variable.set(self._previous)
+    return setting(scope_variable, scope)
 
 
-def executing(ticket: Ticket) -> entered:
+def executing(ticket: Ticket) -> setting[Scope | None]:
     """Surrounds the real call. Steps made meanwhile are its children."""
     scope = current_scope()
     if scope is None:

@@ -27,6 +27,7 @@ from replay_engine.capture.boundary import (
     scope_variable,
     thread_job,
 )
+from replay_engine.capture.finalizers import assign
 from replay_engine.capture.imports import when_imported
 
 _T = TypeVar("_T")
@@ -211,7 +212,7 @@ def _patch_loop(loop_class: Any) -> None:
         if context is not None and given is not None and given.handler is scope.handler:
             # If the context is in use, the task shares its branch as it shares the rest.
             with suppress(RuntimeError):
-                context.run(scope_variable.set, replace(given, branch=child.branch))
+                context.run(assign, scope_variable, replace(given, branch=child.branch))
         with entered(child):
             task = create_task(loop, coro, **options)
         if loop.is_running():  # or else it is the task that the loop is run for

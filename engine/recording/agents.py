@@ -22,6 +22,7 @@ from replay_engine.capture.boundary import (
     on_event_loop,
     scope_variable,
 )
+from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.generators import AsyncFollower, Items, follow
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
@@ -135,7 +136,9 @@ class _Visit:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if stored := self._close(error):
+        stored = self._close(error)
+        # The collector may be closing an abandoned run on the very thread that would store it.
+        if stored and not (isinstance(error, GeneratorExit) and collecting()):
             from replay_engine.recording.writer import STALL_SECONDS
 
             self._check(stored, STALL_SECONDS, error)

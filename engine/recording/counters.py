@@ -9,7 +9,7 @@ Name: TypeAlias = Literal[
 ]
 
 _counts: Counter[str] = Counter()
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def add(name: Name, amount: int = 1) -> int:
@@ -26,5 +26,5 @@ def snapshot() -> dict[str, int]:
 def reset() -> None:
     """Starts a forked child from zero, with a lock that no thread of its parent holds."""
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.RLock()
     _counts.clear()

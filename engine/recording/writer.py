@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay_engine.capture.boundary import entered
+from replay_engine.capture.finalizers import Signal, collecting
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
 from replay_engine.recording.failures import report
@@ -39,8 +40,8 @@ class Writer:
         self._settings = settings
         self._queue: deque[Callable[[], None] | _Waiter] = deque()
         self._batch: list[TraceEvent] = []
-        self._pending = threading.Event()
-        self._urgent = threading.Event()
+        self._pending = Signal()
+        self._urgent = Signal()
         self._opened = threading.Event()
         self._outbox: Outbox | None = None
         self._busy_since: float | None = time.monotonic()
@@ -72,7 +73,7 @@ class Writer:
 
     def keeps_up(self) -> bool:
         """Whether there is room for more work. An agent that outruns the thread waits here."""
-        if len(self._queue) > _BACKLOG and not self.stalled:
+        if len(self._queue) > _BACKLOG and not self.stalled and not collecting():
             wait([self.stored()], STALL_SECONDS)
         return len(self._queue) < _MAX_BACKLOG
 

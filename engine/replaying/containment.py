@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 
 from replay_engine.capture.boundary import scope_variable
 from replay_engine.capture.branches import calling_line
+from replay_engine.capture.finalizers import setting
 from replay_engine.errors import UsageError
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.runs.run import Stop
@@ -67,14 +68,9 @@ class Allowed:
         return known and (not port or self.port is None or str(self.port) == str(port))
 
 
-@contextmanager
-def permitted() -> Iterator[None]:
+def permitted() -> setting[bool]:
     """Lets the engine's own call to a model through."""
-    token = _permitted.set(True)
-    try:
-        yield
-    finally:
-        _permitted.reset(token)
+    return setting(_permitted, True)
 
 
 def is_permitted() -> bool:

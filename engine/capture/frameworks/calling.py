@@ -8,8 +8,8 @@ from typing import Any
 
 from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope, entered, scope_variable
+from replay_engine.capture.finalizers import setting
 from replay_engine.capture.frameworks.classes import innermost, named_by
-from replay_engine.capture.frameworks.patching import setting
 from replay_engine.capture.invoking import Form, ainvoke, invoke
 from replay_engine.capture.reraising import restore_error
 from replay_engine.capture.restoring import is_restorable, restore

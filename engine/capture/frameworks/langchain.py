@@ -11,12 +11,13 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from replay_engine.capture.finalizers import setting
 from replay_engine.capture.frameworks.calling import ToolCall, module_of
 from replay_engine.capture.frameworks.classes import innermost
 from replay_engine.capture.frameworks.langgraph import graphs
 from replay_engine.capture.frameworks.langgraph.commands import Caller
 from replay_engine.capture.frameworks.langgraph.interrupts import Interrupts
-from replay_engine.capture.frameworks.patching import guarded, setting, wrap, wrap_everywhere
+from replay_engine.capture.frameworks.patching import guarded, wrap, wrap_everywhere
 
 # Their step is made by the MCP client.
 _MCP = ("langchain.mcp.", "langchain_mcp_adapters.")

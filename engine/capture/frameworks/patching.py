@@ -4,13 +4,10 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from replay_engine.capture.boundary import scope_variable, watching
-
-_T = TypeVar("_T")
 
 Around: TypeAlias = Callable[..., Any]
 """Called in a function's place, with that function and then its arguments."""
@@ -54,15 +51,6 @@ def wrap_everywhere(base: type, arounds: Mapping[str, Around]) -> None:
     for kind in kinds:
         patch(kind)
         kinds += type.__subclasses__(kind)
-
-
-@contextmanager
-def setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 @contextmanager

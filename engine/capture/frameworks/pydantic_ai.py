@@ -9,8 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from replay_engine.capture.asides import note_issued_under
+from replay_engine.capture.finalizers import setting
 from replay_engine.capture.frameworks.calling import ToolCall
-from replay_engine.capture.frameworks.patching import setting, wrap_everywhere
+from replay_engine.capture.frameworks.patching import wrap_everywhere
 
 _OWN = "pydantic_ai."
 _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset", default=None)

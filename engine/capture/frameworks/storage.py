@@ -7,7 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from replay_engine.calls import ToolInvocation
 from replay_engine.capture.boundary import current_scope, for_real
-from replay_engine.capture.frameworks.patching import Around, guarded, setting
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.frameworks.patching import Around, guarded
 from replay_engine.capture.invoking import PLAIN, Form, ainvoke, invoke
 from replay_engine.capture.values import store
 

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from replay_engine.capture.boundary import Scope, current_scope
+from replay_engine.capture.finalizers import assign
 
 _hurried: ContextVar[Scope | None] = ContextVar("replay_engine_hurried", default=None)
 
@@ -14,7 +15,7 @@ _hurried: ContextVar[Scope | None] = ContextVar("replay_engine_hurried", default
 def hurry(scope: Scope | None) -> None:
     """Says that the latest request in this scope failed by an answer, or with `None` did not."""
     if _hurried.get() is not scope:
-        _hurried.set(scope)
+        assign(_hurried, scope)
 
 
 def _is_hurried() -> bool:

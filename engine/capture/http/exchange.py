@@ -18,6 +18,7 @@ from replay_engine import providers
 from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response
 from replay_engine.capture import boundary
 from replay_engine.capture.boundary import Scope, Ticket
+from replay_engine.capture.finalizers import setting
 from replay_engine.capture.http import backoff, other
 from replay_engine.capture.http.tap import Decode, Received, Tap
 from replay_engine.capture.reraising import restore_error
@@ -108,9 +109,9 @@ class Exchange:
     @contextmanager
     def sending(self) -> Iterator[None]:
         """Surrounds the real call, up to the response's headers."""
-        _sending_to_model.set(self._provider is not None)
+        to_model = self._provider is not None
         try:
-            with boundary.executing(self._ticket):
+            with setting(_sending_to_model, to_model), boundary.executing(self._ticket):
                 yield
         except BaseException as error:
             with self.guarded():
@@ -119,9 +120,6 @@ class Exchange:
                     Outcome("failed", error=_raised(error)) if failed else Outcome("abandoned")
                 )
             raise
-        finally:
-            # Not a token reset: a coroutine may be closed from another context.
-            _sending_to_model.set(False)
 
     def guarded(self) -> "_Guarded":
         """Keeps a failure of capture itself away from the agent."""
@@ -240,11 +238,8 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
         body = changed.body
         if shown is not parsed:
             body = dumps(providers.with_credentials(provider, shapes.parse(body), parsed)).encode()
-        token = _sending_to_model.set(True)
-        try:
+        with setting(_sending_to_model, True):
             response = outgoing.send(Request(changed.method, changed.url, body, headers))
-        finally:
-            _sending_to_model.reset(token)
         body = response.body
         if response.status >= 400:
             body = without_echoes(body, changed.url, headers)

@@ -61,7 +61,7 @@ class Redactor:
     def __init__(self, finder: Finder, key_id: str) -> None:
         self.key_id = key_id
         self._finder = finder
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def text(self, text: str) -> str:
         return self._whole(lambda: self._finder.text(text))

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from replay_engine.calls import Outcome
-from replay_engine.capture.frameworks.patching import guarded, setting
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.frameworks.patching import guarded
 from replay_engine.capture.frameworks.storage import value_step
 from replay_engine.capture.invoking import Form, invoke
 

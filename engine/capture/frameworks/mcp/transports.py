@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from replay_engine.capture.boundary import entered, for_real
+from replay_engine.capture.finalizers import assign
 
 _INTERNAL_ERROR = -32603
 
@@ -29,7 +30,7 @@ _opened_last: ContextVar[Server | None] = ContextVar("replay_engine_mcp_server",
 def server_behind(write_stream: object) -> Server:
     """Who a new session talks to. If its streams were wrapped, whoever this task just reached."""
     server = _servers.get(id(write_stream)) or _opened_last.get()
-    _opened_last.set(None)
+    assign(_opened_last, None)
     return server or Server()
 
 
@@ -71,8 +72,8 @@ def _patch(client: Any, identify: Callable[..., Server]) -> None:
             streams = await stack.enter_async_context(_outside_any_run(opening))
             _servers[id(streams[1])] = server
             stack.callback(_servers.pop, id(streams[1]), None)
-            _opened_last.set(server)
-            stack.callback(_opened_last.set, None)
+            assign(_opened_last, server)
+            stack.callback(assign, _opened_last, None)
             yield streams
 
     cell.cell_contents = transport
