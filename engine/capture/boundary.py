@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
 from replay_engine.capture import children
-from replay_engine.capture.finalizers import setting
+from replay_engine.capture.finalizers import collecting, setting
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -195,11 +195,12 @@ async def abegin(call: Call) -> Ticket | None:
 
 def _begin(call: Call) -> Ticket | None:
     scope = current_scope()
-    if scope is None:
+    if scope is None or collecting():
         for guard in _stray_guards[-1:]:
             guard(call)
-        # Code that outlives its run is still that handler's to let through or refuse.
-        scope = scope_variable.get()
+        # Code that outlives its run is still that handler's to let through or refuse. The run
+        # that a finalizer has interrupted is most likely not its own.
+        scope = None if scope else scope_variable.get()
     return scope.handler.begin(call, scope) if scope else None
 
 

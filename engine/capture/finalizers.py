@@ -8,45 +8,61 @@ capture changes context variables only through this module, and its locks are re
 import gc
 import threading
 from contextlib import suppress
-from contextvars import Context, ContextVar, Token, copy_context
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Generic, TypeVar
 
 _T = TypeVar("_T")
 
-# The callback is written in C, and keeps its arguments. One in Python would swallow a Ctrl-C.
-_collection = Exception("stop")
-gc.callbacks.append(_collection.__init__)  # type: ignore[misc]
+# Both callbacks are written in C, since one in Python would swallow a Ctrl-C. Each keeps the phase
+# and the details that it is called with: the first for the process, the second for the thread.
+_latest = Exception("stop")
+_here = threading.local()
+gc.callbacks.extend((_latest.__init__, partial(setattr, _here)))  # type: ignore[misc]
 _spared: list[Context] = []
 
 
 def collecting() -> bool:
-    """Whether the collector is at work. What it has interrupted must not be waited for."""
-    return bool(_collection.args[0] == "start")
+    """Whether the collector has interrupted this thread, and so is what runs the caller."""
+    phase = _latest.args
+    return phase[0] == "start" and phase[1] is getattr(_here, "start", None)
 
 
-def assign(variable: ContextVar[_T], value: _T) -> Token[_T]:
-    """`variable.set(value)`."""
-    _spare_context()
-    return variable.set(value)
+def assign(variable: ContextVar[_T], value: _T) -> None:
+    """`variable.set(value)`, which keeps the old contents in memory while a collection lasts.
+
+    Python 3.11 collects inside `ContextVar.set` and `copy_context`, and crashes if a finalizer's
+    change frees what they were reading: https://github.com/python/cpython/issues/148891
+    """
+    if _latest.args[0] == "stop":
+        _spared.clear()
+    elif collecting():
+        _spared.append(copy_context())
+    variable.set(value)
 
 
 class setting(Generic[_T]):
-    """Runs a block with a context variable set."""
+    """Runs a block with a context variable set. The variable must have a default.
 
-    __slots__ = ("_token", "_value", "_variable")
+    It takes no token. On Python 3.11 a finalizer that reads a variable during its `reset` leaves
+    a dangling pointer in that variable's cache.
+    """
+
+    __slots__ = ("_in_finalizer", "_previous", "_value", "_variable")
 
     def __init__(self, variable: ContextVar[_T], value: _T) -> None:
         self._variable, self._value = variable, value
 
     def __enter__(self) -> None:
-        self._token = assign(self._variable, self._value)
+        self._previous, self._in_finalizer = self._variable.get(), collecting()
+        assign(self._variable, self._value)
 
-    def __exit__(self, *_: object) -> None:
-        _spare_context()
-        try:
-            self._variable.reset(self._token)
-        except ValueError:
-            return  # an abandoned coroutine, closed in a context that it never changed
+    def __exit__(self, kind: object, *_: object) -> None:
+        # An abandoned coroutine is closed in the context of whoever happens to free it.
+        if collecting() and not self._in_finalizer:
+            return
+        if kind is not GeneratorExit or self._variable.get() is self._value:
+            assign(self._variable, self._previous)
 
 
 class Signal:
@@ -70,15 +86,3 @@ class Signal:
     def wait(self, timeout: float = -1) -> None:
         if self._unset.acquire(timeout=timeout):
             self.set()
-
-
-def _spare_context() -> None:
-    """Keeps the context's present contents in memory until the collection is over.
-
-    Python 3.11 collects inside `ContextVar.set` and `copy_context`, and crashes if a finalizer's
-    change frees what they were reading: https://github.com/python/cpython/issues/148891
-    """
-    if collecting():
-        _spared.append(copy_context())
-    elif _spared:
-        _spared.clear()

@@ -18,6 +18,7 @@ from replay_engine.capture.boundary import (
     scope_variable,
     watching,
 )
+from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.reraising import restore_error
 from replay_engine.capture.restoring import UnfaithfulError, restore
 from replay_engine.capture.state import apply_state, changed_state
@@ -148,7 +149,7 @@ def finish(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -> None:
         ended = outcome()
         # Only the outermost tool is answered at replay, so it carries its children's changes.
         is_tool = isinstance(call, ToolInvocation) and call.kind == "tool"
-        if is_tool and not scope.executing and (state := changed_state(scope)):
+        if is_tool and not scope.executing and not collecting() and (state := changed_state(scope)):
             ended = replace(ended, state=state)
     except Exception as error:
         scope.handler.failed(error)

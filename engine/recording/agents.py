@@ -125,7 +125,8 @@ class _Visit:
 
     def _may_record(self) -> bool:
         # A thread that outlived a replay must not escape it by starting a run of its own.
-        return not is_replaying() and not (self.scope and self.scope.handler.replays)
+        outlived = self.scope and self.scope.handler.replays
+        return not (is_replaying() or outlived or collecting())
 
     def seen(self, item: object) -> None:
         if self._entry and self.scope and self.scope.handler.run_id and self.items is not None:
@@ -138,7 +139,7 @@ class _Visit:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         stored = self._close(error)
         # The collector may be closing an abandoned run on the very thread that would store it.
-        if stored and not (isinstance(error, GeneratorExit) and collecting()):
+        if stored and not collecting():
             from replay_engine.recording.writer import STALL_SECONDS
 
             self._check(stored, STALL_SECONDS, error)

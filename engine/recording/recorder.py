@@ -152,7 +152,7 @@ class Recorder(Unrecorded):
         call = self._journal.slimmed(call)
         with self._lock:
             index = self._steps = self._steps + 1
-            self._later(partial(self._write_call, index, call, place_of(scope), now_us()))
+            self._later(partial(self._write_call, call, place_of(scope), now_us()))
         return OpenTicket(index, self._unfinished, partial(self._answer, index))
 
     def tag(self, tags: dict[str, str]) -> None:
@@ -209,8 +209,9 @@ class Recorder(Unrecorded):
             self._intact = False
             self._note(error)
 
-    def _write_call(self, index: int, call: Call, place: Place, at: int) -> None:
-        self._begun[index] = self._journal.call(call, place, at=at)
+    def _write_call(self, call: Call, place: Place, at: int) -> None:
+        step = self._journal.call(call, place, at=at)
+        self._begun[step.index] = step
 
     def _write_answer(self, index: int, outcome: Outcome, at: int) -> None:
         self._journal.answer(self._begun.pop(index), outcome, at=at)

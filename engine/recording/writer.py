@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay_engine.capture.boundary import entered
-from replay_engine.capture.finalizers import Signal, collecting
+from replay_engine.capture.finalizers import Signal
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
 from replay_engine.recording.failures import report
@@ -73,7 +73,7 @@ class Writer:
 
     def keeps_up(self) -> bool:
         """Whether there is room for more work. An agent that outruns the thread waits here."""
-        if len(self._queue) > _BACKLOG and not self.stalled and not collecting():
+        if len(self._queue) > _BACKLOG and not self.stalled:
             wait([self.stored()], STALL_SECONDS)
         return len(self._queue) < _MAX_BACKLOG
 

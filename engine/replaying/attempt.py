@@ -122,7 +122,12 @@ class _Drive:
         attempt = self._attempt
         attempt._drives.append(self)
         self._stack.enter_context(replaying(attempt.plan.options))
+        self._stack.callback(self._let_go)
         return self
+
+    def _let_go(self) -> None:
+        """Frees what the candidate returned or raised, while its finalizers are still guarded."""
+        self.call = self._error = self._frame = None
 
     def start(self, candidate: Candidate | None) -> bool:
         """Returns whether the call goes on asynchronously."""

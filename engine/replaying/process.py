@@ -1,5 +1,6 @@
 """What changes for a whole process while it replays."""
 
+import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from replay_engine.calls import Call, ToolInvocation
 from replay_engine.capture import adapters, children
 from replay_engine.capture.boundary import guarding_strays
 from replay_engine.capture.branches import calling_line
+from replay_engine.capture.finalizers import collecting
 from replay_engine.errors import RefusedError
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying import containment
@@ -70,9 +72,13 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                         stack.enter_context(_dummy_keys())
                     _shared.enter_context(stack.pop_all())
             _users += 1
+        promotions = _promotions()
         try:
             yield
         finally:
+            if _users == 1:
+                # Left for later, the finalizers of the candidate's garbage would run for real.
+                gc.collect(1 if _promotions() == promotions else 2)
             with _lock:
                 _users -= 1
                 if not _users:
@@ -98,6 +104,11 @@ def process_notes() -> list[str]:
     return _limits + containment.take_refusals()
 
 
+def _promotions() -> int:
+    """How often objects have moved to the oldest generation, which is slow to collect."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
+
+
 def _refuse_stray(call: Call) -> None:
     # A judge, or a model that is asked for real, makes its own calls with no run.
     if call.kind == "value" if isinstance(call, ToolInvocation) else containment.is_permitted():
@@ -106,10 +117,13 @@ def _refuse_stray(call: Call) -> None:
         children.refuse_in_child(call)
     what = call.name if isinstance(call, ToolInvocation) else "a model"
     line = calling_line()
-    why = f"{what} was called with no run{f' from {line}' if line else ''}, and refused"
+    how, remedy = "with no run", "Start its thread inside the run"
+    if collecting():
+        how, remedy = "by the garbage collector", "Make the call before the agent returns"
+    why = f"{what} was called {how}{f' from {line}' if line else ''}, and refused"
     doubted = list(_active)
     for replayer in doubted:
-        replayer.latch(Stop("escaped", f"{why}. Start its thread inside the run"))
+        replayer.latch(Stop("escaped", f"{why}. {remedy}"))
     if not doubted:
         containment.list_refusal(f"a call of {what}")
     raise RefusedError(f"This process is replaying: {why}.")

@@ -1,22 +1,33 @@
 """The garbage collector runs an agent's finalizers at any allocation, on any thread."""
 
 import asyncio
+import contextvars
 import gc
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
-from replay_engine import agent, configure, flush, list_runs, load_run, tool
+from replay_engine import (
+    agent,
+    flush,
+    list_runs,
+    load_run,
+    replay_run,
+    tool,
+    track_state,
+)
 from replay_engine.capture.finalizers import collecting
 from replay_engine.recording import writer
 from replay_engine.recording.setup import current_setup
+from tests.support.recording import record
 
 CHURN = """
-import asyncio, contextvars, gc
-from replay_engine import agent, tool
+import asyncio, contextvars, gc, threading
+from replay_engine import agent, current_run, tool
 
 variables = [contextvars.ContextVar(str(number)) for number in range(40)]
 litter = []
@@ -47,6 +58,10 @@ class Garbage:
     def __del__(self):
         {finalizer}
 
+class Reader(Garbage):
+    def __del__(self):
+        current_run()
+
 @agent
 async def churn():
     asyncio.get_running_loop().set_task_factory(Task)
@@ -62,7 +77,21 @@ async def churn():
         gc.collect(0)
         await asyncio.sleep(0)
 
+@agent
+def ending(threshold):
+    gc.disable()
+    Reader()
+    gc.set_threshold(gc.get_count()[0] + threshold)
+    gc.enable()
+
 asyncio.run(churn())
+variables[0].set(None)
+for threshold in range(1, 30):
+    ending(threshold)
+    gc.set_threshold(700)
+    reuse_freed_memory()
+    assert current_run() is None
+    gc.collect(0)
 print("survived")
 """
 
@@ -79,6 +108,14 @@ def collected_by_hand():
     gc.enable()
 
 
+class Finalizer:
+    def __init__(self, finalize):
+        self.finalize = finalize
+
+    def __del__(self):
+        self.finalize()
+
+
 def abandon(thing):
     cycle = [thing]
     cycle.append(cycle)
@@ -89,10 +126,11 @@ def abandon(thing):
     [
         # This is how the async clients of openai and anthropic close themselves.
         ("asyncio.get_running_loop().create_task(asyncio.sleep(0))", "Garbage()"),
+        ("threading.Thread(target=asyncio.sleep(0).close).start()", "Garbage()"),
         ("release()", "Garbage()"),
         ("pass", "setattr(g := Garbage(), 'pages', pages()); next(g.pages); del g"),
     ],
-    ids=["starts a task", "calls a tool", "closes a generator"],
+    ids=["starts a task", "starts a thread", "calls a tool", "closes a generator"],
 )
 def test_a_finalizer_does_not_crash_the_interpreter(finalizer, garbage):
     script = CHURN.format(finalizer=finalizer, garbage=garbage)
@@ -107,26 +145,46 @@ def test_a_finalizer_does_not_crash_the_interpreter(finalizer, garbage):
     assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
 
 
-def test_a_collection_is_known_from_inside_it():
+def test_a_collection_is_known_only_to_the_thread_that_it_interrupted():
     seen = []
 
-    class Witness:
-        def __del__(self):
-            seen.append(collecting())
+    def look():
+        seen.append(collecting())
 
-    Witness()
-    abandon(Witness())
+    def look_from_two_threads():
+        look()
+        (other := threading.Thread(target=look)).start()
+        other.join()
+
+    Finalizer(look)
+    abandon(Finalizer(look_from_two_threads))
     gc.collect()
-    assert [*seen, collecting()] == [False, True, False]
+    look()
+    assert seen == [False, True, False, False]
 
 
-def test_another_runs_abandoned_task_does_not_end_the_recording_of_this_one():
+def test_an_abandoned_task_leaves_no_mark_on_the_run_that_collects_it():
+    cart, unlocked = [], []
+
+    @tool(effect="read")
+    async def hang():
+        await asyncio.Event().wait()
+
+    @tool(effect="write")
+    def unlock():
+        unlocked.append(True)
+
     @agent
     async def stuck():
-        await asyncio.Event().wait()
+        try:
+            await hang()
+        finally:
+            unlock()
 
     @agent
     def busy():
+        track_state("cart", lambda: cart, cart.extend)
+        cart.append("tea")
         gc.collect()
         return echo("after")
 
@@ -137,11 +195,62 @@ def test_another_runs_abandoned_task_does_not_end_the_recording_of_this_one():
     loop.close()
     assert flush()
 
-    configure(topic="busy")
-    busy()
-    assert flush()
-    [listed] = list_runs()
-    assert [step.result for step in load_run(listed.id).steps] == ["after"]
+    _tracking, step = record(busy).steps
+    assert (step.result, "tea" in step.answer.state, unlocked) == ("after", True, [True])
+
+
+def test_a_coroutine_may_move_to_another_context_inside_a_tool():
+    @tool(effect="read")
+    async def pause():
+        await asyncio.sleep(0)
+
+    async def work():
+        await pause()
+        echo("after")
+
+    @agent
+    def moving():
+        coroutine, context = work(), contextvars.copy_context()
+        context.run(coroutine.send, None)
+        with pytest.raises(StopIteration):
+            context.copy().run(coroutine.send, None)
+
+    assert [step.parent for step in record(moving).steps] == [None, None]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("fate", ["abandoned", "aged", "returned", "collected"])
+def test_the_finalizers_of_a_candidates_objects_touch_nothing_real(fate):
+    released = []
+
+    @tool(effect="write")
+    def release():
+        released.append(True)
+
+    @agent
+    def recorded():
+        echo("lease")
+
+    def candidate():
+        echo("lease")
+        lease = Finalizer(release)
+        if fate == "returned":
+            return lease
+        if fate == "aged":
+            gc.collect()
+        abandon(lease)
+        del lease
+        if fate == "collected":
+            gc.collect()
+        return None
+
+    result = replay_run(record(recorded), candidate)
+    if fate == "collected":
+        assert result.verdict == "unjudged"
+        assert "release was called by the garbage collector" in result.reason
+    del result
+    gc.collect()
+    assert released == []
 
 
 def test_a_run_that_is_collected_on_the_writers_thread_does_not_wait_for_it(monkeypatch):
@@ -153,6 +262,7 @@ def test_a_run_that_is_collected_on_the_writers_thread_does_not_wait_for_it(monk
     next(talking := talk())
     abandon(talking)
     del talking
+    abandon(Finalizer(agent(lambda: None)))
     current_setup().writer.submit(gc.collect)
 
     assert flush(30)
