@@ -76,6 +76,25 @@ class _NetClient(KafkaNetClient):  # type: ignore[misc]
         return max(float(super().connection_delay(node_id)) * 1000, 50)
 
 
+class Admin(KafkaAdminClient):  # type: ignore[misc]
+    """Asks the same broker for as long as it stays connected.
+
+    Brokers hear of a new topic at different times, so the next could deny what one has confirmed.
+    """
+
+    def __init__(self, **configs: Any) -> None:
+        super().__init__(**configs)
+        self._asked: object = None
+        self._any_node = self._manager.least_loaded_node
+        self._manager.least_loaded_node = self._same_node
+
+    def _same_node(self) -> object:
+        connection = self._manager._conns.get(self._asked)
+        if connection is None or not connection.connected:
+            self._asked = self._any_node()
+        return self._asked
+
+
 class Producer(KafkaProducer):  # type: ignore[misc]
     """Without the hooks that stall an exit, and that would run in a forked child too."""
 
@@ -144,7 +163,7 @@ class Clients:
                 logging.getLogger(name).addFilter(_above_debug)
 
     def admin(self) -> Any:
-        return self._connect(KafkaAdminClient, {})
+        return self._connect(Admin, {})
 
     def producer(self) -> Any:
         return self._connect(Producer, _PRODUCER)
