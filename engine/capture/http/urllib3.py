@@ -63,7 +63,8 @@ class _Reading:
         self._tap = tap
         self._busy = False  # the methods call each other
         for name in ("read", "read1"):
-            setattr(raw, name, partial(self._read, getattr(raw, name)))
+            if hasattr(raw, name):  # `read1` came with urllib3 2.2
+                setattr(raw, name, partial(self._read, getattr(raw, name)))
         for name in ("stream", "read_chunked"):
             setattr(raw, name, partial(self._stream, getattr(raw, name)))
         raw.close = partial(self._close, raw.close)
@@ -125,5 +126,8 @@ def _decode(encoding: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
     body = _Pieces(iter(chunks))
     raw = HTTPResponse(body, {"content-encoding": encoding}, preload_content=False)
-    while piece := raw.read1(2**16, decode_content=True):
-        yield piece
+    if hasattr(raw, "read1"):
+        return iter(lambda: raw.read1(2**16, decode_content=True), b"")
+    # Before urllib3 2.2, no public method hands out each piece as soon as it is decoded.
+    raw._init_decoder()
+    return filter(None, (raw._decode(piece, True, flush_decoder=False) for piece in body.stream()))

@@ -58,16 +58,17 @@ class Registry:
         return known
 
     def _ask(self, method: str, path: str, body: object = None) -> tuple[int, dict[str, Any]]:
+        sent = None if body is None else json.dumps(body).encode()
         try:
             with urllib3.PoolManager(timeout=_TIMEOUT_S, retries=False) as pool:
-                response = pool.request(method, self._url + path, json=body, headers=self._headers)
+                response = pool.request(method, self._url + path, body=sent, headers=self._headers)
         except urllib3.exceptions.HTTPError as error:
             raise LogError(
                 f"Cannot reach the schema registry at {self._url} ({error.__cause__ or error}). "
                 "Check that it is running, and --schema-registry."
             ) from error
         try:
-            return response.status, dict(response.json())
+            return response.status, dict(json.loads(response.data))
         except (ValueError, TypeError):
             return response.status, {}
 

@@ -14,6 +14,7 @@ import httpx
 import httpx2
 import pytest
 import requests
+import urllib3
 
 from replay_engine import (
     RecordingError,
@@ -124,6 +125,8 @@ def compressed(encoding, chunks):
 @pytest.mark.parametrize("library", [httpx, httpx2, requests], ids=lambda module: module.__name__)
 @pytest.mark.parametrize("encoding", ["gzip", "deflate", "br", "zstd"])
 def test_a_compressed_stream_is_stored_decoded(encoding, library, take, model_server, record_run):
+    if library is requests and encoding == "zstd" and urllib3.__version__.startswith("1."):
+        pytest.skip("urllib3 1.26 neither asks for zstd nor decodes it")
     headers = {"content-encoding": encoding, "content-type": "text/event-stream"}
     model_server.script = [Raw(compressed(encoding, STREAM), headers=headers)]
     url = model_server.url + "/chat/completions"
@@ -144,6 +147,24 @@ def test_a_compressed_stream_is_stored_decoded(encoding, library, take, model_se
     )
     assert step.answer.pieces == tuple(map(len, STREAM[:take]))
     assert replay_run(run, read).verdict == "identical"
+
+
+@pytest.mark.parametrize("take", [None, 2], ids=["whole", "left early"])
+def test_a_stream_that_the_agent_reads_undecoded_is_stored_decoded(take, model_server, record_run):
+    headers = {"content-encoding": "gzip", "content-type": "text/event-stream"}
+    # The first piece is a part of gzip's header, and decodes to nothing.
+    first, *rest = compressed("gzip", STREAM)
+    model_server.script = [Raw([first[:4], first[4:], *rest], headers=headers)]
+
+    @agent
+    def read():
+        url = model_server.url + "/chat/completions"
+        with requests.post(url, json=CHAT, stream=True) as response:
+            list(itertools.islice(response.raw.stream(decode_content=False), take and take + 1))
+
+    [step] = record_run(read).steps
+    assert step.status == ("abandoned" if take else "ok")
+    assert step.answer.body == b"".join(STREAM[:take])
 
 
 def test_a_body_that_cannot_be_decoded_fails_again_at_replay(client, model_server, record_run):
