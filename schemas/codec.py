@@ -79,7 +79,8 @@ def _builder(model: Any, defaults: Mapping[str, Any]) -> Callable[[Mapping[str, 
     unshared = {
         name: defaults[name]
         for name, field in model.model_fields.items()
-        if _encodable(field.get_default(call_default_factory=True)) != defaults[name]
+        if _encodable(field.get_default(call_default_factory=True, validated_data={}))
+        != defaults[name]
     }
     every_field = set(model.model_fields)
 

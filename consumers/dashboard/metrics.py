@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.requests import Request
@@ -16,6 +16,8 @@ from replay_engine.consumers.dashboard.state import Dashboard
 from replay_engine.consumers.pages.replays import VERDICTS
 
 _PREFIX = "replay_engine_dashboard_"
+# What `generate_latest` writes. prometheus-client has a name for it only from 0.23 on.
+_MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
 
 def _metrics(request: Request) -> Response:
     text = generate_latest(_Figures(dashboard_of(request)))
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(text, media_type=_MEDIA_TYPE)
 
 
 async def _health(request: Request) -> Response:

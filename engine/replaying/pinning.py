@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from types import FrameType
 
 from replay_engine.capture.boundary import scope_variable
@@ -47,7 +48,7 @@ def pinning() -> Iterator[None]:
                 return replayer.time_ns()
         return outer[0].time_ns() if outer else time_machine.escape_hatch.time.time_ns()
 
-    with time_machine.travel(None) as traveller:
+    with time_machine.travel(timedelta()) as traveller:
         traveller.time_ns = time_ns  # type: ignore[method-assign]
         yield
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -128,12 +129,23 @@ def entries(events, first=0, partition=0, log_time_us=0):
     return [Entry(partition, n, event, log_time_us) for n, event in enumerate(events, first)]
 
 
+def run_cli(*arguments, **options):
+    """Runs the command line in this process. `.output` holds both `.stdout` and `.stderr`."""
+    arguments = [str(argument) for argument in arguments]
+    if not hasattr(CliRunner(), "mix_stderr"):
+        return CliRunner().invoke(cli, arguments, **options)
+    # Before click 8.2, a result has the two streams either apart or together.
+    result = CliRunner(mix_stderr=False).invoke(cli, arguments, **options)
+    out, err = result.stdout, result.stderr
+    return SimpleNamespace(**vars(result), stdout=out, stderr=err, output=out + err)
+
+
 @pytest.fixture
 def command():
     """Runs the command line in this process. With `--json`, `.lines` is what it printed."""
 
     def invoke(*arguments, code=0):
-        result = CliRunner().invoke(cli, [str(a) for a in arguments], env={"COLUMNS": "120"})
+        result = run_cli(*arguments, env={"COLUMNS": "120"})
         assert result.exit_code == code, result.output
         assert "Traceback" not in result.output or "--debug" in arguments
         if "--json" in arguments:

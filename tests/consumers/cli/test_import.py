@@ -4,22 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from click.testing import CliRunner
-
-from replay_engine.consumers.cli import cli
 from tests.engine.importing import samples as s
 from tests.support.model_server import ModelServer, Say
+from tests.support.scripted_runs import run_cli
 
 CHATS = [{"trial": trial, "messages": s.CHAT} for trial in range(2)]
 
 
-def invoke(*arguments):
-    return CliRunner().invoke(cli, arguments)
-
-
 def test_the_report_says_what_came_in_and_what_was_missing():
     Path("chats.jsonl").write_text(s.lines(CHATS))
-    first, again = invoke("import", "chats.jsonl"), invoke("import", "chats.jsonl")
+    first, again = run_cli("import", "chats.jsonl"), run_cli("import", "chats.jsonl")
     assert (first.exit_code, again.exit_code) == (0, 0)
     assert "Imported 2 runs into traces, with 4 model steps and 2 tool steps." in first.stdout
     assert "2 runs: the source has no tool definitions" in first.stdout
@@ -28,7 +22,7 @@ def test_the_report_says_what_came_in_and_what_was_missing():
 
 def test_a_broken_record_exits_2_and_loses_no_other():
     Path("chats.jsonl").write_text(s.lines(CHATS[:1]) + "{oops\n" + s.lines(CHATS[1:]))
-    result = invoke("import", "chats.jsonl", "--json")
+    result = run_cli("import", "chats.jsonl", "--json")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.exit_code == 2
     assert result.stderr.startswith("chats.jsonl, line 2: it is not valid JSON")
@@ -38,19 +32,19 @@ def test_a_broken_record_exits_2_and_loses_no_other():
         ("run", 3),
         ("summary", None),
     ]
-    assert len(invoke("list", "--json").stdout.splitlines()) == 2
+    assert len(run_cli("list", "--json").stdout.splitlines()) == 2
 
 
 def test_a_file_with_no_calls_exits_2():
     Path("spans.json").write_text(s.lines([s.span(1, None, "GET /", 0, 1, {})]))
-    result = invoke("import", "spans.json")
+    result = run_cli("import", "spans.json")
     assert result.exit_code == 2
     assert "Found no model or tool calls" in result.stderr
 
 
 def test_recorded_text_cannot_drive_the_terminal():
     Path("chats.jsonl").write_text(s.lines([{**CHATS[0], "agent": "a\x1b[2Jb"}, {"\x1b[2J": 1}]))
-    result = CliRunner().invoke(cli, ["import", "chats.jsonl"], color=True)
+    result = run_cli("import", "chats.jsonl", color=True)
     assert "a\\x1b[2Jb" in result.stdout
     assert "\x1b" not in result.output
 
@@ -62,16 +56,16 @@ def test_gzip_is_read_from_a_pipe():
         capture_output=True,
     )
     assert done.returncode == 0, done.stderr
-    assert len(invoke("list", "--tag", "from=pipe", "--json").stdout.splitlines()) == 2
+    assert len(run_cli("list", "--tag", "from=pipe", "--json").stdout.splitlines()) == 2
 
 
 def test_imported_runs_work_with_show_diff_doctor_and_stepwise_mode(monkeypatch):
     Path("runs.jsonl").write_text(s.lines(s.SAMPLES["anthropic"] + s.SAMPLES["otlp"]))
-    lines = invoke("import", "runs.jsonl", "--name", "desk", "--json").stdout.splitlines()
+    lines = run_cli("import", "runs.jsonl", "--name", "desk", "--json").stdout.splitlines()
     chat, trace = (json.loads(line)["id"] for line in lines[:2])
-    assert "get_order" in invoke("show", trace).stdout
-    assert invoke("diff", chat, trace, "--compare", "effects").exit_code == 0
-    assert "get_order" in invoke("doctor").stdout
+    assert "get_order" in run_cli("show", trace).stdout
+    assert run_cli("diff", chat, trace, "--compare", "effects").exit_code == 0
+    assert "get_order" in run_cli("doctor").stdout
 
     def answer(seen):
         asks = Say(calls=[("get_order", {"order_id": "8"})])
@@ -80,7 +74,7 @@ def test_imported_runs_work_with_show_diff_doctor_and_stepwise_mode(monkeypatch)
     with ModelServer(answer) as server:
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         flags = ("--mode", "stepwise", "--model", "large", "--base-url", f"{server.url}/v1")
-        result = invoke("run", *flags, "--json")
+        result = run_cli("run", *flags, "--json")
     events = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.exit_code == 1, result.output
     assert [(e["decisions"], e["compared"]) for e in events if e["kind"] == "verdict"] == [
