@@ -26,7 +26,7 @@ RATE_LIMITED_TRIES = 8
 LONGEST_WAIT_S = 120
 
 _TRANSIENT = (408, 409, 429)
-_BACKOFF = tenacity.wait_exponential_jitter(initial=0.5, max=30, jitter=0.25)
+_BACKOFF = tenacity.wait_exponential(0.5, max=30) + tenacity.wait_random(0, 0.25)
 
 
 class UnansweredError(Exception):
