@@ -85,7 +85,7 @@ def test_an_outage_of_the_registry_makes_no_record_bad_and_skips_none(settings, 
 def test_any_password_in_the_url_is_sent_and_never_quoted(typed, meant, monkeypatch):
     asked = []
 
-    def request(_, method, url, json, headers):
+    def request(_, method, url, body, headers):
         asked.append((url, headers["Authorization"]))
         return urllib3.HTTPResponse(b'{"id": 7}', status=200)
 
