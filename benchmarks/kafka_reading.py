@@ -11,10 +11,10 @@ from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks.filling import broker_url, fill
 from replay_engine.clock import new_id
-from replay_engine.runs.reading import select_runs
 from replay_engine.runs.selection import Selection
 from replay_engine.schemas.codec import TRACE
 from replay_engine.settings import Settings
+from replay_engine.store.reader import select_runs
 
 RUNS = 10_000
 EVENTS = 8 * RUNS

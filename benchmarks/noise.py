@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import click
 
 from replay_engine.diffing import statistics
-from replay_engine.diffing.tally import Tally
+from replay_engine.results.tally import Tally
 from replay_engine.schemas.results import Summary, Verdict
 
 RIGHT, CHANGED, WRONG = 0, 1, (2, 3, 4)

@@ -8,13 +8,13 @@ from itertools import islice
 from queue import SimpleQueue
 
 from replay_engine.clock import now_us
-from replay_engine.consumers.baselines import Baselines, Missing
 from replay_engine.consumers.follower import Follower
 from replay_engine.diffing import Judge, diff_runs
 from replay_engine.log.protocol import Log
 from replay_engine.options import Compare, ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.results import ResultEvent, Verdict
+from replay_engine.store.baselines import Baselines, MissingBaseline
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class DiffConsumer:
         self._wanted = wanted
         self._compare = compare
         self._judge = judge
-        self._work: SimpleQueue[tuple[Run | Missing, Run, ReplayPlan]] = SimpleQueue()
+        self._work: SimpleQueue[tuple[Run | MissingBaseline, Run, ReplayPlan]] = SimpleQueue()
         self._judged: SimpleQueue[list[ResultEvent]] = SimpleQueue()
         self._unpublished: list[ResultEvent] = []
         for _ in range(threads if judge else 0):
@@ -97,8 +97,10 @@ class DiffConsumer:
         while True:
             self._judged.put(self._diff(*self._work.get()))
 
-    def _diff(self, baseline: Run | Missing, candidate: Run, plan: ReplayPlan) -> list[ResultEvent]:
-        if isinstance(baseline, Missing):
+    def _diff(
+        self, baseline: Run | MissingBaseline, candidate: Run, plan: ReplayPlan
+    ) -> list[ResultEvent]:
+        if isinstance(baseline, MissingBaseline):
             return [_unjudged(candidate, plan, f"missing recording: {baseline.why}")]
         try:
             events = list(diff_runs(baseline, candidate, self._compare, judge=self._judge).events())

@@ -6,7 +6,7 @@ from collections import deque
 
 from replay_engine.clock import now_us
 from replay_engine.log.protocol import BadRecord, Entry, Log, Subscription
-from replay_engine.runs.assembly import Assembled, Assembler
+from replay_engine.store.assembler import AssembledRun, Assembler
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Follower:
         dead_letters: bool = True,
     ) -> None:
         self.topic = topic
-        self.runs: deque[Assembled] = deque()
+        self.runs: deque[AssembledRun] = deque()
         """Whole runs, for the caller to take and, once their result is stored, acknowledge."""
         self.assigned: set[int] = set()
         self.assignments = 0

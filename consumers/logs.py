@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from replay_engine.consumers.cli.common.text import safe
+from replay_engine.consumers.text import safe
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
 

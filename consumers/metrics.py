@@ -15,7 +15,7 @@ from replay_engine.recording import counters
 from replay_engine.settings import Settings, configured_settings
 
 if TYPE_CHECKING:
-    from replay_engine.consumers.running.continuous import Member
+    from replay_engine.consumers.runner.continuous import ContinuousRunner
 
 __all__ = ["RecorderCollector"]
 
@@ -57,7 +57,7 @@ class SpoolCollector(Collector):
 
 
 class MemberCollector(Collector):
-    def __init__(self, member: "Member") -> None:
+    def __init__(self, member: "ContinuousRunner") -> None:
         self._member = member
 
     def collect(self) -> Iterator[Metric]:

@@ -4,13 +4,13 @@ import json
 import time
 from dataclasses import dataclass
 
-from replay_engine.consumers.baselines import SOURCE, Source
 from replay_engine.consumers.workers.pool import Attempted, Pool
 from replay_engine.jsontext import dumps
 from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.trace import RunStarted, TraceEvent
+from replay_engine.store.baselines import SOURCE, BaselineOffsets
 
 _LINGER_S = 0.05
 
@@ -32,7 +32,7 @@ class ReplayConsumer:
         self._log = log
         self._topic = topic
         self._pool = pool
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, BaselineOffsets] = {}
         self._unpublished: list[Attempted] = []
         self._due = 0.0
 
@@ -45,7 +45,7 @@ class ReplayConsumer:
     def full(self) -> bool:
         return self._pool.full
 
-    def submit(self, baseline: Run, source: Source | None = None) -> None:
+    def submit(self, baseline: Run, source: BaselineOffsets | None = None) -> None:
         if source is not None:
             self._sources[baseline.id] = source
         self._pool.submit(baseline, self.plan)

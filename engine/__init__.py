@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from replay_engine.recording.setup import configure, flush
     from replay_engine.recording.tags import current_run, tag_run
     from replay_engine.replaying.in_process import areplay_run, replay_run
-    from replay_engine.runs.reading import list_runs, load_run
     from replay_engine.runs.run import Run
     from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
+    from replay_engine.store.reader import list_runs, load_run
 
 __all__ = [
     "InputError",
@@ -79,7 +79,7 @@ _MODULES = {
     "recording.setup": "configure flush",
     "recording.tags": "current_run tag_run",
     "replaying.in_process": "areplay_run replay_run",
-    "runs.reading": "list_runs load_run",
+    "store.reader": "list_runs load_run",
     "runs.run": "Run",
     "runs.steps": "ModelStep Step ToolStep ValueStep",
 }

@@ -50,7 +50,7 @@ def _mark(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(_MARK_ERRORS, _mark)
 
 
-class Source:
+class InputFile:
     """An open file, with gzip undone. Read it once, through `blocks` or `text`."""
 
     def __init__(self, name: str, file: BinaryIO) -> None:
@@ -117,17 +117,17 @@ class Source:
 
 
 @contextmanager
-def open_source(path: str | Path) -> Iterator[Source]:
+def open_source(path: str | Path) -> Iterator[InputFile]:
     """Opens a file, or standard input for `-`. Every failure is an `InputError`."""
     if str(path) == STDIN:
-        yield Source("standard input", sys.stdin.buffer)
+        yield InputFile("standard input", sys.stdin.buffer)
         return
     with ExitStack() as stack:
         try:
             file = stack.enter_context(open(path, "rb"))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-        yield Source(str(path), file)
+        yield InputFile(str(path), file)
 
 
 def read_text(path: str | Path) -> str:
@@ -145,7 +145,7 @@ def read_text(path: str | Path) -> str:
 
 
 def undecodable(text: str, start: int = 0, end: int | None = None) -> int | None:
-    """Where, in text from `Source.text`, the file first held bytes that are not text."""
+    """Where, in text from `InputFile.text`, the file first held bytes that are not text."""
     at = text.find(_NOT_TEXT, start, end)
     return None if at < 0 else at
 

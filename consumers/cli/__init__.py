@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
-from replay_engine.consumers.cli import exits
+from replay_engine.consumers import exits
 from replay_engine.errors import ReplayEngineError, UsageError
 
 _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
@@ -134,7 +134,7 @@ class _Commands(click.Group):
 def _fail(message: str, code: int) -> int:
     import traceback
 
-    from replay_engine.consumers.cli.common.text import safe
+    from replay_engine.consumers.text import safe
 
     if debugging():
         click.echo(safe(traceback.format_exc()), err=True)

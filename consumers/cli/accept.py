@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.settings import Settings
 
 
@@ -41,7 +42,7 @@ def command(
     model's answer to another request.
     """
     from replay_engine.log import open_log
-    from replay_engine.suites.renewing import renew_suite
+    from replay_engine.suites.accept import renew_suite
 
     coverage = common.reporting()
     with closing(open_log(settings)) as log:
@@ -51,7 +52,7 @@ def command(
         for renewal in renewals:
             common.print_json(asdict(renewal))
     else:
-        from replay_engine.consumers.cli.views.page import Page
+        from replay_engine.consumers.terminal.page import Page
 
         page = Page(common.console())
         for renewal in renewals:

@@ -8,7 +8,7 @@ import click
 from replay_engine.consumers.cli.replay_flags import metrics_options, replay_options
 
 if TYPE_CHECKING:
-    from replay_engine.consumers.running.orders import Orders
+    from replay_engine.consumers.runner.command import ReplayCommand
 
 
 @click.group("consume")
@@ -23,7 +23,7 @@ def command() -> None:
 @command.command("replay")
 @replay_options
 @metrics_options
-def replay(orders: "Orders", metrics_host: str, metrics_port: int | None) -> int:
+def replay(orders: "ReplayCommand", metrics_host: str, metrics_port: int | None) -> int:
     """Replay each recorded run as it arrives, and publish the candidate's run.
 
     The default group is replay-engine.replay. Its committed offsets beat --from-offset.
@@ -37,7 +37,7 @@ def replay(orders: "Orders", metrics_host: str, metrics_port: int | None) -> int
 @command.command("diff")
 @replay_options
 @metrics_options
-def diff(orders: "Orders", metrics_host: str, metrics_port: int | None) -> int:
+def diff(orders: "ReplayCommand", metrics_host: str, metrics_port: int | None) -> int:
     """Diff each candidate's run against its recording, and publish the results.
 
     The default group is replay-engine.diff. Its committed offsets beat --from-offset, which here

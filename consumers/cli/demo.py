@@ -6,7 +6,8 @@ from itertools import islice
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.consumers.demo import AGENT, FAULTY_AGENT, demo_settings
 from replay_engine.errors import LogError
 from replay_engine.settings import Settings
@@ -23,9 +24,9 @@ def command(settings: Settings, as_json: bool) -> int:
     It needs no key and no broker, and uses topics of its own, whose names begin with demo-.
     """
     from replay_engine.consumers.cli import sessions
-    from replay_engine.consumers.cli.views.page import Page
-    from replay_engine.consumers.cli.views.report import log_flags
-    from replay_engine.consumers.running.orders import Orders
+    from replay_engine.consumers.runner.command import ReplayCommand
+    from replay_engine.consumers.terminal.page import Page
+    from replay_engine.consumers.terminal.report import log_flags
     from replay_engine.options import ReplayOptions
     from replay_engine.runs.selection import Selection
 
@@ -51,7 +52,9 @@ def command(settings: Settings, as_json: bool) -> int:
         (FAULTY_AGENT, "3. Replay a faulty version", "A refactoring has left three bugs in it."),
     ):
         chapter(title, text)
-        orders = Orders(replace(own, agent=agent), selection, ReplayOptions(), as_json=as_json)
+        orders = ReplayCommand(
+            replace(own, agent=agent), selection, ReplayOptions(), as_json=as_json
+        )
         codes.append(sessions.once(orders, {}))
 
     chapter("Next", "Look around, or put @agent on your own agent and call it once.")

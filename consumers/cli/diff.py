@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -50,9 +51,9 @@ def command(
         for event in result.events():
             common.print_json(codec.to_record(event))
     else:
-        from replay_engine.consumers.cli.views.divergences import print_result
-        from replay_engine.consumers.cli.views.page import Page
-        from replay_engine.consumers.cli.views.timeline import print_heading
+        from replay_engine.consumers.terminal.divergences import print_result
+        from replay_engine.consumers.terminal.page import Page
+        from replay_engine.consumers.terminal.timeline import print_heading
 
         page = Page(common.console(), full=full)
         print_heading(page, recorded, "recorded   ")

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.clock import now_us
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.errors import LogError, UsageError
-from replay_engine.runs.coverage import Coverage
 from replay_engine.runs.selection import Selection, parse_duration
 from replay_engine.settings import Settings
+from replay_engine.store.stats import ReadStats
 
 if TYPE_CHECKING:
     from replay_engine.doctor import Examination, Finding
@@ -68,13 +69,13 @@ def _examine(
     settings: Settings,
     selection: Selection,
     cycle: timedelta,
-    coverage: Coverage,
+    coverage: ReadStats,
     examination: "Examination",
     findings: list["Finding"],
 ) -> None:
     from replay_engine.doctor import spool_findings, topic_findings
     from replay_engine.log import open_log, spool_status
-    from replay_engine.runs.reading import select_runs
+    from replay_engine.store.reader import select_runs
 
     if selection.suite is not None:
         for run in select_runs(settings, selection, coverage):
@@ -88,7 +89,7 @@ def _examine(
 
 
 def _print(findings: list["Finding"], runs: int) -> None:
-    from replay_engine.consumers.cli.views.page import Page
+    from replay_engine.consumers.terminal.page import Page
 
     page = Page(common.console(), full=True)
     indent = " " * 8

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.errors import UsageError
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
@@ -36,7 +37,7 @@ def command(
     """
     from dataclasses import asdict
 
-    from replay_engine.suites.exporting import export_runs
+    from replay_engine.suites.export import export_runs
 
     if str(file) == "-":
         raise UsageError("A suite cannot go to standard output. Name a file, such as suite.avro.")

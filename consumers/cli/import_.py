@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_engine.consumers.cli import exits
+from replay_engine.consumers import exits
 from replay_engine.consumers.cli.common import (
     common_options,
     console,

@@ -21,7 +21,7 @@ def command(settings: Settings, partitions: int | None, as_json: bool) -> None:
     """Create the topics, with no compaction and no expiry. Existing topics are only checked."""
     from replay_engine.consumers.follower import dead_letter_topic
     from replay_engine.log import is_kafka, open_log
-    from replay_engine.log.keeping import check_topic
+    from replay_engine.log.protocol import check_topic
 
     wanted = dict.fromkeys(
         (settings.topic, settings.replay_topic, settings.results_topic), partitions

@@ -19,17 +19,17 @@ def command(settings: Settings, selection: Selection, as_json: bool) -> int:
     A run is listed if it meets every condition given. Any other command takes the ids as shown.
     """
     from replay_engine.log import is_kafka
-    from replay_engine.runs.reading import select_runs
+    from replay_engine.store.reader import select_runs
 
     coverage = common.reporting()
     with closing(select_runs(settings, selection, coverage)) as runs:
         if as_json:
-            from replay_engine.consumers.cli.views.documents import entry_document
+            from replay_engine.consumers.documents import entry_document
 
             for run in runs:
                 common.print_json(entry_document(run))
         else:
-            from replay_engine.consumers.cli.views.listing import table
+            from replay_engine.consumers.terminal.run_table import table
 
             # Kafka can seek to a whole id, but has to scan for the end of one.
             whole_ids = is_kafka(settings.log) and selection.suite is None

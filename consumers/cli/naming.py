@@ -7,21 +7,21 @@ from pathlib import Path
 
 from replay_engine.errors import ReplayEngineError, RunNotFoundError
 from replay_engine.log import open_log
-from replay_engine.runs.coverage import Coverage
-from replay_engine.runs.reading import find_run, select_runs
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
+from replay_engine.store.reader import find_run, select_runs
+from replay_engine.store.stats import ReadStats
 
 
 def named_runs(
-    settings: Settings, suite: str | None, fragments: Sequence[str], coverage: Coverage
+    settings: Settings, suite: str | None, fragments: Sequence[str], coverage: ReadStats
 ) -> list[Run]:
     """Looks in the suite if there is one, then among recorded runs, then among candidates'."""
     return [_named(settings, suite, fragment, coverage) for fragment in fragments]
 
 
-def _named(settings: Settings, suite: str | None, fragment: str, coverage: Coverage) -> Run:
+def _named(settings: Settings, suite: str | None, fragment: str, coverage: ReadStats) -> Run:
     if suite is None:
         return _in_log(settings, fragment, coverage)
     try:
@@ -37,7 +37,7 @@ def _named(settings: Settings, suite: str | None, fragment: str, coverage: Cover
     return run
 
 
-def _in_log(settings: Settings, fragment: str, coverage: Coverage) -> Run:
+def _in_log(settings: Settings, fragment: str, coverage: ReadStats) -> Run:
     with closing(open_log(settings)) as log:
         topics = [settings.topic, settings.replay_topic]
         return find_run(log, topics, fragment, settings.rules, coverage)

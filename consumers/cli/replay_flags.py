@@ -1,4 +1,4 @@
-"""The flags that `run` and `consume` share. They reach the command as one `Orders`."""
+"""The flags that `run` and `consume` share. They reach the command as one `ReplayCommand`."""
 
 import functools
 import json
@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from replay_engine.consumers.cli import common, debugging
-from replay_engine.consumers.cli.common.flags import Callback
+from replay_engine.consumers.cli.flags import Callback
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 
@@ -120,7 +120,7 @@ def replay_options(callback: Callback) -> Callback:
 
     @functools.wraps(callback)
     def with_orders(**flags: Any) -> Any:
-        from replay_engine.consumers.running.orders import Orders
+        from replay_engine.consumers.runner.command import ReplayCommand
         from replay_engine.options import ReplayOptions
 
         settings, given = flags.pop("settings"), click.get_current_context().params
@@ -131,7 +131,7 @@ def replay_options(callback: Callback) -> Callback:
             **{name: flags.pop(name) for name in _OPTIONS},
         )
         if options.mode != "offline":
-            from replay_engine.replaying.live.planning import check_options
+            from replay_engine.replaying.live.preflight import check_options
 
             check_options(options)
         if flags.pop("no_agent"):
@@ -144,7 +144,7 @@ def replay_options(callback: Callback) -> Callback:
             _check_name(f"--{name.replace('_', '-')}", flags[name])
         if len({settings.topic, settings.replay_topic, settings.results_topic}) < 3:
             raise UsageError("--topic, --replay-topic and --results-topic must be three topics.")
-        orders = Orders(
+        orders = ReplayCommand(
             settings,
             flags.pop("selection"),
             options,

@@ -34,8 +34,8 @@ def command(
     With no file named, it prints the Markdown, or with --json the replay's summary.
     """
     from replay_engine.consumers.demo import demo_settings
+    from replay_engine.consumers.reports.data import find_replay, read_report_data
     from replay_engine.consumers.reports.markdown import markdown_report
-    from replay_engine.consumers.reports.subject import find_replay, read_subject
     from replay_engine.log import open_log
     from replay_engine.schemas import codec
 
@@ -46,7 +46,7 @@ def command(
             replay_id = find_replay(log, settings.results_topic, replay)
         except UnknownTopicError as error:
             raise LogError(f"{error} `replay-engine run` makes a replay to report on.") from None
-        subject = read_subject(log, settings, replay_id, common.reporting())
+        subject = read_report_data(log, settings, replay_id, common.reporting())
         if not subject.replay.ended:
             common.warn(f"The replay {replay_id} has not ended. This is what there is so far.")
         reports.write(subject, **targets)

@@ -2,7 +2,8 @@
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.errors import LogError, UsageError
 from replay_engine.settings import Settings
 
@@ -22,19 +23,18 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
     """
     from contextlib import closing
 
-    from replay_engine.consumers.cli.views.verdicts import Listing
-    from replay_engine.consumers.running.stopping import on_signals
-    from replay_engine.consumers.standing import Standings
-    from replay_engine.diffing.replay_ids import resolve_replay
+    from replay_engine.consumers.signals import on_signals
+    from replay_engine.consumers.terminal.verdicts import Listing
     from replay_engine.log import open_log
-    from replay_engine.runs.coverage import Coverage
+    from replay_engine.results.reader import ResultReader, resolve_replay
+    from replay_engine.store.stats import ReadStats
 
     topic, coverage, listing = settings.results_topic, common.reporting(), Listing(as_json)
     with open_log(settings) as log:
         if follow and topic == Settings().results_topic:
             log.create(topic)
         held = log.spans(topic)
-        standings = Standings(topic, replay, coverage)
+        standings = ResultReader(topic, replay, coverage)
         listing.print(standings.read(log.read(topic, held)))
         if replay is not None and replay not in standings.replay_ids:
             try:
@@ -43,7 +43,7 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
                 if not follow:  # Otherwise it may be a replay that is yet to begin.
                     raise
             else:
-                standings = Standings(topic, whole, Coverage(lambda _: None))
+                standings = ResultReader(topic, whole, ReadStats(lambda _: None))
                 listing.print(standings.read(log.read(topic, held)))
         elif not standings.replay_ids and not follow:
             common.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")

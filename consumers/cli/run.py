@@ -10,7 +10,7 @@ from replay_engine.consumers.cli.replay_flags import metrics_options, replay_opt
 from replay_engine.errors import UsageError
 
 if TYPE_CHECKING:
-    from replay_engine.consumers.running.orders import Orders
+    from replay_engine.consumers.runner.command import ReplayCommand
 
 _FILE = click.Path(path_type=Path)
 
@@ -31,7 +31,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--markdown", metavar="FILE", type=_FILE, help="Write a pull-request comment.")
 @click.option("--junit", metavar="FILE", type=_FILE, help="Write a JUnit report.")
 def command(
-    orders: "Orders",
+    orders: "ReplayCommand",
     dry_run: bool,
     break_at: int | None,
     break_on_divergence: bool,

@@ -10,22 +10,23 @@ from pathlib import Path
 
 import click
 
-from replay_engine.consumers.cli import common, exits
-from replay_engine.consumers.cli.views.watching import watching
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.consumers.logs import logging_as
-from replay_engine.consumers.running import bounded, census, preparing
-from replay_engine.consumers.running.continuous import Member
-from replay_engine.consumers.running.orders import Orders
-from replay_engine.consumers.running.stopping import on_signals
-from replay_engine.diffing.tally import Tally, exit_code
+from replay_engine.consumers.runner import bounded, counts, setup
+from replay_engine.consumers.runner.command import ReplayCommand
+from replay_engine.consumers.runner.continuous import ContinuousRunner
+from replay_engine.consumers.signals import on_signals
+from replay_engine.consumers.terminal.progress import watching
 from replay_engine.errors import UnknownTopicError, UsageError
 from replay_engine.log import open_log
 from replay_engine.log.protocol import Entry, Log
 from replay_engine.replaying.live.budget import CallBudget
-from replay_engine.runs.reading import select_runs
+from replay_engine.results.tally import Tally, exit_code
 from replay_engine.schemas import codec
 from replay_engine.schemas.results import ResultEvent, Verdict
 from replay_engine.settings import Settings
+from replay_engine.store.reader import select_runs
 
 _log = logging.getLogger(__name__)
 
@@ -33,13 +34,13 @@ Files = Mapping[str, Path | None]
 """Where each kind of report goes."""
 
 
-def once(orders: Orders, files: Files) -> int:
+def once(orders: ReplayCommand, files: Files) -> int:
     """`run`."""
     _check_files(files)
     budget = CallBudget(orders.max_calls)
     with ExitStack() as stack:
         stack.enter_context(logging_as("text", _level(orders, logging.WARNING)))
-        pool = stack.enter_context(preparing.start_workers(orders, budget))
+        pool = stack.enter_context(setup.start_workers(orders, budget))
         if temporary := _needs_no_log(orders):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="replay-engine-"))
             orders = replace(orders, settings=replace(orders.settings, log=f"{folder}/log.db"))
@@ -56,14 +57,14 @@ def once(orders: Orders, files: Files) -> int:
         return exit_code(replayed.summary)
 
 
-def estimate(orders: Orders) -> int:
+def estimate(orders: ReplayCommand) -> int:
     """`run --dry-run`. It imports the candidate, to learn its name, and calls nothing."""
-    from replay_engine.replaying.live import planning
+    from replay_engine.replaying.live import preflight
 
     loading = replace(orders, workers=1, settings=replace(orders.settings, setup=None))
     settings, coverage = orders.settings, common.reporting()
     with ExitStack() as stack:
-        pool = stack.enter_context(preparing.start_workers(loading, CallBudget(0)))
+        pool = stack.enter_context(setup.start_workers(loading, CallBudget(0)))
         log = None if orders.selection.suite else stack.enter_context(open_log(settings))
         view = stack.enter_context(watching(orders))
         selection, _ = bounded.narrowed(orders, log, pool, view)
@@ -71,9 +72,9 @@ def estimate(orders: Orders) -> int:
         pool.ready()
         judged = _judged(log, orders)
         runs = select_runs(settings, selection, coverage, log)
-        expected = planning.estimate((run for run in runs if run.id not in judged), orders.options)
+        expected = preflight.estimate((run for run in runs if run.id not in judged), orders.options)
         if not (expected.runs or judged):
-            common.warn(census.why_empty(log, settings, selection))
+            common.warn(counts.why_empty(log, settings, selection))
     if orders.as_json:
         common.print_json({"kind": "estimate", **asdict(expected)})
     else:
@@ -81,7 +82,7 @@ def estimate(orders: Orders) -> int:
     return common.exit_code(coverage) if expected.runs or judged else exits.NO_ANSWER
 
 
-def _judged(log: Log | None, orders: Orders) -> set[str]:
+def _judged(log: Log | None, orders: ReplayCommand) -> set[str]:
     """The runs that resuming the named replay would skip."""
     if log is None or orders.replay_id is None:
         return set()
@@ -93,7 +94,7 @@ def _judged(log: Log | None, orders: Orders) -> set[str]:
     return set()
 
 
-def follow(orders: Orders, files: Files, host: str, port: int | None) -> int:
+def follow(orders: ReplayCommand, files: Files, host: str, port: int | None) -> int:
     """`run --follow`."""
     _check_files(files)
     with ExitStack() as stack:
@@ -129,13 +130,13 @@ def follow(orders: Orders, files: Files, host: str, port: int | None) -> int:
         return exits.worst(code, _stopped(member))
 
 
-def consume_replays(orders: Orders, host: str, port: int | None) -> int:
+def consume_replays(orders: ReplayCommand, host: str, port: int | None) -> int:
     with ExitStack() as stack:
         stack.enter_context(logging_as("json", _level(orders, logging.INFO)))
         return _consume(_replaying_member(stack, orders, host, port), lambda _: None)
 
 
-def consume_diffs(orders: Orders, host: str, port: int | None) -> int:
+def consume_diffs(orders: ReplayCommand, host: str, port: int | None) -> int:
     def show(event: ResultEvent) -> None:
         if orders.as_json:
             common.print_json(codec.to_record(event))
@@ -155,13 +156,13 @@ def consume_diffs(orders: Orders, host: str, port: int | None) -> int:
         return _consume(member, show)
 
 
-def _consume(member: Member, show: Callable[[ResultEvent], None]) -> int:
+def _consume(member: ContinuousRunner, show: Callable[[ResultEvent], None]) -> int:
     with on_signals() as stopping:
         member.work(stopping, show)
     return _stopped(member)
 
 
-def _stopped(member: Member) -> int:
+def _stopped(member: ContinuousRunner) -> int:
     if member.out_of_calls:
         _log.error("stopped: --max-calls is used up", extra={"max_calls": member.budget.limit})
         return exits.NO_ANSWER
@@ -169,22 +170,24 @@ def _stopped(member: Member) -> int:
     return exits.OK
 
 
-def _replaying_member(stack: ExitStack, orders: Orders, host: str, port: int | None) -> Member:
+def _replaying_member(
+    stack: ExitStack, orders: ReplayCommand, host: str, port: int | None
+) -> ContinuousRunner:
     if orders.selection.suite or orders.selection.runs:
         flag = "--suite" if orders.selection.suite else "--run"
         raise UsageError(f"No more runs can arrive in {flag}. Use `run` without --follow.")
     budget = CallBudget(orders.max_calls)
-    pool = stack.enter_context(preparing.start_workers(orders, budget))
+    pool = stack.enter_context(setup.start_workers(orders, budget))
     member = _member(stack, orders, budget, host, port)
     member.join_replays(stack, pool)
     return member
 
 
 def _member(
-    stack: ExitStack, orders: Orders, budget: CallBudget, host: str, port: int | None
-) -> Member:
+    stack: ExitStack, orders: ReplayCommand, budget: CallBudget, host: str, port: int | None
+) -> ContinuousRunner:
     log = stack.enter_context(closing(open_log(orders.settings, create=True)))
-    member = Member(orders, log, budget)
+    member = ContinuousRunner(orders, log, budget)
     if port is not None:
         from replay_engine.consumers import metrics
 
@@ -192,7 +195,7 @@ def _member(
     return member
 
 
-def _needs_no_log(orders: Orders) -> bool:
+def _needs_no_log(orders: ReplayCommand) -> bool:
     """A suite leaves no log behind, unless there is one or its results are worth keeping."""
     settings = orders.settings
     if orders.selection.suite is None:
@@ -202,7 +205,7 @@ def _needs_no_log(orders: Orders) -> bool:
     return settings.log == "off" or (unnamed and fleeting)
 
 
-def _level(orders: Orders, usual: int) -> int:
+def _level(orders: ReplayCommand, usual: int) -> int:
     return logging.DEBUG if orders.debug else usual
 
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_engine.consumers.cli import common, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import common
 from replay_engine.consumers.cli.replay_flags import SECONDS, metrics_options
 from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
@@ -84,8 +85,8 @@ def _keep_shipping(settings: Settings, timeout: float, host: str, port: int | No
 
     from replay_engine.consumers import metrics
     from replay_engine.consumers.logs import logging_as
-    from replay_engine.consumers.running.stopping import on_signals
-    from replay_engine.log.shipper import ship_in_rounds
+    from replay_engine.consumers.signals import on_signals
+    from replay_engine.log.spool.shipper import ship_in_rounds
 
     logger = logging.getLogger(__name__)
     with ExitStack() as stack:

@@ -22,19 +22,19 @@ def command(
     RUN is the id of a recorded run or of a candidate's attempt, or a unique prefix or suffix of it.
     """
     from replay_engine.consumers.cli.naming import named_runs
-    from replay_engine.runs.moments import moment_at
+    from replay_engine.runs.snapshot import snapshot_at
 
     coverage = common.reporting()
     [run] = named_runs(settings, suite, [run_id], coverage)
-    moment = None if at is None else moment_at(run, at)
+    moment = None if at is None else snapshot_at(run, at)
     if as_json:
-        from replay_engine.consumers.cli.views.documents import moment_document, run_document
+        from replay_engine.consumers.documents import moment_document, run_document
 
         common.print_json(moment_document(run, moment) if moment else run_document(run))
     else:
-        from replay_engine.consumers.cli.views.page import Page
-        from replay_engine.consumers.cli.views.state import print_state
-        from replay_engine.consumers.cli.views.timeline import print_timeline
+        from replay_engine.consumers.terminal.page import Page
+        from replay_engine.consumers.terminal.snapshot import print_state
+        from replay_engine.consumers.terminal.timeline import print_timeline
 
         page = Page(common.console(), full=full)
         if moment:

@@ -22,9 +22,9 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     The tags are appended to the log, and the latest value of each wins.
     """
     from replay_engine.log import open_log
-    from replay_engine.recording.redaction import redactor_for
-    from replay_engine.runs.reading import find_run
+    from replay_engine.redaction import redactor_for
     from replay_engine.schemas.trace import UNSEQUENCED, Tagged
+    from replay_engine.store.reader import find_run
 
     tags = parse_tags(pairs)
     if redactor := redactor_for(settings):

@@ -9,18 +9,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from replay_engine.consumers.cli.views.documents import entry_document, step_document
 from replay_engine.consumers.dashboard import requests
 from replay_engine.consumers.dashboard.board import event_document
 from replay_engine.consumers.dashboard.catalogue import Listed
 from replay_engine.consumers.dashboard.requests import dashboard_of, given, segment, whole_number
+from replay_engine.consumers.documents import entry_document, step_document
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.paging import page_of
-from replay_engine.consumers.pages.replays import Replay
-from replay_engine.diffing.groups import Group, UnjudgedGroup
-from replay_engine.diffing.tally import Row
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.index import ReplayIndex
+from replay_engine.results.tally import VerdictRow
 
 _Item = TypeVar("_Item")
 
@@ -51,7 +51,7 @@ def _listing(
     )
 
 
-def _replay_document(replay: Replay) -> Json:
+def _replay_document(replay: ReplayIndex) -> Json:
     summary = replay.summary()
     return {
         "replay_id": replay.id,
@@ -73,7 +73,7 @@ def _group_document(group: Group | UnjudgedGroup) -> Json:
     }
 
 
-def _row_document(row: Row) -> Json:
+def _row_document(row: VerdictRow) -> Json:
     return row._asdict() | {"group": row.group and views.group_key(row.group)}
 
 

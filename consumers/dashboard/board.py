@@ -6,10 +6,10 @@ from collections import deque
 from itertools import islice
 from typing import NamedTuple, cast
 
-from replay_engine.consumers.pages.replays import Replay
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.log.protocol import Entry
+from replay_engine.results.index import ReplayIndex
 from replay_engine.schemas.results import ResultEvent
 
 _FEED_CHARACTERS = 16 << 20
@@ -68,7 +68,7 @@ class Board:
     kinds = frozenset({"divergence", "verdict", "summary"})
 
     def __init__(self) -> None:
-        self.replays: dict[str, Replay] = {}
+        self.replays: dict[str, ReplayIndex] = {}
         self.feed = Feed()
 
     def clear(self) -> None:
@@ -78,16 +78,16 @@ class Board:
     def add(self, entry: Entry, live: bool) -> None:
         replay_id = cast(ResultEvent, entry.event).replay_id
         if replay_id not in self.replays:
-            self.replays[replay_id] = Replay(replay_id)
+            self.replays[replay_id] = ReplayIndex(replay_id)
         standing = self.replays[replay_id].add(entry)
         for event in standing if live else ():
             self.feed.add(event)
 
-    def newest_first(self) -> list[Replay]:
+    def newest_first(self) -> list[ReplayIndex]:
         known = (replay for replay in self.replays.values() if replay.revision)
         return sorted(known, key=lambda replay: replay.latest_us, reverse=True)
 
-    def replay(self, replay_id: str) -> Replay:
+    def replay(self, replay_id: str) -> ReplayIndex:
         if replay_id not in self.replays:
             raise NotFoundError(f"There is no replay {replay_id!r} in the results topic.")
         return self.replays[replay_id]

@@ -7,12 +7,12 @@ import time
 from contextlib import closing
 from typing import Literal, Protocol, TypeAlias
 
-from replay_engine.consumers.cli.common.text import safe
+from replay_engine.consumers.text import safe
 from replay_engine.errors import LogError, ReplayEngineError, UnknownTopicError
 from replay_engine.log import is_kafka, open_log
 from replay_engine.log.protocol import BadRecord, Entry, Log
-from replay_engine.runs.coverage import Coverage
 from replay_engine.settings import Settings
+from replay_engine.store.stats import ReadStats
 
 State: TypeAlias = Literal["loading", "waiting", "live", "failing"]
 
@@ -73,7 +73,7 @@ class Follower:
         self.state: State = "loading"
         self.problem: str | None = None
         self.changes = 0
-        self._coverage = Coverage(_report)
+        self._coverage = ReadStats(_report)
         self._connection = connection
         self._fold = fold
         self._stopping = threading.Event()
@@ -165,7 +165,7 @@ class Follower:
     def _clear(self) -> None:
         with self.lock:
             self._fold.clear()
-        self._coverage = Coverage(_report)
+        self._coverage = ReadStats(_report)
 
     def _enter(self, state: State, problem: str | None = None) -> None:
         if (state, problem) != (self.state, self.problem):

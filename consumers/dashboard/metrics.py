@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from replay_engine.consumers.dashboard.requests import dashboard_of
 from replay_engine.consumers.dashboard.state import Dashboard
-from replay_engine.consumers.pages.replays import VERDICTS
+from replay_engine.results.index import VERDICTS
 
 _PREFIX = "replay_engine_dashboard_"
 # What `generate_latest` writes. prometheus-client has a name for it only from 0.23 on.

@@ -6,10 +6,10 @@ from starlette.requests import Request
 
 from replay_engine.consumers.dashboard.board import NotFoundError
 from replay_engine.consumers.dashboard.state import Dashboard
-from replay_engine.consumers.pages.replays import VERDICTS, Replay
 from replay_engine.consumers.pages.views import group_key
-from replay_engine.diffing.groups import Group, UnjudgedGroup
 from replay_engine.errors import UsageError
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.index import VERDICTS, ReplayIndex
 from replay_engine.runs.selection import Selection, parse_tags, parse_time
 
 FILTERS = ("text", "name", "status", "tool", "model", "tag", "since")
@@ -57,7 +57,7 @@ def selection_of(request: Request) -> Selection:
     )
 
 
-def group_of(replay: Replay, key: str) -> Group | UnjudgedGroup:
+def group_of(replay: ReplayIndex, key: str) -> Group | UnjudgedGroup:
     unjudged = (group for group in replay.tally.unjudged() if group_key(group) == key)
     if group := replay.tally.group(key) or next(unjudged, None):
         return group

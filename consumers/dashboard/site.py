@@ -6,7 +6,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from replay_engine.consumers.cli.common.text import counted
 from replay_engine.consumers.dashboard import requests
 from replay_engine.consumers.dashboard.board import NotFoundError
 from replay_engine.consumers.dashboard.following import Follower
@@ -18,6 +17,7 @@ from replay_engine.consumers.pages.paging import Page, page_of
 from replay_engine.consumers.pages.rendering import View, asset, render, view
 from replay_engine.consumers.pages.reproduce import first_replay_command, import_command
 from replay_engine.consumers.pages.views import RUNS_A_PAGE
+from replay_engine.consumers.text import counted
 from replay_engine.errors import LogError
 from replay_engine.runs.selection import STATUSES
 

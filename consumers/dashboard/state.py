@@ -9,17 +9,17 @@ from replay_engine.consumers.dashboard.board import Board, NotFoundError
 from replay_engine.consumers.dashboard.catalogue import Catalogue, Listed
 from replay_engine.consumers.dashboard.following import Connection, Follower
 from replay_engine.consumers.pages.paging import Page
-from replay_engine.consumers.pages.replays import Replay, read_standing
 from replay_engine.consumers.pages.reproduce import reproduce_command
-from replay_engine.consumers.pages.sources import Sources
 from replay_engine.consumers.pages.views import Attempt
-from replay_engine.diffing.tally import Standing
 from replay_engine.errors import UnknownTopicError
 from replay_engine.options import ReplayPlan
-from replay_engine.runs.reading import find_run
+from replay_engine.results.index import ReplayIndex, read_standing
+from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
+from replay_engine.store.baselines import Sources
+from replay_engine.store.reader import find_run
 
 _SEARCH_S = 2.0
 
@@ -51,12 +51,12 @@ class Dashboard:
         self.connection.close()
 
     @contextmanager
-    def replay(self, replay_id: str) -> Iterator[Replay]:
+    def replay(self, replay_id: str) -> Iterator[ReplayIndex]:
         """The replay, which stays still until the block ends."""
         with self.results.lock:
             yield self.board.replay(replay_id)
 
-    def standing(self, replay_id: str, run_id: str) -> Standing:
+    def standing(self, replay_id: str, run_id: str) -> CurrentVerdict:
         with self.replay(replay_id) as replay:
             if run_id not in replay.places:
                 raise NotFoundError(f"The replay {replay_id!r} has no verdict on {run_id!r}.")

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
+from replay_engine.consumers.formats import readable
 from replay_engine.consumers.pages.differences import Field, Fields, Span, compare_fields, unchanged
-from replay_engine.consumers.pages.formats import readable
 from replay_engine.diffing import align
-from replay_engine.diffing.groups import leading
-from replay_engine.diffing.headlines import dotted
+from replay_engine.diffing.headlines import dotted, leading
 from replay_engine.diffing.samples import answers
 from replay_engine.diffing.statistics import AGREES
-from replay_engine.diffing.tally import Standing
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Reply
+from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Sample, Step
 from replay_engine.schemas.results import Divergence
@@ -119,7 +118,7 @@ class Fold:
     unsampled: int = 0
 
 
-def rows_of(recorded: Run, candidate: Run, standing: Standing) -> list[Row]:
+def rows_of(recorded: Run, candidate: Run, standing: CurrentVerdict) -> list[Row]:
     """Every divergence lands on exactly one row."""
     verdict, divergences = standing
     outcomes = {one["step"]: one["candidate"] for one in json.loads(verdict.samples or "[]")}

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, TypeAlias
 
-from replay_engine.consumers.pages.formats import readable
+from replay_engine.consumers.formats import readable
 from replay_engine.jsontext import Json, dumps, pointer
 from replay_engine.rules import Rules
 

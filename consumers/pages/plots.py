@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from replay_engine.results.index import RatePoint
+
 _MAX_BARS = 40
 _NICE_RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
@@ -45,20 +47,6 @@ class Intervals:
 
     def x(self, rate: float) -> float:
         return round(100 * rate / self.top, 2)
-
-
-@dataclass(frozen=True, slots=True)
-class RatePoint:
-    """How many of the runs that one replay judged around one time diverged."""
-
-    replay_id: str
-    time_us: int
-    diverged: int
-    judged: int
-
-    @property
-    def rate(self) -> float:
-        return self.diverged / self.judged
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from replay_engine.consumers.cli.common.text import counted, one_line, safe, short_id
-from replay_engine.consumers.pages import comparison, formats, timeline
+from replay_engine.consumers import formats
+from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
-from replay_engine.consumers.pages.replays import VERDICTS
+from replay_engine.consumers.text import counted, one_line, safe, short_id
 from replay_engine.diffing.headlines import dotted
+from replay_engine.results.index import VERDICTS
 
 
 class View(NamedTuple):

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from replay_engine.consumers.cli.common.text import short_id
-from replay_engine.consumers.pages import comparison, formats, plots, timeline
+from replay_engine.consumers import formats
+from replay_engine.consumers.pages import comparison, plots, timeline
 from replay_engine.consumers.pages.links import Links, digest
 from replay_engine.consumers.pages.paging import page_of
 from replay_engine.consumers.pages.rendering import View, view
-from replay_engine.consumers.pages.replays import Replay
 from replay_engine.consumers.pages.reproduce import PROMPT_FILE
-from replay_engine.diffing.groups import Group, UnjudgedGroup
+from replay_engine.consumers.text import short_id
 from replay_engine.diffing.headlines import contrast, headline
-from replay_engine.diffing.tally import Standing
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.index import ReplayIndex
+from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.schemas.results import Summary
@@ -36,7 +37,7 @@ _HEADINGS = {
 class Attempt:
     """A verdict that stands, and those of its runs that could be found."""
 
-    standing: Standing
+    standing: CurrentVerdict
     recorded: Run | None
     candidate: Run | None
     command: str
@@ -80,13 +81,13 @@ def sample_values(group: Group) -> str | None:
     return contrast(example.recorded, example.candidate) if left_out else None
 
 
-def ranked_groups(replay: Replay) -> list[Group | UnjudgedGroup]:
+def ranked_groups(replay: ReplayIndex) -> list[Group | UnjudgedGroup]:
     """What diverged, then what could not be judged, then what differs without counting."""
     groups: list[Group | UnjudgedGroup] = [*replay.tally.groups(), *replay.tally.unjudged()]
     return sorted(groups, key=lambda group: list(_HEADINGS).index(group_kind(group)))
 
 
-def sections(replay: Replay) -> dict[str, list[Group | UnjudgedGroup]]:
+def sections(replay: ReplayIndex) -> dict[str, list[Group | UnjudgedGroup]]:
     return {kind: list(held) for kind, held in groupby(ranked_groups(replay), group_kind)}
 
 
@@ -97,7 +98,7 @@ def section_heading(kind: str, summary: Summary) -> tuple[str, str]:
     return "Changed consistently" if repeated else heading, remark
 
 
-def position_of(replay: Replay, run_id: str) -> Position | None:
+def position_of(replay: ReplayIndex, run_id: str) -> Position | None:
     group = replay.tally.rows[run_id].group
     if group is None:
         return None
@@ -108,7 +109,7 @@ def position_of(replay: Replay, run_id: str) -> Position | None:
 
 
 def replay_view(
-    replay: Replay,
+    replay: ReplayIndex,
     links: Links,
     verdict: str | None = None,
     offset: int = 0,
@@ -139,7 +140,7 @@ def replay_view(
 
 
 def group_view(
-    replay: Replay,
+    replay: ReplayIndex,
     group: Group | UnjudgedGroup,
     links: Links,
     offset: int = 0,

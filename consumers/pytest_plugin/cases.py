@@ -13,17 +13,17 @@ import pytest
 from rich.console import Console
 
 from replay_engine.consumers.cli.common import one_line, safe, short_id
-from replay_engine.consumers.cli.views.divergences import print_result
-from replay_engine.consumers.cli.views.page import Page
+from replay_engine.consumers.terminal.divergences import print_result
+from replay_engine.consumers.terminal.page import Page
 from replay_engine.diffing import Result
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.in_process import areplay_run, replay_run
-from replay_engine.replaying.process import replaying
-from replay_engine.runs.reading import select_runs
+from replay_engine.replaying.sandbox.process import replaying
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import configured_settings
+from replay_engine.store.reader import select_runs
 
 _SHOWN_DIVERGENCES = 5
 _WIDTH = 100

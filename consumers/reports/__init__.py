@@ -8,7 +8,7 @@ from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
-    from replay_engine.consumers.reports.subject import Subject
+    from replay_engine.consumers.reports.data import ReportData
     from replay_engine.log.protocol import Log
 
 Target: TypeAlias = str | Path | None
@@ -42,13 +42,13 @@ def write_reports(
 ) -> None:
     """Writes each report that has a path, from what the results topic holds of the replay."""
     if (html, markdown, junit) != (None, None, None):
-        from replay_engine.consumers.reports.subject import read_subject
+        from replay_engine.consumers.reports.data import read_report_data
 
-        write(read_subject(log, settings, replay_id), html=html, markdown=markdown, junit=junit)
+        write(read_report_data(log, settings, replay_id), html=html, markdown=markdown, junit=junit)
 
 
 def write(
-    subject: "Subject", *, html: Target = None, markdown: Target = None, junit: Target = None
+    subject: "ReportData", *, html: Target = None, markdown: Target = None, junit: Target = None
 ) -> None:
     """`write_reports`, for a replay that has been read already."""
     from replay_engine.consumers.reports.html import html_report

@@ -10,16 +10,16 @@ from markupsafe import Markup
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.links import ReportLinks, digest
 from replay_engine.consumers.pages.rendering import asset, render
-from replay_engine.consumers.pages.replays import Replay
-from replay_engine.consumers.pages.sources import Sources
-from replay_engine.consumers.reports.subject import Subject
-from replay_engine.diffing.groups import Group, UnjudgedGroup
+from replay_engine.consumers.reports.data import ReportData
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.index import ReplayIndex
+from replay_engine.store.baselines import Sources
 
 HELD_RUNS = 60
 LISTED_RUNS = 500
 
 
-def html_report(subject: Subject) -> str:
+def html_report(subject: ReportData) -> str:
     replay = subject.replay
     groups = [
         group for held in views.sections(replay).values() for group in held[: views.GROUPS_SHOWN]
@@ -58,7 +58,7 @@ def html_report(subject: Subject) -> str:
     )
 
 
-def _by_turns(replay: Replay, groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:
+def _by_turns(replay: ReplayIndex, groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:
     """Each group's first run, then each one's second, so that every cause can be seen."""
     for turn in zip_longest(*(group.run_ids for group in groups)):
         yield from (run_id for run_id in turn if run_id is not None)

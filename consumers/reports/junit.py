@@ -2,17 +2,16 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from replay_engine.consumers.cli import exits
-from replay_engine.consumers.cli.common.text import safe
-from replay_engine.consumers.pages import formats
-from replay_engine.consumers.reports.subject import Subject
-from replay_engine.diffing.groups import Group
-from replay_engine.diffing.tally import Row, exit_code
+from replay_engine.consumers import exits, formats
+from replay_engine.consumers.reports.data import ReportData
+from replay_engine.consumers.text import safe
+from replay_engine.results.groups import Group
+from replay_engine.results.tally import VerdictRow, exit_code
 
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
-def junit_report(subject: Subject) -> str:
+def junit_report(subject: ReportData) -> str:
     replay = subject.replay
     summary = replay.summary()
     answer = replay.answer(summary)
@@ -42,7 +41,7 @@ def junit_report(subject: Subject) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _add_case(suite: Element, subject: Subject, row: Row, within_noise: bool) -> None:
+def _add_case(suite: Element, subject: ReportData, row: VerdictRow, within_noise: bool) -> None:
     case = SubElement(suite, "testcase", classname=_text(row.name), name=_text(row.run_id))
     if row.verdict not in ("diverged", "unjudged"):
         return

@@ -7,11 +7,12 @@ an image or a mention.
 import re
 from collections.abc import Iterator, Sequence
 
-from replay_engine.consumers.cli.common.text import counted, one_line, safe, short_id
-from replay_engine.consumers.pages import formats, views
-from replay_engine.consumers.pages.replays import VERDICTS
-from replay_engine.consumers.reports.subject import Subject
-from replay_engine.diffing.groups import Group, UnjudgedGroup
+from replay_engine.consumers import formats
+from replay_engine.consumers.pages import views
+from replay_engine.consumers.reports.data import ReportData
+from replay_engine.consumers.text import counted, one_line, safe, short_id
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.index import VERDICTS
 from replay_engine.schemas.results import Summary
 
 MAX_BYTES = 60_000
@@ -22,7 +23,7 @@ _FENCED_LINES = 30
 _COMMAND_LENGTH = 2000
 
 
-def markdown_report(subject: Subject) -> str:
+def markdown_report(subject: ReportData) -> str:
     kept: list[str] = []
     room = MAX_BYTES - 100
     for block in _blocks(subject):
@@ -34,7 +35,7 @@ def markdown_report(subject: Subject) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _blocks(subject: Subject) -> Iterator[str]:
+def _blocks(subject: ReportData) -> Iterator[str]:
     replay = subject.replay
     summary = replay.summary()
     answer = replay.answer(summary)

@@ -12,7 +12,7 @@ from replay_engine.schemas.trace import TraceEvent
 
 
 @dataclass(frozen=True, slots=True)
-class Brief:
+class WorkerConfig:
     """The first message: what to load, and how to run it."""
 
     agent: str | None
@@ -103,7 +103,7 @@ class Claim:
     """Asks for one live call out of `--max-calls`."""
 
 
-ToWorker: TypeAlias = Brief | Job | Grant | Leave
+ToWorker: TypeAlias = WorkerConfig | Job | Grant | Leave
 Report: TypeAlias = Ready | Unusable | Overdue | Finished | Interrupted
 ToParent: TypeAlias = Report | Began | TraceEvent | Claim
 

@@ -10,7 +10,6 @@ from typing import Self
 
 from replay_engine.clock import new_id
 from replay_engine.consumers.workers.messages import (
-    Brief,
     Interrupted,
     Job,
     Leave,
@@ -18,8 +17,9 @@ from replay_engine.consumers.workers.messages import (
     Ready,
     Report,
     Unusable,
+    WorkerConfig,
 )
-from replay_engine.consumers.workers.process import Flight, News, Worker
+from replay_engine.consumers.workers.process import News, PendingJob, Worker
 from replay_engine.errors import UsageError
 from replay_engine.options import ReplayPlan
 from replay_engine.replaying.attempt import abort_events
@@ -48,13 +48,13 @@ class Attempted:
 class Pool:
     """Use from the main thread. `limit` caps the attempts in flight in all workers together."""
 
-    def __init__(self, brief: Brief, processes: int, limit: int, budget: Budget) -> None:
+    def __init__(self, brief: WorkerConfig, processes: int, limit: int, budget: Budget) -> None:
         self._brief = brief
         self._processes = processes
         self._limit = limit
         self._budget = budget
         self._news: SimpleQueue[News] = SimpleQueue()
-        self._queue: deque[Flight] = deque()
+        self._queue: deque[PendingJob] = deque()
         self._done: list[Attempted] = []
         self._ready: Ready | None = None
         self._ahead = 0
@@ -93,7 +93,7 @@ class Pool:
         return self._ready
 
     def submit(self, baseline: Run, plan: ReplayPlan) -> None:
-        self._queue.append(Flight(Job(new_id(), baseline, plan)))
+        self._queue.append(PendingJob(Job(new_id(), baseline, plan)))
         self._dispatch()
 
     def withdraw(self) -> list[Run]:
@@ -207,9 +207,9 @@ class Pool:
             else:
                 # Another attempt, or someone outside, may be the cause.
                 job = replace(flight.job, attempt_id=new_id())
-                self._queue.appendleft(Flight(job, alone=True))
+                self._queue.appendleft(PendingJob(job, alone=True))
 
-    def _abort(self, flight: Flight, stop: Stop) -> None:
+    def _abort(self, flight: PendingJob, stop: Stop) -> None:
         job, kept = flight.job, [e for e in flight.events if not isinstance(e, RunEnded)]
         _log.info("attempt stopped", extra={"run_id": job.baseline.id, "reason": stop.message})
         *start, end = abort_events(job.baseline, job.plan, job.attempt_id, stop)

@@ -13,13 +13,13 @@ from typing import TypeAlias
 
 from replay_engine.consumers.workers.messages import (
     Began,
-    Brief,
     Channel,
     Claim,
     Grant,
     Job,
     Report,
     ToWorker,
+    WorkerConfig,
 )
 from replay_engine.replaying.live.budget import Budget
 from replay_engine.schemas.trace import TraceEvent
@@ -32,7 +32,7 @@ News: TypeAlias = tuple["Worker", Report | None]
 
 
 @dataclass(slots=True)
-class Flight:
+class PendingJob:
     """A job on its way through the pool."""
 
     job: Job
@@ -49,8 +49,8 @@ class Worker:
     Create it in the main thread: Linux ties the worker's life to the thread that started it.
     """
 
-    def __init__(self, brief: Brief, budget: Budget, news: SimpleQueue[News]) -> None:
-        self.flights: dict[str, Flight] = {}
+    def __init__(self, brief: WorkerConfig, budget: Budget, news: SimpleQueue[News]) -> None:
+        self.flights: dict[str, PendingJob] = {}
         self.active = time.monotonic()
         """When it was started, or last had reason to begin a job."""
         self.ready = False
@@ -90,7 +90,7 @@ class Worker:
     def send(self, message: ToWorker) -> None:
         self._outbox.put(message)
 
-    def give(self, flight: Flight) -> None:
+    def give(self, flight: PendingJob) -> None:
         if not self.flights:
             self.active = time.monotonic()
         self.flights[flight.job.attempt_id] = flight

@@ -16,12 +16,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from replay_engine.capture.asides import answer_set_up_from
+from replay_engine.capture.run_state import answer_set_up_from
 from replay_engine.consumers.workers import loading
 from replay_engine.consumers.workers.fingerprint import code_digest, watching_prompts
 from replay_engine.consumers.workers.messages import (
     Began,
-    Brief,
     Channel,
     Claim,
     Finished,
@@ -31,11 +30,12 @@ from replay_engine.consumers.workers.messages import (
     Overdue,
     Ready,
     Unusable,
+    WorkerConfig,
 )
 from replay_engine.errors import UsageError
 from replay_engine.recording.agents import agent_name
-from replay_engine.replaying.attempt import Attempt, Breaks, adrive, drive
-from replay_engine.replaying.process import enter_replay
+from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
+from replay_engine.replaying.sandbox.process import enter_replay
 from replay_engine.targets import own_line, raised
 
 _WATCH_S = 0.1
@@ -44,7 +44,7 @@ _WATCH_S = 0.1
 def serve(channel: Channel) -> None:
     """Works until the parent says to leave."""
     brief = next(iter(channel), None)
-    if not isinstance(brief, Brief):
+    if not isinstance(brief, WorkerConfig):
         return
     try:
         _Worker(brief, channel).work()
@@ -57,7 +57,7 @@ def serve(channel: Channel) -> None:
 
 
 class _Worker:
-    def __init__(self, brief: Brief, channel: Channel) -> None:
+    def __init__(self, brief: WorkerConfig, channel: Channel) -> None:
         self._brief = brief
         self._channel = channel
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
@@ -165,7 +165,7 @@ class _Worker:
             self._channel.send,
             attempt_id=job.attempt_id,
             budget=self if brief.capped else None,
-            breaks=Breaks(brief.break_at, brief.break_on_divergence),
+            breaks=Breakpoints(brief.break_at, brief.break_on_divergence),
         )
         self._channel.send(Began(job.attempt_id))
         if brief.timeout is not None:

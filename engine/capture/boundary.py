@@ -25,7 +25,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
-from replay_engine.capture import children
+from replay_engine.capture import child_processes
 from replay_engine.capture.finalizers import collecting, setting
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Handler(Protocol):
     def begin(self, call: Call, scope: "Scope") -> Ticket | None:
         """Starts a step. `None` means that the call goes ahead unrecorded."""
 
-    def adopt(self, name: str) -> "Entry | None":
+    def adopt(self, name: str) -> "EndListener | None":
         """Asked at each `@agent` in the run. An answer makes it the run's own, not a sub-agent."""
 
     def tag(self, tags: dict[str, str]) -> None: ...
@@ -90,7 +90,7 @@ class Handler(Protocol):
         """Reports a failure of capture itself. Raises only if the user asked for strictness."""
 
 
-class Entry(Protocol):
+class EndListener(Protocol):
     """Hears how the run's own agent ended."""
 
     def close(self, ending: Ending) -> "Future[None] | None":
@@ -135,8 +135,8 @@ thread_job = threading.local()
 """Its `scope` is the one in which this thread, or its current pool job, was started."""
 
 _stray_guards: list[Callable[[Call], None]] = []
-if os.environ.get(children.VARIABLE):
-    _stray_guards.append(children.guard_child)
+if os.environ.get(child_processes.VARIABLE):
+    _stray_guards.append(child_processes.guard_child)
 _POLL_SECONDS = 0.002
 
 

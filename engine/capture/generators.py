@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
 from replay_engine.capture.boundary import Scope, entered
-from replay_engine.capture.values import store
+from replay_engine.capture.values.encode import store
 from replay_engine.jsontext import dumps
 from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_scope
-from replay_engine.capture.invoking import Form, invoke
-from replay_engine.capture.state import Tracked, tracked_in
+from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.capture.tools import ToolSpec
+from replay_engine.capture.tracked_state import Tracked, tracked_in
 from replay_engine.stored import Stored
 
 _T = TypeVar("_T")
@@ -43,7 +43,9 @@ def track_state(name: str, get: Callable[[], _T], set: Callable[[_T], object]) -
     def load(outcome: Outcome) -> None:
         tracked.put(outcome.result or Stored())
 
-    invoke(lambda: ToolSpec(f"state:{name}", "value").call({}), lambda: None, Form(save, load))
+    invoke(
+        lambda: ToolSpec(f"state:{name}", "value").call({}), lambda: None, ResultCodec(save, load)
+    )
 
 
 def _value(name: str, make: Callable[[], _T]) -> _T:

@@ -6,11 +6,11 @@ from typing import Any, TypeVar, overload
 
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.capture.boundary import watching
-from replay_engine.capture.invoking import Form, ainvoke, invoke
-from replay_engine.capture.restoring import UnfaithfulError, restore
+from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
-from replay_engine.capture.values import store
+from replay_engine.capture.values.decode import UnfaithfulError, restore
+from replay_engine.capture.values.encode import store
 from replay_engine.jsontext import dumps
 from replay_engine.stored import AWAITED, Stored
 
@@ -66,7 +66,7 @@ class _LocalCall:
         self._named = signature.named(bound, defaults=True)
         self._chat = "messages" if "messages" in self._named else next(iter(self._named), "")
         self._made: dict[bytes, Any] = {}
-        self.form: Form[Any] = Form(self._save, self._load)
+        self.form: ResultCodec[Any] = ResultCodec(self._save, self._load)
 
     def describe(self) -> ModelInvocation:
         stored = store(self._named)

@@ -7,8 +7,8 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
-from replay_engine.capture.restoring import annotations_of
-from replay_engine.capture.values import store
+from replay_engine.capture.values.decode import annotations_of
+from replay_engine.capture.values.encode import store
 from replay_engine.errors import UsageError
 from replay_engine.stored import Stored
 

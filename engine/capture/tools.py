@@ -18,8 +18,8 @@ from replay_engine.capture.boundary import (
     watching,
 )
 from replay_engine.capture.generators import AsyncFollower, Items, follow
-from replay_engine.capture.invoking import (
-    Form,
+from replay_engine.capture.invocation import (
+    ResultCodec,
     ainvoke,
     answered,
     described,
@@ -28,9 +28,9 @@ from replay_engine.capture.invoking import (
     invoke,
     typed,
 )
-from replay_engine.capture.restoring import annotations_of
 from replay_engine.capture.signatures import Signature, name_of, names
-from replay_engine.capture.values import store
+from replay_engine.capture.values.decode import annotations_of
+from replay_engine.capture.values.encode import store
 from replay_engine.errors import UsageError
 from replay_engine.rules import Effect
 
@@ -185,7 +185,7 @@ def decorator(wrap: Callable[[Callable[..., Any]], Callable[..., Any]], function
     return decorate if function is None else decorate(function)
 
 
-def _returning(returns: Any, execute: Any) -> Form[Any]:
+def _returning(returns: Any, execute: Any) -> ResultCodec[Any]:
     return typed(lambda: returns or annotations_of(getattr(execute, "func", execute)).get("return"))
 
 
@@ -212,7 +212,7 @@ def _declared(
 
 
 def _function(
-    function: Callable[..., Any], describe: Describe, form: Form[Any]
+    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
 ) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if (description := describe(args, kwargs)) is None:
@@ -260,7 +260,7 @@ class _Streamed:
             )
 
 
-def _replayed(ticket: Ticket, answer: Outcome, form: Form[Any]) -> Generator[Any, Any, None]:
+def _replayed(ticket: Ticket, answer: Outcome, form: ResultCodec[Any]) -> Generator[Any, Any, None]:
     for item in answered(ticket, replace(answer, error=None), form) or ():  # noqa: UP028
         yield item  # not `yield from`, for a list cannot be sent to
     if answer.status == "abandoned":
@@ -270,7 +270,7 @@ def _replayed(ticket: Ticket, answer: Outcome, form: Form[Any]) -> Generator[Any
 
 
 def _generator(
-    function: Callable[..., Any], describe: Describe, form: Form[Any]
+    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
 ) -> Callable[..., Any]:
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         description = describe(args, kwargs)
@@ -286,7 +286,7 @@ def _generator(
 
 
 def _async_generator(
-    function: Callable[..., Any], describe: Describe, form: Form[Any]
+    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
 ) -> Callable[..., Any]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         description = describe(args, kwargs)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from replay_engine.diffing.findings import MAX_FIELDS, Finding
+from replay_engine.diffing.context import Action, DiffContext
+from replay_engine.diffing.differences import MAX_FIELDS, Difference
 from replay_engine.diffing.headlines import contrast
-from replay_engine.diffing.terms import Action, Terms
-from replay_engine.diffing.values import ABSENT, Change, changes, holds, likeness, within
+from replay_engine.diffing.json_diff import ABSENT, Change, holds, json_diff, likeness, within
 from replay_engine.jsontext import Json, dumps
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 from replay_engine.stored import OPAQUE, Stored
@@ -21,7 +21,7 @@ class Origin(NamedTuple):
     position: int
 
 
-def origins(steps: Sequence[Step], terms: Terms) -> dict[ToolStep, Origin]:
+def origins(steps: Sequence[Step], terms: DiffContext) -> dict[ToolStep, Origin]:
     """Traces tool steps to the calls that models asked for. Ids are no help: runs reuse them."""
     asked: list[tuple[Origin, Action]] = []
     found = {}
@@ -65,13 +65,17 @@ def unequal_calls(
 
 
 def compare_calls(
-    before: Action | None, after: Action | None, step: int, terms: Terms, note: str | None = None
-) -> list[Finding]:
+    before: Action | None,
+    after: Action | None,
+    step: int,
+    terms: DiffContext,
+    note: str | None = None,
+) -> list[Difference]:
     """What differs between two calls, either of which may be missing."""
     named = before or after
     if named is None:
         return []
-    base = Finding(
+    base = Difference(
         step,
         "arguments_changed",
         terms.counts(before, after),
@@ -100,15 +104,17 @@ def compare_calls(
 
 
 def changed_fields(
-    recorded: Json, candidate: Json, lost: Sequence[str], terms: Terms
+    recorded: Json, candidate: Json, lost: Sequence[str], terms: DiffContext
 ) -> list[Change]:
     """The first fields that differ. Of a part that could not be stored, nothing is known."""
-    found = changes(recorded, candidate, terms.rules)
+    found = json_diff(recorded, candidate, terms.rules)
     known = (field for field in found if not any(within(field.path, part) for part in lost))
     return list(islice(known, MAX_FIELDS))
 
 
-def retyped(recorded: Stored, candidate: Stored, compared: Json, at: Finding) -> list[Finding]:
+def retyped(
+    recorded: Stored, candidate: Stored, compared: Json, at: Difference
+) -> list[Difference]:
     """A part whose JSON is the same and whose type is not: `Reject(1)` for `Approve(1)`."""
     for path in {**recorded.types, **candidate.types}:
         old, new = (

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 
-from replay_engine.diffing import doubts
-from replay_engine.diffing.alignment import Alignment, aligned
+from replay_engine.diffing import unjudged
+from replay_engine.diffing.align import Alignment, aligned
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.effects import weigh_effects
-from replay_engine.diffing.endings import compare_endings, compare_inputs
-from replay_engine.diffing.findings import Doubt, Finding
-from replay_engine.diffing.meaning import Judge, Reader
-from replay_engine.diffing.ordering import compare_order
+from replay_engine.diffing.order import compare_order
+from replay_engine.diffing.outputs import compare_endings, compare_inputs
 from replay_engine.diffing.requests import RequestDiff
 from replay_engine.diffing.samples import SampleDiff
 from replay_engine.diffing.steps import StepDiff, last_decision
-from replay_engine.diffing.terms import Terms
+from replay_engine.diffing.text_comparer import Judge, TextComparer
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import Json
 from replay_engine.runs.run import Run
@@ -27,30 +27,32 @@ class Comparison:
     """Everything that a verdict is drawn from."""
 
     alignment: Alignment
-    findings: list[Finding] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    findings: list[Difference] = field(default_factory=list)
+    doubts: list[UnjudgedReason] = field(default_factory=list)
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
     labels: list[Json] = field(default_factory=list)
 
 
-def compare_runs(recorded: Run, candidate: Run, terms: Terms, judge: Judge | None) -> Comparison:
+def compare_runs(
+    recorded: Run, candidate: Run, terms: DiffContext, judge: Judge | None
+) -> Comparison:
     try:
         return _compare(recorded, candidate, terms, judge)
     except RecursionError:
-        doubt = Doubt("too large", "a value is nested too deeply to compare")
+        doubt = UnjudgedReason("too large", "a value is nested too deeply to compare")
         return Comparison(Alignment([], [], [], True, frozenset()), doubts=[doubt])
 
 
-def _compare(recorded: Run, candidate: Run, terms: Terms, judge: Judge | None) -> Comparison:
+def _compare(recorded: Run, candidate: Run, terms: DiffContext, judge: Judge | None) -> Comparison:
     alignment = aligned(recorded, candidate, terms)
-    if hopeless := doubts.incomparable(recorded, candidate):
+    if hopeless := unjudged.incomparable(recorded, candidate):
         return Comparison(alignment, doubts=[hopeless])
-    interruption = doubts.stopped(candidate.stop) if candidate.stop else None
+    interruption = unjudged.stopped(candidate.stop) if candidate.stop else None
     if candidate.status == "failed":
-        interruption = interruption or doubts.outage(alignment)
-    reader = Reader(terms, judge)
+        interruption = interruption or unjudged.outage(alignment)
+    reader = TextComparer(terms, judge)
     end = recorded.steps[-1].index + 1 if recorded.steps else 1
 
     answer = last_decision(alignment.recorded) if recorded.output is None else None
@@ -67,10 +69,10 @@ def _compare(recorded: Run, candidate: Run, terms: Terms, judge: Judge | None) -
     if not interruption:
         result.findings += compare_endings(recorded, candidate, alignment, terms, reader, end)
 
-    result.findings, rekeyed = doubts.without_rekeyed(result.findings, recorded, candidate)
+    result.findings, rekeyed = unjudged.without_rekeyed(result.findings, recorded, candidate)
     result.findings.sort(key=_position)
     result.doubts += filter(None, (reader.doubt, rekeyed))
-    result.doubts += doubts.blind_spots(recorded, candidate, alignment, terms)
+    result.doubts += unjudged.blind_spots(recorded, candidate, alignment, terms)
     result.unchecked_texts = len(reader.unchecked)
     return result
 
@@ -83,7 +85,7 @@ def _model_pairs(alignment: Alignment) -> list[tuple[ModelStep, ModelStep]]:
     ]
 
 
-def _compare_requests(result: Comparison, terms: Terms) -> None:
+def _compare_requests(result: Comparison, terms: DiffContext) -> None:
     requests = RequestDiff(terms)
     first = min(map(_position, result.findings), default=None)
     for before, after in _model_pairs(result.alignment):
@@ -93,7 +95,7 @@ def _compare_requests(result: Comparison, terms: Terms) -> None:
         try:
             requests.add(before, after, off_track=off_track)
         except CorruptRunError as error:
-            result.doubts.append(Doubt("corrupt run", str(error)))
+            result.doubts.append(UnjudgedReason("corrupt run", str(error)))
             break
     result.findings += requests.findings
     result.changes += requests.changes
@@ -105,10 +107,10 @@ def _compare_requests(result: Comparison, terms: Terms) -> None:
     )
     if (step := requests.unseen or next(unasked, None)) and terms.linked:
         why = f"no model has seen the request of step {step}. Try --mode stepwise or --mode live"
-        result.doubts.append(Doubt("changed request", why))
+        result.doubts.append(UnjudgedReason("changed request", why))
 
 
-def _compare_decisions(result: Comparison, terms: Terms, reader: Reader) -> None:
+def _compare_decisions(result: Comparison, terms: DiffContext, reader: TextComparer) -> None:
     decisions = [pair for pair in _model_pairs(result.alignment) if pair[0].is_decision]
     if terms.options.mode != "stepwise" or not terms.linked:
         result.compared = sum(
@@ -122,9 +124,11 @@ def _compare_decisions(result: Comparison, terms: Terms, reader: Reader) -> None
         if samples.add(before, after, final=before is last):
             result.compared += 1
         else:
-            result.doubts.append(doubts.not_compared(before))
+            result.doubts.append(unjudged.not_compared(before))
     if last is None:
-        result.doubts.append(Doubt("no decisions", "the recording has none to put to a model"))
+        result.doubts.append(
+            UnjudgedReason("no decisions", "the recording has none to put to a model")
+        )
     if result.compared < len(decisions) or result.alignment.unreached:
         # Were part of a run to stand only when it diverged, the test against noise would lean.
         samples.findings = [
@@ -135,6 +139,6 @@ def _compare_decisions(result: Comparison, terms: Terms, reader: Reader) -> None
     result.labels = samples.labels
 
 
-def _position(finding: Finding) -> tuple[int, int]:
+def _position(finding: Difference) -> tuple[int, int]:
     decided_here = finding.after is not None and finding.after.decided
     return finding.step, 2 if decided_here else _RANKS.get(finding.type, 2)

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from replay_engine.diffing.findings import Finding
-from replay_engine.diffing.terms import Action
+from replay_engine.diffing.context import Action
+from replay_engine.diffing.differences import Difference
 
 
 def weigh_effects(
-    findings: Sequence[Finding],
+    findings: Sequence[Difference],
     recorded: Iterable[Action],
     candidate: Iterable[Action],
     *,
     halted: bool,
-) -> list[Finding]:
+) -> list[Difference]:
     """Makes those findings count that concern a write which only one of the runs has.
 
     A candidate that was halted may have been about to make the writes that it lacks.

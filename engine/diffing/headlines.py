@@ -1,6 +1,9 @@
 """Says in one line what a divergence is. The lines hold recorded text: escape them to show them."""
 
-from replay_engine.diffing.texts import shared_start
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from replay_engine.diffing.text import shared_start
 from replay_engine.schemas.results import Divergence
 
 _VALUE_WIDTH = 48
@@ -88,3 +91,27 @@ def _excerpt(text: str | None, start: int, tail: int) -> str:
         return "(absent)"
     end = min(start + _VALUE_WIDTH, len(text) - tail)
     return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")
+
+
+GroupKind: TypeAlias = Literal["diverged", "flaky", "equivalent"]
+
+_KINDS = ("diverged", "flaky", "equivalent")
+
+
+def leading(divergences: Iterable[Divergence]) -> Divergence | None:
+    """The first divergence that counts, or else the first flaky one, or else the first.
+
+    A changed request that does not count comes last: it is the cause, which every run shares, and
+    would hide what each run then did.
+    """
+
+    def weight(one: Divergence) -> tuple[int, bool]:
+        return _KINDS.index(kind_of(one)), one.type == "request_changed" and not one.counts
+
+    return min(divergences, key=weight, default=None)
+
+
+def kind_of(divergence: Divergence) -> GroupKind:
+    if divergence.counts:
+        return "diverged"
+    return "flaky" if divergence.consistent is False else "equivalent"

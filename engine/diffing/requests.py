@@ -7,10 +7,12 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from replay_engine import providers
-from replay_engine.diffing import texts
-from replay_engine.diffing.findings import MAX_FIELDS, Finding
-from replay_engine.diffing.terms import Terms
-from replay_engine.diffing.values import ABSENT, Change, changes
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import MAX_FIELDS, Difference
+from replay_engine.diffing.json_diff import ABSENT, Change, json_diff
+from replay_engine.diffing.text import (
+    changed_lines,
+)
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.neutral import Prompt, ToolCall
 from replay_engine.rules import Rules
@@ -42,12 +44,12 @@ class _Edit(NamedTuple):
 class RequestDiff:
     """Is shown a run's pairs of model steps, in order."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: DiffContext) -> None:
         self._terms = terms
         self._listed: set[object] = set()
         self._last_edit: _Edit | None = None
         self._calls_reordered = False
-        self.findings: list[Finding] = []
+        self.findings: list[Difference] = []
         self.changes: dict[str, None] = {}
         """What the candidate changed, in words."""
         self.unseen: int | None = None
@@ -73,26 +75,26 @@ class RequestDiff:
                 return
             self._last_edit = _Edit.between(*bodies)
         old, new = whole_old, whole_new = _bodies(recorded, candidate)
-        if not shown and self.unseen is None and (moved or any(changes(old, new, rules))):
+        if not shown and self.unseen is None and (moved or any(json_diff(old, new, rules))):
             self.unseen = recorded.index
         if off_track:
             old, new = _without_history(old), _without_history(new)
         elif self._calls_reordered and isinstance(old, dict) and isinstance(new, dict):
             old = _without_history(old) | {"history": _history(recorded.prompt)}
             new = _without_history(new) | {"history": _history(candidate.prompt)}
-        fields = [*moved, *islice(changes(old, new, rules), MAX_FIELDS)]
+        fields = [*moved, *islice(json_diff(old, new, rules), MAX_FIELDS)]
         counts = self._terms.exact and self._terms.options.mode == "offline"
         known = len(self.findings)
         for path, before, after in fields:
             are_texts = isinstance(before, str) and isinstance(after, str)
-            detail = texts.changed_lines(before, after) if are_texts else None
+            detail = changed_lines(before, after) if are_texts else None
             if (
                 identity := detail or repr((path.rpartition("/")[2], before, after))
             ) in self._listed:
                 continue
             self._listed.add(identity)
             self.findings.append(
-                Finding(
+                Difference(
                     recorded.index,
                     "request_changed",
                     counts,
@@ -182,14 +184,14 @@ def _with_rest(step: ModelStep, body: Json) -> Prompt:
     return replace(prompt, parameters={**rest, **prompt.parameters})
 
 
-def _described(recorded: Prompt, candidate: Prompt, terms: Terms) -> Iterator[str]:
+def _described(recorded: Prompt, candidate: Prompt, terms: DiffContext) -> Iterator[str]:
     if recorded.model != candidate.model:
         yield f"model: {recorded.model} → {candidate.model}"
     for name, old, new in _unequal(recorded.parameters, candidate.parameters, terms):
         yield f"parameter {name}: {_setting(old)} → {_setting(new)}"
     old_prompt, new_prompt = (terms.rules.masked(p.system) for p in (recorded, candidate))
     if old_prompt != new_prompt:
-        yield f"system prompt:\n{texts.changed_lines(old_prompt, new_prompt)}"
+        yield f"system prompt:\n{changed_lines(old_prompt, new_prompt)}"
     before, after = ({t.name: asdict(t) for t in p.tools} for p in (recorded, candidate))
     for name, old, new in _unequal(before, after, terms):
         if old is ABSENT or new is ABSENT:
@@ -200,11 +202,11 @@ def _described(recorded: Prompt, candidate: Prompt, terms: Terms) -> Iterator[st
 
 
 def _unequal(
-    recorded: Mapping[str, Json], candidate: Mapping[str, Json], terms: Terms
+    recorded: Mapping[str, Json], candidate: Mapping[str, Json], terms: DiffContext
 ) -> Iterator[tuple[str, Json, Json]]:
     for name in {**recorded, **candidate}:
         old, new = recorded.get(name, ABSENT), candidate.get(name, ABSENT)
-        if any(changes(old, new, terms.rules)):
+        if any(json_diff(old, new, terms.rules)):
             yield name, old, new
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from replay_engine.diffing import statistics
-from replay_engine.diffing.alignment import Alignment
+from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.calls import Origin, compare_calls, origins, unequal_calls
-from replay_engine.diffing.findings import Finding
-from replay_engine.diffing.meaning import Reader
-from replay_engine.diffing.terms import Action, Terms
-from replay_engine.diffing.values import ABSENT
+from replay_engine.diffing.context import Action, DiffContext
+from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.json_diff import ABSENT
+from replay_engine.diffing.text_comparer import TextComparer
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Reply
 from replay_engine.runs.steps import ModelStep, Sample
@@ -34,9 +34,9 @@ class SampleDiff:
     """Is shown each recorded decision with the candidate's step that stands for it."""
 
     alignment: Alignment
-    terms: Terms
-    reader: Reader
-    findings: list[Finding] = field(default_factory=list)
+    terms: DiffContext
+    reader: TextComparer
+    findings: list[Difference] = field(default_factory=list)
     labels: list[Json] = field(default_factory=list)
     """With repeats, what goes into the verdict's `samples`."""
 
@@ -56,7 +56,7 @@ class SampleDiff:
             self._weigh(recorded.index, found, repeat)
         return True
 
-    def _weigh(self, step: int, found: list[list[Finding]], repeat: int) -> None:
+    def _weigh(self, step: int, found: list[list[Difference]], repeat: int) -> None:
         outcomes = [self._outcome(findings) for findings in found]
         # Numbered in an order that does not depend on which side gave them.
         numbers = {outcome: n for n, outcome in enumerate(sorted({"", *outcomes}))}
@@ -79,7 +79,7 @@ class SampleDiff:
                 finding = replace(finding, counts=consistent, consistent=consistent, detail=detail)
             self.findings.append(finding)
 
-    def _outcome(self, findings: Iterable[Finding]) -> str:
+    def _outcome(self, findings: Iterable[Difference]) -> str:
         """Equal for samples that decide alike, and empty if they decide as recorded."""
         parts: list[Hashable] = []
         for finding in findings:
@@ -94,7 +94,7 @@ class SampleDiff:
 
     def _compare(
         self, recorded: ModelStep, reply: Reply, step: int, final: bool, tested: bool
-    ) -> list[Finding]:
+    ) -> list[Difference]:
         if not recorded.reply.complete:
             # Only as much is known of the recorded answer as the agent read.
             calls = reply.tool_calls[: len(recorded.tool_calls)]
@@ -112,7 +112,7 @@ class SampleDiff:
             findings += [replace(finding, candidate_step=step) for finding in found]
         if said_instead_of_called(recorded.reply, reply) and any(f.counts for f in findings):
             return findings
-        at = Finding(recorded.index, "text_changed", False, candidate_step=step)
+        at = Difference(recorded.index, "text_changed", False, candidate_step=step)
         final = final and not recorded.reply.tool_calls
         return findings + self.reader.compare(
             recorded.text, reply.text, at, final=final, tested=tested
@@ -137,7 +137,9 @@ class SampleDiff:
         return {origin for step, origin in traced.items() if not self.terms.took_effect(step)}
 
 
-def decided_calls(reply: Reply, step: int, terms: Terms, *, final: bool = False) -> list[Action]:
+def decided_calls(
+    reply: Reply, step: int, terms: DiffContext, *, final: bool = False
+) -> list[Action]:
     """The calls of a decision. Those that the provider ran itself come last."""
     calls = (*reply.tool_calls, *reply.provider_calls)
     return [terms.decided(call, step, final=final) for call in calls]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from replay_engine.diffing.alignment import Alignment
+from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.calls import (
     Origin,
     changed_fields,
@@ -13,10 +13,10 @@ from replay_engine.diffing.calls import (
     retyped,
     unequal_calls,
 )
-from replay_engine.diffing.findings import Finding
-from replay_engine.diffing.meaning import Reader
+from replay_engine.diffing.context import Action, DiffContext
+from replay_engine.diffing.differences import Difference
 from replay_engine.diffing.samples import decided_calls, said_instead_of_called
-from replay_engine.diffing.terms import Action, Terms
+from replay_engine.diffing.text_comparer import TextComparer
 from replay_engine.jsontext import Json
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
 
@@ -24,18 +24,20 @@ from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
 class StepDiff:
     """A call that was both decided on and made is compared once, as it was made."""
 
-    def __init__(self, alignment: Alignment, terms: Terms, reader: Reader, end: int) -> None:
+    def __init__(
+        self, alignment: Alignment, terms: DiffContext, reader: TextComparer, end: int
+    ) -> None:
         self._alignment = alignment
         self._terms = terms
         self._reader = reader
         self._end = end
-        self._carried_out: list[Finding] = []
+        self._carried_out: list[Difference] = []
         self._decided_at: dict[ModelStep, list[Action]] = {}
 
-    def findings(self, final: Step | None) -> list[Finding]:
+    def findings(self, final: Step | None) -> list[Difference]:
         """`final` is the recorded decision whose text is the run's answer, if one is."""
         rows = self._alignment.rows
-        found: list[Finding] = []
+        found: list[Difference] = []
         unpaired: set[tuple[bool, int | None]] = set()
         for (before, after), index in zip(rows, self._indices(), strict=True):
             step = before or after
@@ -80,7 +82,7 @@ class StepDiff:
 
     def _calls(
         self, before: ToolStep | ValueStep | None, after: ToolStep | ValueStep | None, index: int
-    ) -> list[Finding]:
+    ) -> list[Difference]:
         terms = self._terms
         same_text = before and after and before.call.payload == after.call.payload
         if same_text and before and after and before.name == after.name:
@@ -91,22 +93,24 @@ class StepDiff:
             return found
         return self._types(before, after) or self._outcomes(before, after)
 
-    def _types(self, before: ToolStep | ValueStep, after: ToolStep | ValueStep) -> list[Finding]:
+    def _types(self, before: ToolStep | ValueStep, after: ToolStep | ValueStep) -> list[Difference]:
         """Only a replay is sure to know the Python types on both sides."""
         if before.call.types == after.call.types or not self._terms.linked:
             return []
         old, new = self._terms.made(before), self._terms.made(after)
-        at = Finding(before.index, "arguments_changed", self._terms.counts(old, new))
+        at = Difference(before.index, "arguments_changed", self._terms.counts(old, new))
         at = replace(at, candidate_step=after.index, tool=after.name, before=old, after=new)
         return retyped(before.stored_arguments, after.stored_arguments, old.arguments, at)
 
-    def _outcomes(self, before: ToolStep | ValueStep, after: ToolStep | ValueStep) -> list[Finding]:
+    def _outcomes(
+        self, before: ToolStep | ValueStep, after: ToolStep | ValueStep
+    ) -> list[Difference]:
         """The same call, really made in both runs, may have turned out differently."""
         terms = self._terms
         if terms.linked and after.source == "log":
             return []
         old, new = terms.made(before), terms.made(after)
-        at = Finding(
+        at = Difference(
             before.index, "output_changed", terms.exact, candidate_step=after.index, tool=after.name
         )
         interrupted = self._alignment.halted and after.status not in ("ok", "failed")
@@ -129,16 +133,16 @@ class StepDiff:
 
     def _models(
         self, before: ModelStep | None, after: ModelStep | None, index: int, final: bool
-    ) -> Iterator[Finding]:
+    ) -> Iterator[Difference]:
         exact = self._terms.exact
         if before and after:
             if not _same_answer(before, after, self._terms.linked):
                 yield from self._replies(before, after, final)
         elif before:
-            yield Finding(index, "model_call_removed", exact, recorded=_gist(before))
+            yield Difference(index, "model_call_removed", exact, recorded=_gist(before))
             yield from self._decisions(before, None, index)
         elif after and (after.status in ("ok", "missed") or not self._alignment.halted):
-            yield Finding(
+            yield Difference(
                 index,
                 "model_call_added",
                 exact,
@@ -148,8 +152,8 @@ class StepDiff:
             )
             yield from self._decisions(None, after, index)
 
-    def _replies(self, before: ModelStep, after: ModelStep, final: bool) -> Iterator[Finding]:
-        at = Finding(before.index, "text_changed", False, candidate_step=after.index)
+    def _replies(self, before: ModelStep, after: ModelStep, final: bool) -> Iterator[Difference]:
+        at = Difference(before.index, "text_changed", False, candidate_step=after.index)
         if before.is_decision and after.is_decision:
             differing = list(unequal_calls(*(self._decided(step) for step in (before, after))))
             if differing:
@@ -176,7 +180,7 @@ class StepDiff:
 
     def _decisions(
         self, before: ModelStep | None, after: ModelStep | None, index: int
-    ) -> Iterator[Finding]:
+    ) -> Iterator[Difference]:
         """The calls that were decided differently and that no tool step shows."""
         if (before is None or after is None) and (text := _said(before or after)):
             self._reader.unread(text)

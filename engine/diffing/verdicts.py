@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import get_args
 
 from replay_engine import clock
-from replay_engine.diffing import groups, texts
 from replay_engine.diffing.comparison import Comparison, compare_runs
-from replay_engine.diffing.findings import Finding
-from replay_engine.diffing.headlines import headline
-from replay_engine.diffing.meaning import Judge
-from replay_engine.diffing.measures import measures, unasked_revisions
-from replay_engine.diffing.terms import Terms
-from replay_engine.diffing.values import ABSENT
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.cost import measures, unasked_revisions
+from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.headlines import headline, leading
+from replay_engine.diffing.json_diff import ABSENT
+from replay_engine.diffing.text import (
+    mask_suggestion,
+)
+from replay_engine.diffing.text_comparer import Judge
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import Compare, ReplayOptions, ReplayPlan
@@ -68,7 +70,7 @@ def diff_runs(
     """
     if compare not in (None, *get_args(Compare)):
         raise UsageError(f"compare must be exact, decisions or effects, not {compare!r}.")
-    terms = Terms(recorded, candidate, compare, options)
+    terms = DiffContext(recorded, candidate, compare, options)
     comparison = compare_runs(recorded, candidate, terms, judge)
     plan = candidate.plan or ReplayPlan(replay_id="")
     now = clock.now_us()
@@ -110,7 +112,7 @@ def diff_runs(
 def _verdict(
     divergences: Sequence[Divergence], comparison: Comparison, substituted: int
 ) -> tuple[VerdictName, str | None]:
-    first = groups.leading(divergences)
+    first = leading(divergences)
     if first and first.counts:
         return "diverged", headline(first)
     if comparison.doubts:
@@ -121,7 +123,7 @@ def _verdict(
 
 
 def _divergence(
-    finding: Finding, replay_id: str, run_id: str, attempt_id: str, now: int
+    finding: Difference, replay_id: str, run_id: str, attempt_id: str, now: int
 ) -> Divergence:
     recorded, candidate = _json(finding.recorded), _json(finding.candidate)
     cut = [text and _cut(text, MAX_VALUE_BYTES) for text in (recorded, candidate)]
@@ -165,14 +167,14 @@ def _commits(recorded: Run, candidate: Run) -> Iterator[str]:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
 
 
-def _mask_suggestions(findings: Sequence[Finding], terms: Terms) -> Iterator[str]:
+def _mask_suggestions(findings: Sequence[Difference], terms: DiffContext) -> Iterator[str]:
     for finding in findings[:_MAX_REMARKS]:
         old, new = finding.recorded, finding.candidate
         # Where a model was asked anew, another date may be another decision.
         asked_anew = not terms.linked or terms.options.mode != "offline"
         decided = asked_anew and finding.type != "request_changed"
         if isinstance(old, str) and isinstance(new, str) and not decided:
-            yield from filter(None, [texts.mask_suggestion(old, new)])
+            yield from filter(None, [mask_suggestion(old, new)])
 
 
 def _details(plan: ReplayPlan | None) -> str | None:

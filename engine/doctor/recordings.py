@@ -11,8 +11,8 @@ from replay_engine.doctor.secrets import secrets_in
 from replay_engine.errors import CorruptRunError
 from replay_engine.providers.neutral import ToolCall
 from replay_engine.runs.run import Run
+from replay_engine.runs.search import decoded, texts
 from replay_engine.runs.steps import ModelStep, ToolStep
-from replay_engine.runs.texts import decoded, texts
 
 _EXAMPLES = 3
 _DETAILS = 12

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from replay_engine.importing.readings import Reading
-from replay_engine.importing.turns import Gaps
+from replay_engine.importing.chat.payloads import Reading
+from replay_engine.importing.chat.turns import Gaps
 from replay_engine.jsontext import Json
 from replay_engine.stored import Raised, Stored
 

@@ -16,17 +16,17 @@ from replay_engine.calls import (
     ToolInvocation,
 )
 from replay_engine.clock import new_id
+from replay_engine.importing.chat.payloads import Reading
+from replay_engine.importing.chat.turns import is_balanced
 from replay_engine.importing.drafts import Draft, DraftStep
-from replay_engine.importing.readings import Reading
 from replay_engine.importing.spans import present
-from replay_engine.importing.turns import is_balanced
 from replay_engine.jsontext import Json, dumps, encodable
-from replay_engine.recording.journal import Journal, OpenStep, Place
+from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.stored import Stored
 
 if TYPE_CHECKING:
-    from replay_engine.recording.redaction import Redactor
+    from replay_engine.redaction import Redactor
 
 PROVIDER = "openai-chat"
 URL = "https://api.openai.com/v1/chat/completions"
@@ -138,11 +138,11 @@ class _Writer:
             return earlier.end_us > step.start_us
         return earlier.parallel and step.parallel and step.kind == "tool"
 
-    def _place(self, step: DraftStep) -> Place:
-        place = Place(agent=encodable(step.agent))
+    def _place(self, step: DraftStep) -> StepPosition:
+        place = StepPosition(agent=encodable(step.agent))
         if step.parent is not None:
             outer = self._begun[step.parent].event
-            place = Place(outer.step, place.agent, outer.branch, outer.branch_seq)
+            place = StepPosition(outer.step, place.agent, outer.branch, outer.branch_seq)
         if not step.parallel or step.kind == "model":
             self._forks.pop(step.parent, None)
         if not step.parallel:

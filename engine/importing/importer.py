@@ -10,11 +10,11 @@ from typing import TypeAlias
 from replay_engine import suites
 from replay_engine.errors import InputError
 from replay_engine.importing import events
+from replay_engine.importing.chat.messages import is_message
 from replay_engine.importing.drafts import Draft
 from replay_engine.importing.formats import read_record
 from replay_engine.importing.gathering import Gatherer
 from replay_engine.importing.ledger import Ledger
-from replay_engine.importing.messages import is_message
 from replay_engine.importing.records import Broken, Place, Record, read_records
 from replay_engine.importing.redacting import redacted
 from replay_engine.importing.shapes import Malformed
@@ -23,9 +23,9 @@ from replay_engine.importing.traces import read_trace
 from replay_engine.jsontext import Json
 from replay_engine.log import is_kafka
 from replay_engine.log.protocol import Log
-from replay_engine.recording.redaction import redactor_for
+from replay_engine.redaction import redactor_for
 from replay_engine.settings import Settings
-from replay_engine.textfiles import Source, open_source
+from replay_engine.textfiles import InputFile, open_source
 
 # What foreign data of a shape that no reader foresaw can raise. It costs only its own record.
 _UNFORESEEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -92,7 +92,7 @@ class _Importer:
         self._gatherer = gatherer
         self._ledger = Ledger(log, settings.topic, indexed=not is_kafka(settings.log))
 
-    def read(self, source: Source, on_read: Callable[[int], None]) -> Iterator[Report]:
+    def read(self, source: InputFile, on_read: Callable[[int], None]) -> Iterator[Report]:
         if source.head.startswith(suites.MAGIC):
             yield from self._suite(source)
             on_read(source.position)
@@ -140,7 +140,7 @@ class _Importer:
         counts = kinds.count("model"), kinds.count("tool")
         return Imported(place, run_id, draft.name, draft.origin, is_new, *counts, notes)
 
-    def _suite(self, source: Source) -> Iterator[Report]:
+    def _suite(self, source: InputFile) -> Iterator[Report]:
         place = Place(source.name)
         with tempfile.TemporaryFile() as copy:
             copy.writelines(source.blocks())

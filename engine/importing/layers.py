@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from replay_engine.importing.chat.payloads import Reading
+from replay_engine.importing.chat.turns import Gaps
 from replay_engine.importing.conventions import read_span
-from replay_engine.importing.readings import Reading
 from replay_engine.importing.spans import Span
-from replay_engine.importing.turns import Gaps
 
 
 @dataclass(eq=False, slots=True)

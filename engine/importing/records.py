@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from replay_engine.errors import InputError
 from replay_engine.importing.shapes import DECODER, MAX_DEPTH, too_deep
 from replay_engine.jsontext import Json
-from replay_engine.textfiles import Source, undecodable
+from replay_engine.textfiles import InputFile, undecodable
 
 MAX_RECORD = 128 * 2**20
 """Characters in one record: a line, an element of the outer array, or a whole document."""
@@ -50,7 +50,7 @@ class Broken:
         return cls(place, f"{place}: {reason}.")
 
 
-def read_records(source: Source, is_part: Callable[[Json], bool]) -> Iterator[Record | Broken]:
+def read_records(source: InputFile, is_part: Callable[[Json], bool]) -> Iterator[Record | Broken]:
     """Yields each record, or what is wrong with it, and goes on with the next.
 
     An outer array is a list of records, unless `is_part` says that its first element is only
@@ -93,7 +93,7 @@ class _Unreadable(Exception):
 class _Window:
     """The part of a file's text that is in memory, and a position in it."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self.text = ""
         self.at = 0
         self.line = 1

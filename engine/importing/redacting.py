@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.jsontext import Json, dumps
-from replay_engine.recording.redaction import Redactor
+from replay_engine.redaction import Redactor
 from replay_engine.runs.deltas import DeltaWriter, digest
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from replay_engine.importing.chat.turns import Decided, Turn, paired, results_after
 from replay_engine.importing.layers import Node
 from replay_engine.importing.shapes import literal
-from replay_engine.importing.turns import Decided, Turn, paired, results_after
 from replay_engine.jsontext import Json
 
 

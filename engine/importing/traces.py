@@ -2,10 +2,11 @@
 
 from dataclasses import astuple, replace
 
-from replay_engine.importing import openinference
+from replay_engine.importing.chat.payloads import Reading
+from replay_engine.importing.chat.turns import Gaps, Turn, paired
+from replay_engine.importing.conventions import openinference
 from replay_engine.importing.drafts import Draft, DraftStep
 from replay_engine.importing.layers import Node, build_tree
-from replay_engine.importing.readings import Reading
 from replay_engine.importing.spans import HEADER, Span, merged
 from replay_engine.importing.toolcalls import (
     Asked,
@@ -15,7 +16,6 @@ from replay_engine.importing.toolcalls import (
     mark_plain_tools,
     result_shown,
 )
-from replay_engine.importing.turns import Gaps, Turn, paired
 from replay_engine.jsontext import Json
 from replay_engine.stored import Raised, Stored
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from replay_engine.errors import UsageError
 from replay_engine.log.destination import Destination, is_kafka
-from replay_engine.log.keeping import check_topic
-from replay_engine.log.status import SpoolStatus
+from replay_engine.log.protocol import check_topic
+from replay_engine.log.spool.status import SpoolStatus
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def open_log(settings: Settings, *, create: bool = False) -> "Log":
         from replay_engine.log.kafka.log import KafkaLog
 
         return KafkaLog(Destination.of(settings), (settings.replay_topic, settings.results_topic))
-    from replay_engine.log.embedded import EmbeddedLog
+    from replay_engine.log.sqlite.embedded import EmbeddedLog
 
     return EmbeddedLog(_file(settings), create=create)
 
@@ -37,10 +37,10 @@ def open_log(settings: Settings, *, create: bool = False) -> "Log":
 def open_outbox(settings: Settings) -> "Outbox":
     """Where a recorder puts its events: the embedded log itself, or a spool in front of Kafka."""
     if is_kafka(settings.log):
-        from replay_engine.log.outbox import SpoolOutbox
+        from replay_engine.log.spool.outbox import SpoolOutbox
 
         return SpoolOutbox(settings)
-    from replay_engine.log.embedded import EmbeddedOutbox
+    from replay_engine.log.sqlite.embedded import EmbeddedOutbox
 
     return EmbeddedOutbox(_file(settings))
 
@@ -51,7 +51,7 @@ def ship(settings: Settings, timeout: float) -> SpoolStatus:
     Returns what is left. It gives up on a cluster after `timeout` seconds without progress.
     What was set aside gets another try.
     """
-    from replay_engine.log.shipper import ship_in_rounds
+    from replay_engine.log.spool.shipper import ship_in_rounds
 
     with closing(ship_in_rounds(settings, timeout)) as rounds:
         return next(rounds)
@@ -59,7 +59,7 @@ def ship(settings: Settings, timeout: float) -> SpoolStatus:
 
 def spool_status(settings: Settings) -> SpoolStatus:
     """What waits in the spool. Reads only the local disk, and creates nothing."""
-    from replay_engine.log.spool import read_status
+    from replay_engine.log.spool.queue import read_status
 
     return read_status(settings)
 

@@ -4,10 +4,12 @@ Nothing here updates or deletes an event. Back-end errors are raised as `LogErro
 compression and chunks stay behind this interface: callers see whole events.
 """
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias
 
+from replay_engine.errors import LogError
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import TraceEvent
 
@@ -143,3 +145,25 @@ class Outbox(Protocol):
 
     def close(self) -> None:
         """Stops background work. What is undelivered stays on disk for the next process."""
+
+
+logger = logging.getLogger("replay_engine")
+
+
+class UnusableTopicError(LogError):
+    """The log answers, but refuses this topic, offset, group or event. Retrying would not help."""
+
+
+def check_topic(topic: str, info: "TopicInfo") -> None:
+    """Refuses a compacted topic, and warns of finite retention."""
+    if info.compacted:
+        raise UnusableTopicError(
+            f"The topic {topic!r} is compacted, so Kafka keeps only the last event of each run. "
+            "Set its cleanup.policy to delete, or use another topic."
+        )
+    if any(limit is not None and limit >= 0 for limit in (info.retention_ms, info.retention_bytes)):
+        logger.warning(
+            "The topic %r has finite retention, so Kafka will delete old events. "
+            "Set retention.ms and retention.bytes to -1 to keep them.",
+            topic,
+        )

@@ -13,7 +13,7 @@ from replay_engine.providers.formats import (
     recognise,
     route,
 )
-from replay_engine.providers.rewriting import rewrite, with_credentials, without_credentials
+from replay_engine.providers.rewrites import rewrite, with_credentials, without_credentials
 
 __all__ = [
     "CONVERSATION",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from replay_engine.jsontext import Json
 from replay_engine.providers import shapes
 from replay_engine.providers.callids import CallIds
-from replay_engine.providers.framing import Documents
+from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, Usage
 from replay_engine.providers.shapes import Object, at, count, members, objects, string
 from replay_engine.providers.wireformat import WireFormat

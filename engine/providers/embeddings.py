@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from replay_engine.jsontext import Json
 from replay_engine.providers import shapes
-from replay_engine.providers.framing import Documents
+from replay_engine.providers.frames import Documents
 from replay_engine.providers.gemini import google_route
 from replay_engine.providers.neutral import Message, Prompt, Reply, Usage
 from replay_engine.providers.shapes import Object, at, count, objects, string

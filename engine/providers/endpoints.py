@@ -15,7 +15,7 @@ from replay_engine.providers import shapes
 from replay_engine.providers.credentials import clean_url
 from replay_engine.providers.embeddings import GOOGLE_ACTIONS
 from replay_engine.providers.formats import split_url
-from replay_engine.providers.rewriting import rewrite, wire_format
+from replay_engine.providers.rewrites import rewrite, wire_format
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from replay_engine.providers import shapes
 from replay_engine.providers.anthropic import Anthropic
 from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.embeddings import Embeddings
-from replay_engine.providers.framing import documents
+from replay_engine.providers.frames import documents
 from replay_engine.providers.gemini import Gemini
 from replay_engine.providers.local import Local
 from replay_engine.providers.neutral import Prompt, Reply

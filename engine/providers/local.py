@@ -1,6 +1,6 @@
 """Models behind `@model`: chat messages in, one assistant message out."""
 
-from replay_engine.providers.framing import Documents
+from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Reply
 from replay_engine.providers.openai_chat import OpenAIChat, read_message
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from replay_engine.jsontext import Json
 from replay_engine.providers import shapes
 from replay_engine.providers.callids import CallIds
-from replay_engine.providers.framing import Documents
+from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition, Usage
 from replay_engine.providers.openai_chat import (
     SYSTEM_ROLES,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar
 from urllib.parse import quote, unquote
 
-from replay_engine.providers.framing import Documents
+from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Prompt, Reply
 from replay_engine.providers.shapes import Object, Path, string
 

@@ -9,12 +9,11 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 from weakref import WeakValueDictionary
 
+from replay_engine.adapters import registry
 from replay_engine.calls import Ending
-from replay_engine.capture import frameworks
-from replay_engine.capture.asides import asides_of, note_yield
 from replay_engine.capture.boundary import (
     Branch,
-    Entry,
+    EndListener,
     Scope,
     current_scope,
     entered,
@@ -24,9 +23,10 @@ from replay_engine.capture.boundary import (
 )
 from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.generators import AsyncFollower, Items, follow
+from replay_engine.capture.run_state import asides_of, note_yield
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
-from replay_engine.capture.values import store, store_error
+from replay_engine.capture.values.encode import store, store_error
 from replay_engine.errors import RecordingError
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class _Agent:
 
 _declared: "WeakValueDictionary[str, Signature]" = WeakValueDictionary()
 
-frameworks.install_early()
+registry.install_early()
 
 
 @overload
@@ -109,7 +109,7 @@ class _Visit:
         self.result: Any = None
         self.items: Items | None = None
         self.left = False
-        self._entry: Entry | None = None
+        self._entry: EndListener | None = None
         self._strict = False
         self.scope = scope_variable.get()
         if (scope := current_scope()) is not None:

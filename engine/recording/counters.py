@@ -1,5 +1,6 @@
 """What this process's recorder has done and lost, for logs and metrics."""
 
+import logging
 import threading
 from collections import Counter
 from typing import Literal, TypeAlias
@@ -28,3 +29,15 @@ def reset() -> None:
     global _lock
     _lock = threading.RLock()
     _counts.clear()
+
+
+logger = logging.getLogger("replay_engine")
+
+
+def report(name: Name, message: str, error: BaseException | None = None) -> None:
+    """Logs the first ten of a kind, and then one whenever the count has doubled."""
+    count = add(name)
+    if count <= 10 or count & (count - 1) == 0:
+        cause = f": {error}" if error else ""
+        trace = error if logger.isEnabledFor(logging.DEBUG) else None
+        logger.warning("%s%s (%s: %d)", message, cause, name, count, exc_info=trace)

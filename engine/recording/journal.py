@@ -30,11 +30,11 @@ from replay_engine.schemas.trace import (
 from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored
 
 if TYPE_CHECKING:
-    from replay_engine.recording.redaction import Redactor
+    from replay_engine.redaction import Redactor
     from replay_engine.runs.run import Stop
 
 
-class Place(NamedTuple):
+class StepPosition(NamedTuple):
     """Where in its run a step is made."""
 
     parent: int | None = None
@@ -57,7 +57,7 @@ class OpenStep:
         return self.event.step
 
 
-_TOP = Place()
+_TOP = StepPosition()
 _BULKY = (*providers.CONVERSATION, "tools")
 _E = TypeVar("_E", bound=TraceEvent)
 
@@ -111,7 +111,7 @@ class Journal:
         settings = {key: value for key, value in call.parsed.items() if key not in _BULKY}
         return ModelInvocation(call.provider, call.request, settings)
 
-    def call(self, call: Call, place: Place = _TOP, *, at: int | None = None) -> OpenStep:
+    def call(self, call: Call, place: StepPosition = _TOP, *, at: int | None = None) -> OpenStep:
         """Begins a step."""
         if isinstance(call, ToolInvocation):
             if self._redactor:

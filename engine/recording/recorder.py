@@ -14,14 +14,14 @@ from contextvars import copy_context
 from functools import partial
 from typing import NoReturn
 
+from replay_engine import adapters
 from replay_engine.calls import Call, Ending, Outcome
-from replay_engine.capture import adapters
 from replay_engine.capture.boundary import Scope
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
-from replay_engine.recording.failures import report
-from replay_engine.recording.journal import Journal, OpenStep, Place
+from replay_engine.recording.counters import report
+from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.recording.setup import Setup, current_setup, is_strict
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Stored
@@ -52,9 +52,9 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
     return Unrecorded()
 
 
-def place_of(scope: Scope) -> Place:
+def place_of(scope: Scope) -> StepPosition:
     branch = scope.branch
-    return Place(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
+    return StepPosition(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
 
 
 class OpenTicket:
@@ -209,7 +209,7 @@ class Recorder(Unrecorded):
             self._intact = False
             self._note(error)
 
-    def _write_call(self, call: Call, place: Place, at: int) -> None:
+    def _write_call(self, call: Call, place: StepPosition, at: int) -> None:
         step = self._journal.call(call, place, at=at)
         self._begun[step.index] = step
 

@@ -16,8 +16,8 @@ from replay_engine.recording import counters
 from replay_engine.settings import PREFIX, Settings, configured, configured_settings
 
 if TYPE_CHECKING:
-    from replay_engine.recording.redaction import Redactor
     from replay_engine.recording.writer import Writer
+    from replay_engine.redaction import Redactor
 
 EXIT_SECONDS = 5.0
 """How long a process that is exiting tries to deliver its spool."""
@@ -58,7 +58,7 @@ class Setup:
         redact = self.settings.redact
         if not (redact.paths or redact.patterns or self.functions):
             return None
-        from replay_engine.recording.redaction import redactor_for
+        from replay_engine.redaction import redactor_for
 
         return redactor_for(self.settings, self.functions, baseline)
 

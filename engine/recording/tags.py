@@ -6,7 +6,7 @@ from functools import partial
 from replay_engine.capture.boundary import Handler, current_scope, is_replaying
 from replay_engine.clock import now_us
 from replay_engine.errors import RecordingError
-from replay_engine.recording.failures import report
+from replay_engine.recording.counters import report
 from replay_engine.recording.setup import current_setup, is_strict
 from replay_engine.stored import Stored
 

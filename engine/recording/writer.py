@@ -11,7 +11,7 @@ from replay_engine.capture.boundary import entered
 from replay_engine.capture.finalizers import Signal
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
-from replay_engine.recording.failures import report
+from replay_engine.recording.counters import report
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:

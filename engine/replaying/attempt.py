@@ -10,29 +10,29 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from replay_engine.calls import Ending
-from replay_engine.capture.asides import asides_of, shared_with
 from replay_engine.capture.boundary import Scope, entered
 from replay_engine.capture.branches import at_work, off_loop
-from replay_engine.capture.restoring import UnfaithfulError
+from replay_engine.capture.run_state import asides_of, shared_with
 from replay_engine.capture.tools import declared_tools
+from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
 from replay_engine.errors import ReplayStopped
 from replay_engine.options import ReplayPlan
 from replay_engine.recording.journal import Journal
 from replay_engine.recording.setup import current_setup
-from replay_engine.replaying.breaks import Breaks, debug
-from replay_engine.replaying.candidates import Candidate, CandidateCall
-from replay_engine.replaying.kernel import REFUSED
-from replay_engine.replaying.models import ModelPolicy, Offline
-from replay_engine.replaying.process import attending, process_notes, replaying
+from replay_engine.replaying.candidate import Candidate, CandidateCall
+from replay_engine.replaying.debugger import Breakpoints, debug
+from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
+from replay_engine.replaying.sandbox.kernel import REFUSED
+from replay_engine.replaying.sandbox.process import attending, process_notes, replaying
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
 
 if TYPE_CHECKING:
     from replay_engine.replaying.live.budget import Budget
 
-__all__ = ["Attempt", "Breaks", "Candidate", "abort_events", "adrive", "drive"]
+__all__ = ["Attempt", "Breakpoints", "Candidate", "abort_events", "adrive", "drive"]
 
 _LINGER_SECONDS = 0.25
 
@@ -45,7 +45,7 @@ class Attempt:
     """Gets the candidate run's events, in order, from any thread."""
     attempt_id: str = field(default_factory=new_id)
     budget: "Budget | None" = None
-    breaks: Breaks = field(default_factory=Breaks)
+    breaks: Breakpoints = field(default_factory=Breakpoints)
     _drives: "list[_Drive]" = field(default_factory=list, init=False, repr=False)
 
     def give_up(self, why: str) -> None:
@@ -137,7 +137,7 @@ class _Drive:
             why = baseline.fault or (baseline.stop.message if baseline.stop else "it was cut short")
             replayer.halt(Stop("unfaithful", f"the recording is incomplete: {why}"))
         if candidate is None:
-            from replay_engine.replaying.live.resending import resend
+            from replay_engine.replaying.live.stepwise import resend
 
             try:
                 self._ending = resend(baseline, replayer, self._policy)
@@ -213,7 +213,7 @@ class _Drive:
             )
         options = self._attempt.plan.options
         if options.only is not None:
-            from replay_engine.replaying.live.planning import only_misses
+            from replay_engine.replaying.live.preflight import only_misses
 
             if only_misses([self._attempt.baseline], options):
                 notes.append(
@@ -245,13 +245,13 @@ class _Drive:
 def _policy(attempt: Attempt) -> ModelPolicy:
     options = attempt.plan.options
     if options.mode == "offline":
-        return Offline()
-    from replay_engine.replaying.live import asking, forking, stepwise
+        return OfflinePolicy()
+    from replay_engine.replaying.live import client, fork, stepwise
 
-    asker = asking.Asker(attempt.baseline, options, attempt.budget)
+    asker = client.ModelClient(attempt.baseline, options, attempt.budget)
     if options.mode == "live":
-        return forking.Live(asker, options.fork_at)
-    return stepwise.Stepwise(asker, options.repeat)
+        return fork.LivePolicy(asker, options.fork_at)
+    return stepwise.StepwisePolicy(asker, options.repeat)
 
 
 def _being_cancelled(error: BaseException) -> bool:

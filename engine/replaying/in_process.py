@@ -13,8 +13,8 @@ from replay_engine.clock import new_id
 from replay_engine.diffing import Judge, Result, diff_runs
 from replay_engine.errors import UsageError
 from replay_engine.options import Mode, ReplayOptions, ReplayPlan
-from replay_engine.replaying.attempt import Attempt, Breaks, Candidate, adrive, drive
-from replay_engine.replaying.live import planning
+from replay_engine.replaying.attempt import Attempt, Breakpoints, Candidate, adrive, drive
+from replay_engine.replaying.live import preflight
 from replay_engine.replaying.live.budget import CallBudget
 from replay_engine.runs.run import Run, fold
 from replay_engine.schemas.trace import TraceEvent
@@ -76,10 +76,10 @@ class _Replay:
             given["allow_hosts"] = names(given.pop("allow_host"))
         if isinstance(given.get("system_prompt"), os.PathLike):
             given["system_prompt"] = read_text(given["system_prompt"])
-        breaks = Breaks(given.pop("break_at", None), given.pop("break_on_divergence", False))
+        breaks = Breakpoints(given.pop("break_at", None), given.pop("break_on_divergence", False))
         given.setdefault("rules", configured_settings().rules)
         options = ReplayOptions.checked(mode=mode, **given)
-        planning.check(run, options)
+        preflight.check(run, options)
         plan = ReplayPlan(replay_id=new_id(), options=options, agent=agent and _reference(agent))
         self._events: list[TraceEvent] = []
         self.attempt = Attempt(run, plan, self._events.append, budget=budget, breaks=breaks)

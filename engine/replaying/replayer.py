@@ -7,20 +7,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
-from replay_engine.capture import frameworks
-from replay_engine.capture.boundary import Entry, Scope, Ticket
-from replay_engine.capture.children import refuse_in_child
-from replay_engine.capture.restoring import UnfaithfulError
-from replay_engine.capture.values import store_error
+from replay_engine.capture.boundary import EndListener, Scope, Ticket
+from replay_engine.capture.child_processes import refuse_in_child
+from replay_engine.capture.values.decode import UnfaithfulError
+from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import CorruptRunError, MissError, ReplayStopped
 from replay_engine.options import ReplayOptions
 from replay_engine.recording.journal import Journal, OpenStep
 from replay_engine.recording.recorder import OpenTicket, place_of
-from replay_engine.replaying.breaks import Breaks, debug
-from replay_engine.replaying.matching import Matcher
-from replay_engine.replaying.models import ModelPolicy, Turn
-from replay_engine.replaying.pacing import Pacer
+from replay_engine.replaying.debugger import Breakpoints, debug
+from replay_engine.replaying.matcher import Matcher
+from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall
+from replay_engine.replaying.pacer import Pacer
 from replay_engine.runs.run import Run, Stop
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 from replay_engine.stored import TOO_LARGE
@@ -37,7 +37,7 @@ class Replayer:
         options: ReplayOptions,
         journal: Journal,
         policy: ModelPolicy,
-        breaks: Breaks,
+        breaks: Breakpoints,
     ) -> None:
         self.run_id = baseline.id
         self.journal = journal
@@ -83,7 +83,7 @@ class Replayer:
             refuse_in_child(call)
         if self.stop or not self.active:
             raise ReplayStopped(self.stop.message if self.stop else "The replay has ended.")
-        if why := frameworks.shortfall():
+        if why := registry.shortfall():
             self.halt(Stop("refused", why))
         if self.returned:
             self._refuse_if_late(call)
@@ -94,7 +94,7 @@ class Replayer:
         except Exception as error:
             self.failed(error)
 
-    def adopt(self, name: str) -> Entry | None:
+    def adopt(self, name: str) -> EndListener | None:
         with self._lock:
             sub_agents = {step.agent.partition("/")[0] for step in self._baseline.steps}
             if self._adopted or (name != self._baseline.name and name in sub_agents):
@@ -178,7 +178,7 @@ class Replayer:
                 f"step {recorded.index} was recorded from {recorded.provider}, not {call.provider}"
             )
             self.halt(Stop("unfaithful", f"{why}; only --mode live can change the provider"))
-        answer = self._policy.answer(Turn(self, step, call, recorded, same))
+        answer = self._policy.answer(PendingModelCall(self, step, call, recorded, same))
         return _Answered(self, step.index, answer, recorded)
 
     def _tool(self, call: ToolInvocation, scope: Scope) -> Ticket:

@@ -7,16 +7,16 @@ import pytest
 
 from replay_engine import agent
 from replay_engine.clock import new_id
-from replay_engine.consumers.running.continuous import Member
-from replay_engine.consumers.running.orders import Orders
+from replay_engine.consumers.runner.command import ReplayCommand
+from replay_engine.consumers.runner.continuous import ContinuousRunner
 from replay_engine.errors import LogError
 from replay_engine.log import open_log
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.attempt import Attempt, drive
 from replay_engine.replaying.live.budget import CallBudget
-from replay_engine.runs.assembly import Assembler
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import load_settings
+from replay_engine.store.assembler import Assembler
 from tests.agents import desk
 from tests.support.desk import eventually, record, stored
 from tests.support.scripted_runs import healthy
@@ -46,7 +46,9 @@ def log():
 
 @pytest.fixture
 def diffs(log):
-    member = Member(Orders(load_settings(), Selection(), ReplayOptions()), log, CallBudget())
+    member = ContinuousRunner(
+        ReplayCommand(load_settings(), Selection(), ReplayOptions()), log, CallBudget()
+    )
     with ExitStack() as stack:
         member.join_diffs(stack, None, "group", lambda _: True)
         yield member.diffs

@@ -11,14 +11,14 @@ from replay_engine import list_runs
 from replay_engine.consumers.metrics import RecorderCollector
 from replay_engine.log.blocks import Block
 from replay_engine.log.destination import Destination
-from replay_engine.log.spool import Spool
+from replay_engine.log.spool.queue import Spool
 from replay_engine.settings import load_settings
 from tests.kafka.servers import free_port
 from tests.support.desk import eventually, record, scraped
 
 LEAVE_IN_THE_SPOOL = """
 import os
-from replay_engine.log import shipper
+from replay_engine.log.spool import shipper
 from replay_engine.consumers.demo.agents import support
 
 shipper.Shipper.step = lambda self: False

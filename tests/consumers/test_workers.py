@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from replay_engine import load_run
-from replay_engine.consumers.running.orders import Layout, Orders
+from replay_engine.consumers.runner.command import ReplayCommand, WorkerLayout
 from replay_engine.options import ReplayOptions
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
@@ -143,17 +143,17 @@ def test_sigterm_keeps_the_run_in_flight_and_says_how_to_resume(background):
 @pytest.mark.parametrize(
     ("mode", "agent", "flags", "layout"),
     [
-        ("offline", "a:b", {}, Layout(1, 1, 1)),
-        ("offline", "a:b", {"workers": 8}, Layout(8, 1, 8)),
-        ("stepwise", "a:b", {}, Layout(1, 1, 1)),
-        ("stepwise", None, {}, Layout(1, 8, 8)),
-        ("stepwise", "a:b", {"workers": 31}, Layout(4, 8, 31)),
-        ("live", "a:b", {"workers": 8, "concurrency": 1}, Layout(8, 1, 8)),
-        ("live", "a:b", {"workers": 8, "break_at": 1}, Layout(1, 1, 1)),
+        ("offline", "a:b", {}, WorkerLayout(1, 1, 1)),
+        ("offline", "a:b", {"workers": 8}, WorkerLayout(8, 1, 8)),
+        ("stepwise", "a:b", {}, WorkerLayout(1, 1, 1)),
+        ("stepwise", None, {}, WorkerLayout(1, 8, 8)),
+        ("stepwise", "a:b", {"workers": 31}, WorkerLayout(4, 8, 31)),
+        ("live", "a:b", {"workers": 8, "concurrency": 1}, WorkerLayout(8, 1, 8)),
+        ("live", "a:b", {"workers": 8, "break_at": 1}, WorkerLayout(1, 1, 1)),
     ],
 )
 def test_live_workers_beyond_the_cores_share_processes(mode, agent, flags, layout):
-    orders = Orders(Settings(agent=agent), Selection(), ReplayOptions(mode=mode), **flags)
+    orders = ReplayCommand(Settings(agent=agent), Selection(), ReplayOptions(mode=mode), **flags)
 
     assert orders.layout(cores=4) == layout
 

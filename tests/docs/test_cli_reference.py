@@ -5,7 +5,8 @@ import re
 import click
 import pytest
 
-from replay_engine.consumers.cli import COMMANDS, cli, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import COMMANDS, cli
 from replay_engine.doctor.findings import CHECKS
 from tests.support.needs import ROOT
 

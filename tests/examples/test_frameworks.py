@@ -15,7 +15,7 @@ from fastapi.testclient import TestClient
 
 from replay_engine import flush, list_runs, load_run, replay_run
 from replay_engine.options import ReplayOptions
-from replay_engine.replaying.process import replaying
+from replay_engine.replaying.sandbox.process import replaying
 from tests.support.frameworks import calls
 from tests.support.needs import ROOT
 

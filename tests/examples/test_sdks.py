@@ -7,7 +7,7 @@ import pytest
 
 from replay_engine import flush, list_runs, load_run, replay_run
 from replay_engine.options import ReplayOptions
-from replay_engine.replaying.process import replaying
+from replay_engine.replaying.sandbox.process import replaying
 from tests.support.model_server import Say
 from tests.support.needs import ROOT
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from replay_engine.log import blocks
 from replay_engine.log.destination import Destination
-from replay_engine.log.embedded import EmbeddedLog
-from replay_engine.log.spool import Spool
+from replay_engine.log.spool.queue import Spool
+from replay_engine.log.sqlite.embedded import EmbeddedLog
 from replay_engine.schemas import codec
 from tests.golden.events import CHUNK, RESULTS, TRACES
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from replay_engine.log import blocks, open_log, spool_status
-from replay_engine.log.spool import Spool
+from replay_engine.log.spool.queue import Spool
 from replay_engine.schemas import codec
 from replay_engine.settings import Settings
 from tests.golden.events import RESULTS, RUN, TRACES

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from replay_engine.diffing import diff_runs
-from replay_engine.diffing.tally import Tally
 from replay_engine.log import open_log
 from replay_engine.options import ReplayPlan
+from replay_engine.results.tally import Tally
 from replay_engine.runs.run import fold
 from replay_engine.settings import load_settings
 from tests.support.scripted_runs import Script

@@ -20,7 +20,7 @@ from replay_engine.clock import new_id
 from replay_engine.consumers.cli import cli
 from replay_engine.log import open_log
 from replay_engine.log.protocol import Entry
-from replay_engine.recording.journal import Journal, Place
+from replay_engine.recording.journal import Journal, StepPosition
 from replay_engine.runs.run import fold
 from replay_engine.schemas.trace import UNSEQUENCED, Tagged
 from replay_engine.settings import load_settings
@@ -67,7 +67,7 @@ class Script:
         }
         url = "https://models.example/v1/chat/completions"
         call = ModelInvocation("openai-chat", Request("POST", url, json.dumps(request).encode()))
-        step = self.journal.call(call, Place(**place), at=self.tick())
+        step = self.journal.call(call, StepPosition(**place), at=self.tick())
         response = Response(200, json.dumps(reply).encode(), {"content-type": "application/json"})
         self.journal.answer(step, Outcome(response=response), at=self.tick())
         self.messages = [*self.messages, message]
@@ -76,7 +76,7 @@ class Script:
     def begin(self, name, arguments=None, effect="read", live=False, **place):
         """Starts a tool call, and returns its step for `finish`."""
         call = ToolInvocation(name, Stored(arguments or {}), effect=effect, live=live)
-        return self.journal.call(call, Place(**place), at=self.tick())
+        return self.journal.call(call, StepPosition(**place), at=self.tick())
 
     def finish(self, step, result="done", **outcome):
         stored = result if isinstance(result, Stored) else Stored(result)

@@ -15,7 +15,7 @@ from replay_engine.errors import LogError, UsageError
 from replay_engine.log.destination import Destination
 from replay_engine.log.kafka.config import ClientConfig
 from replay_engine.log.kafka.probe import require_broker
-from replay_engine.log.keeping import UnusableTopicError
+from replay_engine.log.protocol import UnusableTopicError
 
 _REACH_S = 4.0
 _THREAD = "replay-engine-kafka"

@@ -10,15 +10,22 @@ from replay_engine.log import blocks
 from replay_engine.log.destination import Destination
 from replay_engine.log.kafka.clients import Clients
 from replay_engine.log.kafka.config import read_config
-from replay_engine.log.kafka.fetching import Fetcher, check_starts
-from replay_engine.log.kafka.finding import Finder, index_copy
-from replay_engine.log.kafka.following import KafkaSubscription
+from replay_engine.log.kafka.fetcher import Fetcher, check_starts
+from replay_engine.log.kafka.lookup import RunLookup, index_copy
+from replay_engine.log.kafka.producer import Placed, Rejected, Sender
 from replay_engine.log.kafka.records import Decoder, Record, to_records
 from replay_engine.log.kafka.registry import Registry
-from replay_engine.log.kafka.sending import Placed, Rejected, Sender
+from replay_engine.log.kafka.subscription import KafkaSubscription
 from replay_engine.log.kafka.topics import Topics
-from replay_engine.log.keeping import UnusableTopicError
-from replay_engine.log.protocol import BadRecord, Entry, Event, Spans, Subscription, TopicInfo
+from replay_engine.log.protocol import (
+    BadRecord,
+    Entry,
+    Event,
+    Spans,
+    Subscription,
+    TopicInfo,
+    UnusableTopicError,
+)
 from replay_engine.schemas import codec
 
 PATIENCE_S = 30.0
@@ -127,12 +134,12 @@ class KafkaLog:
         self._fetcher.close()
         self._topics.close()
 
-    def _finder(self, topic: str, held: Spans) -> Finder:
+    def _finder(self, topic: str, held: Spans) -> RunLookup:
         index = self._topics.tag_index(topic)
         index_held = self.spans(index) if index else {}
         if any(span.start for span in index_held.values()):
             index = None  # Retention has taken some of it.
-        return Finder(self._fetcher, self._registry, topic, held, index, index_held)
+        return RunLookup(self._fetcher, self._registry, topic, held, index, index_held)
 
     def _write(
         self, topic: str, values: Sequence[tuple[str, bytes]], *, past_rejections: bool

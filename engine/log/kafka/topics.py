@@ -10,8 +10,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_e
 
 from replay_engine.errors import UnknownTopicError
 from replay_engine.log.kafka.clients import Clients
-from replay_engine.log.keeping import UnusableTopicError, check_topic
-from replay_engine.log.protocol import TopicInfo
+from replay_engine.log.protocol import TopicInfo, UnusableTopicError, check_topic
 
 _T = TypeVar("_T")
 

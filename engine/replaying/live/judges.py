@@ -15,9 +15,9 @@ from replay_engine.calls import Request
 from replay_engine.diffing import Judge
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.jsontext import Json, dumps
-from replay_engine.replaying.containment import permitted
-from replay_engine.replaying.live import sending, transport
+from replay_engine.replaying.live import retries, transport
 from replay_engine.replaying.live.budget import Budget
+from replay_engine.replaying.sandbox.network import permitted
 
 _INSTRUCTIONS = """\
 You compare two things that an AI agent wrote at the same point of its work. The user's message \
@@ -82,8 +82,8 @@ class _ModelJudge:
         provider = _FORMS[self.vendor][0]
         request = self.request(dumps({"recorded": recorded, "candidate": candidate}))
         try:
-            outcome = sending.ask(provider, request, transport.send, self.budget)
-        except sending.UnansweredError as error:
+            outcome = retries.ask(provider, request, transport.send, self.budget)
+        except retries.UnansweredError as error:
             raise JudgeError(str(error)) from None
         said = providers.read_reply(provider, outcome.response).text if outcome.response else ""
         if (ruling := _RULING.search(said[-200:])) is None:

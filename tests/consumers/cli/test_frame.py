@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine.consumers.cli import COMMANDS, exits
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import COMMANDS
 from replay_engine.consumers.cli.common import one_line, safe
 from replay_engine.errors import InputError, LogError
-from replay_engine.runs import reading
+from replay_engine.store import reader
 from tests.support.scripted_runs import Script, healthy, store
 
 CLI = [sys.executable, "-m", "replay_engine.consumers.cli"]
@@ -20,7 +21,7 @@ def raising(monkeypatch, error):
     def select_runs(*arguments):
         raise error
 
-    monkeypatch.setattr(reading, "select_runs", select_runs)
+    monkeypatch.setattr(reader, "select_runs", select_runs)
 
 
 def test_help_names_every_command_and_imports_none():

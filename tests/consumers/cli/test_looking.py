@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient
 from rich.cells import cell_len
 
 from replay_engine import list_runs, load_run, log
-from replay_engine.log.status import Backlog, SpoolStatus
+from replay_engine.log.spool.status import Backlog, SpoolStatus
 from replay_engine.schemas.results import Summary
 from replay_engine.stored import Stored
 from tests.support.scripted_runs import EPOCH_US, Script, healthy, store

@@ -18,8 +18,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from replay_engine.consumers.dashboard import following
 from replay_engine.consumers.demo import demo_settings
 from replay_engine.errors import LogError
-from replay_engine.log import embedded, open_log
-from replay_engine.log.embedded import EmbeddedLog
+from replay_engine.log import open_log
+from replay_engine.log.sqlite import embedded
+from replay_engine.log.sqlite.embedded import EmbeddedLog
 from replay_engine.options import ReplayOptions
 from replay_engine.schemas.trace import Sampled
 from replay_engine.settings import load_settings

@@ -8,7 +8,7 @@ from replay_engine.consumers.pages.comparison import Fold, folded, rows_of
 from replay_engine.consumers.pages.links import ServerLinks
 from replay_engine.consumers.pages.views import Attempt, comparison_view, timeline_view
 from replay_engine.diffing import diff_runs
-from replay_engine.diffing.tally import Standing
+from replay_engine.results.tally import CurrentVerdict
 from tests.support.scripted_runs import Script
 
 calls = st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2)), max_size=12)
@@ -23,7 +23,7 @@ def calling(made, output="done"):
 
 def compared(recorded, candidate):
     result = diff_runs(recorded, candidate)
-    return rows_of(recorded, candidate, Standing(result.event, result.divergences)), result
+    return rows_of(recorded, candidate, CurrentVerdict(result.event, result.divergences)), result
 
 
 @given(calls, calls, st.sampled_from(["done", "other"]))
@@ -68,7 +68,7 @@ def test_steps_that_a_failed_candidate_never_made_are_not_folded_as_unchanged():
 def test_a_page_lets_go_of_its_runs_without_a_collection():
     recorded, candidate = calling([("a", 1)]), calling([("a", 2)])
     result = diff_runs(recorded, candidate)
-    attempt = Attempt(Standing(result.event, result.divergences), recorded, candidate, "")
+    attempt = Attempt(CurrentVerdict(result.event, result.divergences), recorded, candidate, "")
     runs = weakref.WeakSet([recorded, candidate])
     gc.disable()
     try:

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine.consumers.pages import formats, plots
-from replay_engine.consumers.pages.plots import RatePoint
+from replay_engine.consumers import formats
+from replay_engine.consumers.pages import plots
+from replay_engine.results.index import RatePoint
 
 MINUTE = 60_000_000
 

@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine.capture.reraising import restore_error
-from replay_engine.capture.restoring import UnfaithfulError, restore
-from replay_engine.capture.values import store, store_error
+from replay_engine.capture.values.decode import UnfaithfulError, restore
+from replay_engine.capture.values.encode import store, store_error
+from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.jsontext import dumps
 from replay_engine.stored import Raised, Stored
 from tests.support.values import any_value

@@ -5,7 +5,7 @@ import pytest
 from replay_engine.doctor import Examination, spool_findings, topic_findings
 from replay_engine.doctor.secrets import secrets_in
 from replay_engine.log.protocol import TopicInfo
-from replay_engine.log.status import Backlog, SetAside, SpoolStatus
+from replay_engine.log.spool.status import Backlog, SetAside, SpoolStatus
 from replay_engine.rules import Rules, ToolRule
 from replay_engine.runs.run import fold
 from replay_engine.stored import OPAQUE, Stored

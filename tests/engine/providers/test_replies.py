@@ -266,7 +266,7 @@ def test_nonsense_never_raises(value, noise):
 
 @pytest.mark.parametrize("provider", PATHS)
 def test_any_part_of_a_response_may_have_the_wrong_type(provider):
-    from replay_engine.providers.framing import Documents, documents
+    from replay_engine.providers.frames import Documents, documents
 
     for streamed in (False, True):
         items = documents(b"".join(chunks_of(provider, streamed))).items

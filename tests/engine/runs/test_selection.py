@@ -5,8 +5,7 @@ import pytest
 
 from replay_engine.clock import now_us
 from replay_engine.errors import UsageError
-from replay_engine.runs.offsets import start_offsets
-from replay_engine.runs.selection import Selection, parse_tags, parse_time
+from replay_engine.runs.selection import Selection, parse_tags, parse_time, start_offsets
 from tests.support.scripted_runs import EPOCH_US, Script
 
 ONE = {0: range(200)}

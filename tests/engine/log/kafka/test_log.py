@@ -18,10 +18,10 @@ from kafka.errors import KafkaTimeoutError
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.log import open_log
-from replay_engine.log.kafka import clients, finding
-from replay_engine.log.kafka.fetching import Fetcher
+from replay_engine.log.kafka import clients, lookup
+from replay_engine.log.kafka.fetcher import Fetcher
 from replay_engine.log.kafka.records import to_records
-from replay_engine.log.keeping import UnusableTopicError
+from replay_engine.log.protocol import UnusableTopicError
 from replay_engine.schemas import codec
 from replay_engine.settings import Settings
 from tests.golden.events import RESULTS, TRACES
@@ -184,8 +184,8 @@ def fetched(monkeypatch):
 
 
 def test_a_run_and_its_late_tag_are_found_without_a_scan(log, topic, fetched, monkeypatch):
-    monkeypatch.setattr(finding, "_SKEWS_US", (0,))
-    monkeypatch.setattr(finding, "_STRAGGLERS_MS", 0)
+    monkeypatch.setattr(lookup, "_SKEWS_US", (0,))
+    monkeypatch.setattr(lookup, "_STRAGGLERS_MS", 0)
     log.create(topic, 2)
     for _ in range(2):
         log.append(topic, [event for _ in range(200) for event in short_run()])

@@ -10,14 +10,13 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
-from replay_engine.consumers.baselines import Baselines
 from replay_engine.errors import LogError
 from replay_engine.log import open_log, open_outbox, ship, spool_status
 from replay_engine.log.kafka import clients
-from replay_engine.log.keeping import UnusableTopicError
-from replay_engine.log.protocol import TopicInfo
+from replay_engine.log.protocol import TopicInfo, UnusableTopicError
 from replay_engine.options import ReplayPlan
 from replay_engine.settings import Settings
+from replay_engine.store.baselines import Baselines
 from tests.support.logs import collect, events_of, late_tag, short_run, wait_until
 from tests.support.needs import missing
 from tests.support.scripted_runs import Script

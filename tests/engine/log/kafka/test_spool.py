@@ -15,8 +15,8 @@ from replay_engine.errors import InputError, LogError
 from replay_engine.log import blocks, open_log, open_outbox, ship, spool_status
 from replay_engine.log.destination import Destination
 from replay_engine.log.kafka.log import KafkaLog
-from replay_engine.log.shipper import ship_in_rounds
-from replay_engine.log.spool import Spool
+from replay_engine.log.spool.queue import Spool
+from replay_engine.log.spool.shipper import ship_in_rounds
 from replay_engine.runs.run import fold
 from replay_engine.settings import Settings
 from tests.kafka.servers import free_port

@@ -8,7 +8,7 @@ from replay_engine import agent, list_runs, load_run, model, replay_run
 from replay_engine.calls import Ending, ModelInvocation, Outcome, Request, Response
 from replay_engine.errors import UsageError
 from replay_engine.options import ReplayOptions
-from replay_engine.replaying.live import planning
+from replay_engine.replaying.live import preflight
 from replay_engine.rules import Rules, ToolRule
 from replay_engine.stored import Stored
 from tests.support.model_answers import render
@@ -270,7 +270,7 @@ def test_only_spares_other_prompts_and_is_required_where_there_are_several(model
 
 def test_an_only_that_spares_every_call_is_noticed(refunded):
     def misses(runs, only):
-        return planning.only_misses(runs, ReplayOptions(mode="stepwise", model="next", only=only))
+        return preflight.only_misses(runs, ReplayOptions(mode="stepwise", model="next", only=only))
 
     assert misses([refunded], "no such prompt")
     assert not misses([refunded], "gpt")
@@ -299,14 +299,14 @@ def test_the_reason_names_what_the_model_did_and_not_the_request(model_server):
 
 
 def test_the_estimate_is_what_the_replay_then_spends(refunded, model_server):
-    estimate = planning.estimate([refunded], ReplayOptions(mode="stepwise", repeat=2))
+    estimate = preflight.estimate([refunded], ReplayOptions(mode="stepwise", repeat=2))
     assert model_server.requests == []
     event = stepwise(refunded, repeat=2).event
     assert (estimate.calls, estimate.input_tokens) == (event.live_model_calls, 4 * 33)
     assert estimate.cost == pytest.approx(4 * event.candidate_cost)
     assert "12 live model calls" in estimate.sentence()
-    assert planning.estimate([refunded], ReplayOptions(mode="stepwise", model="own")).cost is None
-    assert planning.estimate([refunded], ReplayOptions()).calls == 0
+    assert preflight.estimate([refunded], ReplayOptions(mode="stepwise", model="own")).cost is None
+    assert preflight.estimate([refunded], ReplayOptions()).calls == 0
 
 
 @both_ways

@@ -1,0 +1,75 @@
+"""Where commands write: data to standard output, and all else to standard error."""
+
+import json
+import math
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from replay_engine.consumers import exits
+from replay_engine.consumers.text import counted, safe
+from replay_engine.jsontext import Json
+from replay_engine.store.stats import ReadStats
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_PIPE_WIDTH = 120
+
+
+def width() -> int:
+    """The terminal's columns, or a generous number for a pipe."""
+    return shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A console that reads no markup. Recorded text must still go through `safe`."""
+    from rich.console import Console
+
+    class Plain(Console):
+        def on_broken_pipe(self) -> None:
+            # rich would exit with 1, which here means that a run diverged.
+            self.quiet = True
+            raise BrokenPipeError
+
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Plain(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=width() if piped else None
+    )
+
+
+def print_json(document: Json) -> None:
+    """Writes one line of JSON Lines. It is ASCII, so no terminal or locale can misread it."""
+    try:
+        line = json.dumps(document, allow_nan=False)
+    except ValueError:
+        line = json.dumps(_finite(document))
+    sys.stdout.write(line + "\n")
+    sys.stdout.flush()
+
+
+def _finite(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _finite(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def warn(message: str) -> None:
+    """Tells the user something that is not the command's data."""
+    click.echo(safe(message), err=True)
+
+
+def reporting() -> ReadStats:
+    """A `ReadStats` that tells the user of each record that cannot be read."""
+    return ReadStats(lambda record: warn(f"Skipped a record that cannot be read: {record}"))
+
+
+def exit_code(coverage: ReadStats) -> int:
+    """Tells the user of runs that a reading left out, and returns the exit code that it earns."""
+    if coverage.skipped:
+        warn(f"Skipped {counted(coverage.skipped, 'run')} only partly in the range read.")
+    return exits.NO_ANSWER if coverage.undecodable else exits.OK

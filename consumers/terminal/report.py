@@ -1,0 +1,205 @@
+"""The report that `run` prints: what changed, the answer, and the runs by first divergence."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from replay_engine.consumers import formats
+from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli.common import counted, one_line, short_id
+from replay_engine.consumers.pages.reproduce import reproduce_command
+from replay_engine.consumers.terminal.page import Page, Part
+from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
+from replay_engine.diffing.headlines import GroupKind, headline
+from replay_engine.errors import UsageError
+from replay_engine.log import is_kafka
+from replay_engine.options import ReplayPlan
+from replay_engine.results.groups import Group
+from replay_engine.results.tally import Tally, answer
+from replay_engine.schemas.results import Summary
+from replay_engine.settings import Settings, load_settings
+
+_SECTIONS: dict[GroupKind, tuple[str, int]] = {
+    "diverged": ("Diverged", 12),
+    "flaky": ("Flaky: the model's own noise explains these", 5),
+    "equivalent": ("Different, but nothing counts", 5),
+}
+_MARKS = {"safe": "✓", "changed": "✗", "cannot tell": "?"}
+_DETAIL_LINES = 8
+_SHOWN = 8
+_BAR_CELLS = 40
+
+
+class Report:
+    def __init__(self, plan: ReplayPlan, tally: Tally, settings: Settings, *, kept: bool) -> None:
+        self._plan = plan
+        self._tally = tally
+        self._settings = settings
+        self._kept = kept
+        self._console = common.console()
+        self._page = Page(self._console)
+
+    def print(self, summary: Summary) -> None:
+        plan, options = self._plan, self._plan.options
+        self._page.line(
+            (f"Replay {plan.replay_id}", "bold"),
+            (f"  {options.mode}, compare {options.level}", "dim"),
+        )
+        self._page.line((f"Candidate: {plan.agent or 'the recorded requests'}", "dim"))
+        self._changes(summary.changes)
+        self._answer(summary)
+        for kind in _SECTIONS:
+            self._groups(kind, [group for group in self._tally.groups() if group.kind == kind])
+        self._unjudged()
+        self._measures(summary)
+        if summary.notes:
+            self._heading("Notes")
+            for note in summary.notes:
+                self._prose("  • ", one_line(note, 600))
+
+    def _changes(self, changes: Sequence[str]) -> None:
+        if not changes:
+            return
+        self._heading("What changed")
+        for change in changes[:_SHOWN]:
+            first, _, rest = change.partition("\n")
+            self._prose("  ", one_line(first, 300))
+            self._lines("    ", rest)
+        self._more(len(changes) - _SHOWN, "change")
+
+    def _answer(self, summary: Summary) -> None:
+        found = answer(summary)
+        first, *others = found.reasons
+        self._page.gap()
+        word = f"{_MARKS[found.word]} {found.word.capitalize()}."
+        self._prose("", (word, ANSWER_STYLES[found.word]), f" {first}")
+        for reason in others:
+            self._prose("  ", reason)
+        self._page.line("  ", *self._bar(summary), *counts(summary))
+
+    def _bar(self, summary: Summary) -> list[Part]:
+        if self._console.color_system is None or self._console.no_color:
+            return []
+        cells = min(_BAR_CELLS, self._console.width // 3)
+        shares = ((getattr(summary, name), style) for name, style in VERDICT_STYLES.items())
+        return [*(("━" * max(1, cells * n // summary.runs), s) for n, s in shares if n), "  "]
+
+    def _groups(self, kind: GroupKind, groups: Sequence[Group]) -> None:
+        if not groups:
+            return
+        title, limit = _SECTIONS[kind]
+        self._heading(title)
+        for position, group in enumerate(groups[:limit]):
+            example = group.example
+            if position and kind == "diverged":
+                self._page.gap()
+            labels = ["write"] * (group.effect == "write") + ["model-judged"] * example.model_judged
+            labels += ["consistently"] * bool(example.consistent)
+            # The changed lines say it better than two excerpts.
+            by_line = kind == "diverged" and (example.detail or "").startswith(("+", "-"))
+            what = headline(example, values=False, step=group.same_step) if by_line else group.title
+            self._prose(
+                "  ",
+                (f"{counted(group.runs, 'run')}: ", "red" if kind == "diverged" else "cyan"),
+                (one_line(what), "bold" if kind == "diverged" else ""),
+                (f"  [{', '.join(labels)}]" if labels else "", "magenta"),
+            )
+            if not by_line and what != headline(example):
+                self._prose("    ", ("such as ", "dim"), one_line(headline(example)))
+            if kind == "diverged":
+                self._lines("    ", example.detail or "")
+            if kind == "diverged" or not position:
+                self._command(self._to_compare(example.run_id, example.attempt_id))
+        hidden = groups[limit:]
+        self._more(len(hidden), "group", f" of {counted(sum(g.runs for g in hidden), 'run')}")
+
+    def _unjudged(self) -> None:
+        if not (groups := self._tally.unjudged()):
+            return
+        self._heading("Unjudged")
+        for group in groups[:_SHOWN]:
+            run_id, reason = next(iter(group.reasons.items()))
+            alike = all(other == reason for other in group.reasons.values())
+            runs = (f"{counted(group.runs, 'run')}: ", "yellow")
+            self._prose("  ", runs, one_line(reason if alike else group.cause, 600))
+            if not alike:
+                self._prose("    ", ("such as ", "dim"), one_line(reason, 600))
+            self._command(self._to_show(run_id))
+        self._more(len(groups) - _SHOWN, "cause")
+
+    def _measures(self, summary: Summary) -> None:
+        if self._plan.options.mode == "offline":
+            return
+        self._heading("Measured")
+        self._page.line(
+            f"  {counted(summary.live_model_calls, 'live model call')}; "
+            f"{summary.compared:,} of {counted(summary.decisions, 'decision')} compared"
+        )
+        for side, rate in (
+            ("candidate", summary.candidate_rate),
+            ("control", summary.control_rate),
+        ):
+            if len(rate) == 3:
+                middle, low, high = map(formats.percent, rate)
+                interval = (f"  95% interval {low} to {high}", "dim")
+                self._page.line(f"  {side + ' diverges':<20}{middle:>7}", interval)
+        rows = [row for row in formats.measures(summary) if set(row[1:3]) != {formats.UNKNOWN}]
+        if rows:
+            self._page.line((f"  {'':<14}{'recorded':>13}{'candidate':>13}", "dim"))
+        for label, before, after, growth in rows:
+            self._page.line(f"  {label.lower():<14}{before:>13}{after:>13}", (f"  {growth}", "dim"))
+
+    def _heading(self, title: str) -> None:
+        self._page.gap()
+        self._page.line((title, "bold underline"))
+
+    def _prose(self, margin: str, *parts: Part) -> None:
+        """Wrapped on a terminal only, so that a CI log can be searched."""
+        if self._console.is_terminal:
+            self._page.row([margin], *parts, lines=None)
+        else:
+            self._page.line(margin, *parts)
+
+    def _lines(self, margin: str, text: str) -> None:
+        lines = [line for line in text.split("\n") if line.strip()]
+        for line in lines[:_DETAIL_LINES]:
+            style = {"+": "green", "-": "red"}.get(line[0], "dim")
+            self._prose(margin, (one_line(line, 400), style))
+        self._more(len(lines) - _DETAIL_LINES, "line", margin=margin)
+
+    def _more(self, number: int, noun: str, suffix: str = "", margin: str = "  ") -> None:
+        if number > 0:
+            self._page.line((f"{margin}and {counted(number, f'more {noun}')}{suffix}", "dim"))
+
+    def _command(self, command: str) -> None:
+        self._page.line(("    $ ", "dim"), (one_line(command, 2000), "blue"))
+
+    def _to_compare(self, run_id: str, attempt_id: str) -> str:
+        if not self._kept:
+            return reproduce_command(self._plan, run_id, self._settings) + " --break-on-divergence"
+        return self._typed("diff", run_id, attempt_id)
+
+    def _to_show(self, run_id: str) -> str:
+        return self._typed("show", run_id)
+
+    def _typed(self, command: str, *ids: str) -> str:
+        # On Kafka only a whole id can be found without a scan.
+        shown = ids if is_kafka(self._settings.log) else map(short_id, ids)
+        flags = log_flags(self._settings) if self._kept else []
+        flags += ["--suite", os.path.relpath(self._plan.suite)] if self._plan.suite else []
+        dashed = any(one.startswith("-") for one in ids)
+        words = [*flags, "--", *ids] if dashed else [*shown, *flags]
+        return shlex.join(["replay-engine", command, *words])
+
+
+def log_flags(settings: Settings, names: Sequence[str] = ("topic", "replay_topic")) -> list[str]:
+    """What another command needs, in this folder, to find the same log and topics."""
+    try:
+        usual = load_settings()
+    except UsageError:
+        usual = Settings()
+    flags = []
+    for name in ("log", "kafka_config", *names):
+        if (value := getattr(settings, name)) not in (None, getattr(usual, name)):
+            flags += [f"--{name.replace('_', '-')}", value.removeprefix(os.getcwd() + os.sep)]
+    return flags

@@ -1,0 +1,168 @@
+"""A run from input to output, with sub-agents and the children of tools nested."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from replay_engine.consumers.cli.common import counted, local_time, one_line
+from replay_engine.consumers.formats import duration, readable
+from replay_engine.consumers.terminal import STATUS_STYLES
+from replay_engine.consumers.terminal.page import Page, Part, as_arguments, as_call, as_result
+from replay_engine.providers.neutral import Reply, Usage
+from replay_engine.runs.run import Run
+from replay_engine.runs.snapshot import usage_of
+from replay_engine.runs.steps import ModelStep, Step, ToolStep
+
+_KIND_STYLES = {"model": "magenta", "tool": "cyan", "value": "blue"}
+_TROUBLE = {
+    "unanswered": "no answer was recorded",
+    "cut": "the stream was cut off",
+    "abandoned": "the agent left it early",
+    "too_large": "too large to store",
+    "missed": "missed: the recording has no answer",
+}
+_DEEPEST = 12
+
+
+def print_heading(page: Page, run: Run, label: str = "") -> None:
+    status = (run.status, STATUS_STYLES[run.status])
+    name = (one_line(run.name) or "(unnamed)", "bold")
+    page.line((label, "dim"), name, "  ", status, "  ", one_line(run.id))
+
+
+def print_timeline(page: Page, run: Run) -> None:
+    print_heading(page, run)
+    page.row([], (" · ".join(_facts(run)), "dim"), lines=None)
+    page.gap()
+    if run.baseline_id:
+        replay = f" in the replay {run.plan.replay_id}" if run.plan else ""
+        _labelled(page, "replays", run.baseline_id + replay)
+    if run.tags:
+        _labelled(page, "tags", " ".join(f"{key}={value}" for key, value in run.tags.items()))
+    if run.started:
+        _labelled(page, "input", as_arguments(run.input) or "(none)")
+    page.gap()
+    _print_steps(page, run.steps)
+    _print_ending(page, run)
+
+
+def tokens(usage: Usage) -> str:
+    """Empty if the provider gave no counts."""
+    counts = {"in": usage.input, "out": usage.output}
+    text = ", ".join(f"{count:,} {way}" for way, count in counts.items() if count is not None)
+    return text and f"tokens {text}"
+
+
+def print_reply(page: Page, margin: list[Part], reply: Reply, lines: int = 2) -> None:
+    if reply.text:
+        page.row([*margin, ("says  ", "dim")], reply.text, lines=lines)
+    for call in reply.provider_calls:
+        page.row([*margin, ("ran   ", "dim")], *as_call(call.name, call.arguments), lines=lines)
+    for call in reply.tool_calls:
+        page.row([*margin, ("calls ", "dim")], *as_call(call.name, call.arguments), lines=lines)
+    if reply.error:
+        page.row([*margin, ("error ", "red")], reply.error, lines=lines)
+
+
+def _facts(run: Run) -> Iterator[str]:
+    yield local_time(run.started_us)
+    if run.ended and run.ended.duration_us is not None:
+        yield duration(run.ended.duration_us)
+    yield counted(len(run.steps), "step")
+    if (usage := usage_of(run.steps)).input or usage.output:
+        yield tokens(usage)
+    if run.commit:
+        yield f"commit {one_line(run.commit[:10])}"
+    if run.origin:
+        yield f"imported from {one_line(run.origin)}"
+
+
+def _labelled(page: Page, label: str, text: str, style: str = "dim") -> None:
+    page.row([(label.ljust(8), style)], text, lines=4)
+
+
+def _print_ending(page: Page, run: Run) -> None:
+    if run.steps:
+        page.gap()
+    if run.error:
+        _labelled(page, "raised", str(run.error), "red")
+    elif run.status == "ok" or run.output is not None:
+        _labelled(page, "output", readable(run.output))
+    if run.fault:
+        _labelled(page, "fault", f"The recording is incomplete: {run.fault}", "yellow")
+    if run.stop and run.stop.message != run.fault:
+        _labelled(page, "stopped", run.stop.message, "yellow")
+    for note in run.notes:
+        if note != run.fault:
+            _labelled(page, "note", note)
+
+
+def _print_steps(page: Page, steps: list[Step]) -> None:
+    known = {step.index for step in steps}
+    children: dict[int | None, list[Step]] = defaultdict(list)
+    for step in steps:
+        nested = step.parent is not None and step.parent < step.index and step.parent in known
+        children[step.parent if nested else None].append(step)
+    digits = len(str(max(known, default=0))) + 1
+    # Each level holds its owner, the depth of its steps, those still to come, and the sub-agents
+    # whose headings stand above the latest of them.
+    levels: list[tuple[Step | None, int, Iterator[Step], list[str]]] = [
+        (None, 0, iter(children[None]), [])
+    ]
+    while levels:
+        owner, depth, remaining, announced = levels[-1]
+        if (child := next(remaining, None)) is None:
+            levels.pop()
+            if owner is not None:
+                _print_outcome(page, [*_margin("", digits, depth - 1), " " * 6], owner)
+            continue
+        agents = _sub_agents(child, owner)
+        for level, agent in enumerate(agents):
+            if agents[: level + 1] != announced[: level + 1]:
+                margin = [*_margin("", digits, depth + level), ("agent ", "yellow")]
+                page.row(margin, (agent, "bold"))
+        announced[:] = agents
+        _print_call(page, _margin(str(child.index), digits, depth + len(agents)), child)
+        levels.append((child, depth + len(agents) + 1, iter(children[child.index]), []))
+
+
+def _sub_agents(step: Step, owner: Step | None) -> list[str]:
+    path = step.agent.split("/") if step.agent else []
+    outer = owner.agent.split("/") if owner and owner.agent else []
+    return path[len(outer) :] if path[: len(outer)] == outer else path
+
+
+def _margin(number: str, digits: int, depth: int) -> list[Part]:
+    return [(f"{number:>{digits}}  ", "bold"), ("│ " * min(depth, _DEEPEST), "dim")]
+
+
+def _print_call(page: Page, margin: list[Part], step: Step) -> None:
+    facts = []
+    if isinstance(step, ModelStep):
+        title: list[Part] = [(step.model or step.name, "bold")]
+        if step.revision and step.revision != step.model:
+            facts.append(f"as {step.revision}")
+        facts += [tokens(step.usage), "retried" * step.retried]
+    else:
+        title = as_call(step.name, step.arguments)
+    if isinstance(step, ToolStep):
+        facts += [step.effect, "live" * step.call.live]
+    if step.duration_us:
+        facts.append(duration(step.duration_us))
+    facts.append({"log": "from the log", "substituted": "substituted"}.get(step.source or "", ""))
+    kind = (step.kind.ljust(6), _KIND_STYLES[step.kind])
+    page.row([*margin, kind], *title, aside="".join(f" · {one_line(f)}" for f in facts if f))
+
+
+def _print_outcome(page: Page, margin: list[Part], step: Step) -> None:
+    if isinstance(step, ModelStep):
+        print_reply(page, margin, step.reply)
+        for sample in step.samples:
+            print_reply(page, [*margin, (f"{sample.event.role} ", "dim")], sample.reply)
+    elif step.error:
+        page.row([*margin, ("raised ", "red")], str(step.error))
+    elif step.status == "ok":
+        page.row([*margin, ("→ ", "dim")], as_result(step.result))
+    if step.status in _TROUBLE:
+        page.row([*margin, ("! ", "yellow")], (_TROUBLE[step.status], "yellow"))
+    for note in step.answer.notes if step.answer else ():
+        page.row([*margin, ("note  ", "dim")], note, lines=4)

@@ -1,0 +1,66 @@
+"""boto3's Bedrock runtime. Calls to other AWS services are not steps."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from types import ModuleType
+from typing import Any
+
+from replay_engine.adapters.http import urllib3
+from replay_engine.adapters.http.exchange import Outgoing, open_exchange
+from replay_engine.calls import Request, Response
+from replay_engine.capture.boundary import watching
+
+
+def _patch(module: ModuleType) -> None:
+    from botocore.awsrequest import AWSResponse
+
+    create, send = module.Endpoint.create_request, module.Endpoint._send
+
+    @wraps(create)
+    def create_request(endpoint: Any, params: Any, operation_model: Any = None) -> Any:
+        def signed(changed: Request) -> Any:
+            again = params | {"url": changed.url, "body": changed.body}
+            return create(endpoint, again | {"context": dict(params["context"])}, operation_model)
+
+        request = create(endpoint, params, operation_model)
+        service = operation_model and operation_model.service_model.service_name
+        if service == "bedrock-runtime" and watching():
+            request.replay_engine_signed = signed
+        return request
+
+    @wraps(send)
+    def _send(endpoint: Any, request: Any) -> Any:
+        is_bedrock = hasattr(request, "replay_engine_signed")
+        describe = partial(_outgoing, request, partial(send, endpoint))
+        exchange = open_exchange(describe) if is_bedrock else None
+        if exchange is None:
+            return send(endpoint, request)
+        if exchange.answered:
+            raw = urllib3.played(exchange.playback(request=request, response=None, kwargs={}))
+            return AWSResponse(request.url, raw.status, raw.headers, raw)
+        with exchange.sending():
+            response = send(endpoint, request)
+        with exchange.guarded():
+            if request.stream_output:
+                urllib3.tap(exchange, response.raw)
+            else:
+                tap = exchange.tap(response.status_code, response.headers)
+                tap.feed(response.content)
+                tap.end()
+        return response
+
+    module.Endpoint.create_request, module.Endpoint._send = create_request, _send
+
+
+def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
+    def send(changed: Request) -> Response:
+        response = really_send(request.replay_engine_signed(changed))
+        return Response(response.status_code, response.content, response.headers)
+
+    body = request.body.encode() if isinstance(request.body, str) else request.body
+    headers = {k: v.decode() if isinstance(v, bytes) else v for k, v in request.headers.items()}
+    known = bytes(body) if isinstance(body, bytes | bytearray) else b""
+    return Outgoing(Request(request.method, request.url, known, headers), send, only_models=True)
+
+
+PATCHES = (("botocore.endpoint", _patch),)

@@ -1,0 +1,267 @@
+"""One HTTP request as a step, whichever client makes it.
+
+exchange = open_exchange(describe, send)
+if exchange is None:      # not a step: call straight through
+elif exchange.answered:   # build the client's response from exchange.playback()
+else:                     # send it inside exchange.sending(), and feed exchange.tap(...)
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from replay_engine import providers
+from replay_engine.adapters.http import backoff, tool_steps
+from replay_engine.adapters.http.tap import Decode, Received, Tap
+from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response
+from replay_engine.capture import boundary
+from replay_engine.capture.boundary import Scope, Ticket
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.values.encode import store_error
+from replay_engine.capture.values.exceptions import restore_error
+from replay_engine.errors import UsageError
+from replay_engine.jsontext import Json, dumps
+from replay_engine.providers import shapes
+from replay_engine.providers.credentials import without_echoes
+from replay_engine.stored import Raised, Stored
+
+Send: TypeAlias = Callable[[Request], Response]
+
+_OF_ONE_BODY = ("host", "content-length", "transfer-encoding")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl")
+
+# A transport may hand its request to another client, which must not record it again.
+_sending_to_model: ContextVar[bool] = ContextVar("replay_engine_sending", default=False)
+
+
+class Outgoing(NamedTuple):
+    """A request as a client is about to send it."""
+
+    request: Request
+    send: Send
+    """Sends some other request in the same way, and reads all of the answer."""
+    streamed: bool = False
+    """The body is a stream that only the client may read, so `request` lacks it."""
+    only_models: bool = False
+
+
+class Playback(NamedTuple):
+    """An answer to hand to the client. `pieces` ends the way that the recorded body did."""
+
+    status: int
+    headers: Mapping[str, str]
+    pieces: Iterator[bytes]
+
+
+class Exchange:
+    """A request that has begun as a step."""
+
+    def __init__(self, ticket: Ticket, call: Call, request: Request, scope: Scope) -> None:
+        self._ticket = ticket
+        self._provider = call.provider if isinstance(call, ModelInvocation) else None
+        self._request = request
+        self._scope = scope
+        self._started_ns = time.perf_counter_ns()
+
+    @property
+    def answered(self) -> bool:
+        return self._ticket.answer is not None
+
+    def playback(self, **attributes: object) -> Playback:
+        """The answer, or the transport's exception if that is what the agent got.
+
+        `attributes` are those that the client's exceptions have, and that are never stored.
+        """
+        answer = self._ticket.answer
+        assert answer is not None
+        if answer.status in ("failed", "cut"):
+            backoff.hurry(self._scope)
+        response = tool_steps.response(answer.result) if answer.result else answer.response
+        error = _restored(answer.error, attributes) if answer.error else None
+        if response is None:
+            if error is not None:
+                raise error
+            self._ticket.cannot_answer("the recording has no response to this request")
+        pieces = self._pieces(response, error, abandoned=answer.status == "abandoned")
+        return Playback(response.status, response.headers, pieces)
+
+    def _pieces(
+        self, response: Response, error: BaseException | None, *, abandoned: bool
+    ) -> Iterator[bytes]:
+        # Redaction may have changed the body's length since the sizes were taken.
+        start = 0
+        for size in (*response.pieces[:-1], len(response.body)):
+            if piece := response.body[start : start + size]:
+                yield piece
+            start += size
+        if error is not None:
+            raise error
+        if abandoned:
+            self._ticket.cannot_answer(
+                f"the candidate reads on after {len(response.body)} bytes of a response, "
+                "where the recorded agent stopped reading"
+            )
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Surrounds the real call, up to the response's headers."""
+        to_model = self._provider is not None
+        try:
+            with setting(_sending_to_model, to_model), boundary.executing(self._ticket):
+                yield
+        except BaseException as error:
+            with self.guarded():
+                failed = isinstance(error, Exception)
+                self._ticket.finish(
+                    Outcome("failed", error=_raised(error)) if failed else Outcome("abandoned")
+                )
+            raise
+
+    def guarded(self) -> "_Guarded":
+        """Keeps a failure of capture itself away from the agent."""
+        return _Guarded(self._scope)
+
+    def tap(self, status: int, headers: Mapping[str, str], decode: Decode | None = None) -> Tap:
+        """What to show the body to as the agent reads it. `decode` undoes a content encoding."""
+
+        def finish(received: Callable[[], Received]) -> None:
+            with self.guarded():
+                self._ticket.finish(self._outcome(status, headers, received()))
+
+        def so_far() -> Outcome:
+            try:
+                return self._outcome(status, headers, tap.received())
+            except Exception as error:
+                self._scope.handler.failed(error)
+                return Outcome("abandoned")
+
+        tap = Tap(finish, decode)
+        self._ticket.if_unfinished(so_far)
+        return tap
+
+    def _outcome(self, status: int, headers: Mapping[str, str], received: Received) -> Outcome:
+        body = b"".join(received.pieces)
+        if status >= 400 or self._provider is None:
+            body = without_echoes(body, self._request.url, self._request.headers)
+        kept = (providers.kept_headers if self._provider else tool_steps.kept_headers)(headers)
+        response = Response(status, body, kept)
+        ending: Final = "failed" if status >= 400 else received.ending(self._provider, response)
+        error = None if received.error is None else _raised(received.error)
+        waited_us = None
+        if self._is_stream(response) or ending in ("cut", "abandoned"):
+            response = replace(response, pieces=tuple(map(len, received.pieces)))
+            if received.first_ns is not None:
+                waited_us = (received.first_ns - self._started_ns) // 1000
+        if self._provider is None:
+            return Outcome(
+                ending, tool_steps.result(response), error=error, first_byte_us=waited_us
+            )
+        return Outcome(ending, response=response, error=error, first_byte_us=waited_us)
+
+    def _is_stream(self, response: Response) -> bool:
+        if self._provider is not None:
+            return response.body[:64].lstrip()[:1] != b"{"
+        return any(kind in response.headers.get("content-type", "") for kind in _STREAM_TYPES)
+
+
+class _Guarded(NamedTuple):
+    scope: Scope
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, Exception):
+            self.scope.handler.failed(error)
+        return isinstance(error, Exception)
+
+
+def open_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
+    """Begins a step for a request, if it is one."""
+    if (described := _described(describe)) is None:
+        return None
+    return _opened(boundary.begin(described[0]), *described)
+
+
+async def aopen_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
+    """`open_exchange` for a client on an event loop."""
+    if (described := _described(describe)) is None:
+        return None
+    return _opened(await boundary.abegin(described[0]), *described)
+
+
+def from_any_thread(asend: Callable[[Request], Coroutine[Any, Any, Response]]) -> Send:
+    """Makes an async client's way of sending a `Send`. Call it on the client's loop."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return _cannot_send
+    return lambda request: asyncio.run_coroutine_threadsafe(asend(request), loop).result()
+
+
+def _cannot_send(request: Request) -> Response:
+    raise UsageError("A live model call from an async client needs asyncio, and this is not it.")
+
+
+def _opened(
+    ticket: Ticket | None, call: Call, request: Request, scope: Scope | None
+) -> Exchange | None:
+    return Exchange(ticket, call, request, scope) if ticket and scope else None
+
+
+def _described(describe: Callable[[], Outgoing]) -> tuple[Call, Request, Scope | None] | None:
+    if _sending_to_model.get():
+        return None
+    backoff.hurry(None)
+    scope = boundary.current_scope()
+    try:
+        outgoing = describe()
+        request = outgoing.request
+        if model := providers.recognise(request.method, request.url, request.body):
+            return _model_call(outgoing, *model), request, scope
+        if scope is not None and not scope.executing and not outgoing.only_models:
+            return tool_steps.invocation(request, streamed=outgoing.streamed), request, scope
+    except Exception as error:
+        if scope is not None:
+            scope.handler.failed(error)
+    return None
+
+
+def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocation:
+    request, shown = outgoing.request, providers.without_credentials(provider, parsed)
+
+    def send(changed: Request) -> Response:
+        headers = {k.lower(): v for given in (request, changed) for k, v in given.headers.items()}
+        headers = {name: value for name, value in headers.items() if name not in _OF_ONE_BODY}
+        body = changed.body
+        if shown is not parsed:
+            body = dumps(providers.with_credentials(provider, shapes.parse(body), parsed)).encode()
+        with setting(_sending_to_model, True):
+            response = outgoing.send(Request(changed.method, changed.url, body, headers))
+        body = response.body
+        if response.status >= 400:
+            body = without_echoes(body, changed.url, headers)
+        return Response(response.status, body, providers.kept_headers(response.headers))
+
+    visible = request if shown is parsed else replace(request, body=dumps(shown).encode())
+    return ModelInvocation(provider, visible, shown, send)
+
+
+def _restored(raised: Raised, attributes: Mapping[str, object]) -> BaseException:
+    error = restore_error(raised)
+    for name, value in attributes.items():
+        with suppress(AttributeError):
+            setattr(error, name, value)
+    return error
+
+
+def _raised(error: BaseException) -> Raised:
+    """A transport's exception without its attributes, which hold the request and its headers."""
+    message = providers.clean_text(str(error))
+    return replace(
+        store_error(error), message=message, args=Stored([message]), attributes=Stored({})
+    )

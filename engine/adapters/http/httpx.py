@@ -1,0 +1,193 @@
+"""httpx and httpx2, sync and async. They carry the OpenAI, Anthropic and Gemini SDKs.
+
+The hook is the private `_transport_for_url`: it sees every request of every client, built
+earlier or later, after authentication and once for each redirect.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial, wraps
+from types import ModuleType
+from typing import Any
+
+from replay_engine.adapters.http.exchange import (
+    Exchange,
+    Outgoing,
+    Send,
+    aopen_exchange,
+    from_any_thread,
+    open_exchange,
+)
+from replay_engine.adapters.http.tap import Tap
+from replay_engine.calls import Request, Response
+from replay_engine.capture.boundary import watching
+
+
+class _Library:
+    """One of the two libraries. A client accepts only its own library's classes."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.module = module
+        bases = (module.SyncByteStream, module.AsyncByteStream)
+        self._tapped = type("TappedStream", (_TappedStream, *bases), {})
+        self._played = type("PlayedStream", (_PlayedStream, *bases), {})
+
+    def outgoing(self, request: Any, send: Send) -> Outgoing:
+        known = isinstance(request.stream, self.module.ByteStream) or _is_in_memory(request.stream)
+        body = b"".join(request.stream) if known else b""
+        described = Request(request.method, str(request.url), body, request.headers)
+        return Outgoing(described, send, streamed=not known)
+
+    def request(self, changed: Request, original: Any) -> Any:
+        timeout = {key: value for key, value in original.extensions.items() if key == "timeout"}
+        return self.module.Request(
+            changed.method,
+            changed.url,
+            headers=changed.headers,
+            content=changed.body or None,
+            extensions=timeout,
+        )
+
+    def played(self, exchange: Exchange, request: Any) -> Any:
+        playback = exchange.playback(request=request)
+        headers = [(name.encode(), value.encode()) for name, value in playback.headers.items()]
+        stream = self._played(playback.pieces)
+        return self.module.Response(playback.status, headers=headers, stream=stream)
+
+    def tapped(self, exchange: Exchange, response: Any) -> Any:
+        with exchange.guarded():
+            tap = exchange.tap(response.status_code, response.headers)
+            if response.is_closed:
+                # A mock or a caching transport has read and decoded it already.
+                tap.feed(response.content)
+                tap.end()
+                return response
+            if encoding := response.headers.get("content-encoding"):
+                tap.decode = partial(self._decode, encoding)
+            response.stream = self._tapped(response.stream, tap)
+        return response
+
+    def _decode(self, encoding: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        response = self.module.Response(200, headers={"content-encoding": encoding}, content=chunks)
+        yield from response.iter_bytes()
+
+
+def _is_in_memory(stream: Any) -> bool:
+    """Whether this is a multipart body that can be read twice, as it has no open file."""
+    fields = getattr(stream, "fields", None)
+    return isinstance(fields, list) and all(
+        isinstance(getattr(field, "file", b""), bytes | str) for field in fields
+    )
+
+
+class _TappedStream:
+    def __init__(self, stream: Any, tap: Tap) -> None:
+        self._stream = stream
+        self._tap = tap
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._tap.passing(self._stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._stream:
+                self._tap.feed(chunk)
+                yield chunk
+        except BaseException as error:
+            self._tap.broke(error)
+            raise
+        self._tap.end()
+
+    def close(self) -> None:
+        try:
+            self._tap.close()
+        finally:
+            self._stream.close()
+
+    async def aclose(self) -> None:
+        try:
+            self._tap.close()
+        finally:
+            await self._stream.aclose()
+
+
+class _PlayedStream:
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._pieces
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for piece in self._pieces:
+            yield piece
+
+
+class _Transport:
+    """Stands for a client's transport during one request."""
+
+    def __init__(self, library: _Library, transport_for: Callable[[Any], Any], url: Any) -> None:
+        self._library = library
+        self._transport_for = transport_for
+        self._transport = transport_for(url)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def handle_request(self, request: Any) -> Any:
+        def send(changed: Request) -> Response:
+            again = self._library.request(changed, request)
+            response = self._transport_for(again.url).handle_request(again)
+            try:
+                return Response(response.status_code, response.read(), response.headers)
+            finally:
+                response.close()
+
+        exchange = open_exchange(lambda: self._library.outgoing(request, send))
+        if exchange is None:
+            return self._transport.handle_request(request)
+        if exchange.answered:
+            return self._library.played(exchange, request)
+        with exchange.sending():
+            response = self._transport.handle_request(request)
+        return self._library.tapped(exchange, response)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        async def asend(changed: Request) -> Response:
+            again = self._library.request(changed, request)
+            response = await self._transport_for(again.url).handle_async_request(again)
+            try:
+                return Response(response.status_code, await response.aread(), response.headers)
+            finally:
+                await response.aclose()
+
+        send = from_any_thread(asend)
+        exchange = await aopen_exchange(lambda: self._library.outgoing(request, send))
+        if exchange is None:
+            return await self._transport.handle_async_request(request)
+        if exchange.answered:
+            return self._library.played(exchange, request)
+        with exchange.sending():
+            response = await self._transport.handle_async_request(request)
+        return self._library.tapped(exchange, response)
+
+
+def _patch(module: ModuleType) -> None:
+    library = _Library(module)
+    for client in (module.Client, module.AsyncClient):
+        # One library may be installed under the other's name.
+        if not hasattr(client._transport_for_url, "replay_engine"):
+            client._transport_for_url = _hook(library, client._transport_for_url)
+
+
+def _hook(library: _Library, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @wraps(original)
+    def transport_for_url(client: Any, url: Any) -> Any:
+        if not watching():
+            return original(client, url)
+        return _Transport(library, partial(original, client), url)
+
+    vars(transport_for_url)["replay_engine"] = True
+    return transport_for_url
+
+
+PATCHES = (("httpx", _patch), ("httpx2", _patch))

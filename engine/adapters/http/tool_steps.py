@@ -1,0 +1,170 @@
+"""HTTP that is no model call, as the arguments and the result of a tool step."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, urlencode
+
+from replay_engine.calls import Request, Response, ToolInvocation
+from replay_engine.capture.values.decode import restore
+from replay_engine.capture.values.encode import store
+from replay_engine.jsontext import Json, dumps
+from replay_engine.providers import shapes
+from replay_engine.providers.credentials import (
+    PLACEHOLDER,
+    SHORTEST_SECRET,
+    clean_text,
+    clean_url,
+    names_credential,
+)
+from replay_engine.providers.formats import split_url
+from replay_engine.stored import OPAQUE, Stored
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_SAY_WHAT_IS_ASKED = ("range", "if-match", "soapaction", "x-amz-target", "x-http-method-override")
+_NOT_KEPT = (
+    "set-cookie",
+    "set-cookie2",
+    "authentication-info",
+    "proxy-authentication-info",
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "content-encoding",
+)
+_OWN_CREDENTIALS = re.compile(r"api[-_]?key|(?:access|api|auth)[-_]?token|client[-_]?secret", re.I)
+_GRANTED_FOR = ("code", "code_verifier", "device_code", "subject_token", "actor_token", "client_id")
+_TOKEN = re.compile(r"(?:access|refresh|id)_?token", re.I)
+_PAGING = re.compile("page|next|continuation|cursor")
+_DOUBTFUL = ("key", "token", "appid")
+_FORM = "application/x-www-form-urlencoded"
+
+
+def invocation(request: Request, *, streamed: bool = False) -> ToolInvocation:
+    """The tool call that stands for a request. The body of a `streamed` one is not known."""
+    address, _, query = clean_url(request.url).partition("?")
+    arguments: dict[str, object] = {"url": address}
+    if fields := _fields(query) | _doubtful_fields(request.url):
+        arguments["query"] = fields
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    if asking := {name: headers[name] for name in _SAY_WHAT_IS_ASKED if name in headers}:
+        arguments["headers"] = asking
+    if request.body:
+        arguments |= _body(request.body, str(headers.get("content-type", "")))
+    stored = store(arguments)
+    if streamed:
+        types = {**stored.types, "/body": OPAQUE + "a streamed upload"}
+        stored = Stored(stored.value | {"body": None}, types)
+    # Without the port, so that one pattern in the settings fits every deployment of a service.
+    host = re.sub(r":\d+$", "", split_url(address)[0].partition("://")[2])
+    method = request.method.upper()
+    return ToolInvocation(
+        f"{method} {host}", stored, effect="read" if method in _SAFE_METHODS else None
+    )
+
+
+def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """All response headers but credentials, and those that describe one connection's bytes."""
+    lower = {name.lower(): value for name, value in headers.items()}
+    if "content-encoding" in lower:
+        lower.pop("content-length", None)
+    return {name: _cleaned(name, value) for name, value in lower.items() if name not in _NOT_KEPT}
+
+
+def result(response: Response) -> Stored:
+    body = _without_tokens(response.body, response.headers.get("content-type", ""))
+    pieces = {"pieces": list(response.pieces)} if response.pieces else {}
+    headers = dict(response.headers)
+    return store({"status": response.status, "headers": headers, "body": _text(body), **pieces})
+
+
+def response(result: Stored) -> Response | None:
+    """The inverse of `result`. `None` for a value that some other tool of that name returned."""
+    match restore(result):
+        case {"status": int(status), "headers": dict(headers), "body": str() | bytes()} as whole:
+            body = whole["body"]
+            body = body.encode() if isinstance(body, str) else body
+            return Response(status, body, headers, tuple(whole.get("pieces", ())))
+    return None
+
+
+def _cleaned(header: str, value: str) -> str:
+    if names_credential(header) or (header.endswith("token") and not _PAGING.search(header)):
+        return PLACEHOLDER
+    return clean_url(value) if header == "location" else clean_text(value)
+
+
+def _text(body: bytes) -> str | bytes:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return body
+
+
+def _fields(encoded: str) -> dict[str, Json]:
+    # Bytes that are not UTF-8 stay distinct, as escapes.
+    pairs = parse_qsl(encoded, keep_blank_values=True, errors="backslashreplace")
+    values: dict[str, list[str]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {name: given[0] if len(given) == 1 else given for name, given in values.items()}
+
+
+def _doubtful_fields(url: str) -> dict[str, Json]:
+    """A short `key=` is as likely to name a record as to be a credential.
+
+    Sixteen bits of its digest tell one record from another, and are too few to give it away.
+    """
+    fields = _fields(split_url(url)[2].removeprefix("?"))
+    return {
+        name: f"<credential {hashlib.sha256(value.encode()).hexdigest()[:4]}>"
+        for name, value in fields.items()
+        if name.lower() in _DOUBTFUL and isinstance(value, str) and len(value) < SHORTEST_SECRET
+    }
+
+
+def _body(body: bytes, content_type: str) -> dict[str, object]:
+    if boundary := re.search(r'^multipart/.*boundary="?([^";]+)', content_type):
+        return {"parts": _parts(body, boundary[1].encode())}
+    if isinstance(parsed := shapes.parse(body), dict | list):
+        return {"json": _without_credentials(parsed) if isinstance(parsed, dict) else parsed}
+    if content_type.startswith(_FORM) and isinstance(text := _text(body), str):
+        return {"form": _without_credentials(_fields(text))}
+    return {"body": _text(body)}
+
+
+def _parts(body: bytes, boundary: bytes) -> list[dict[str, object]]:
+    """A multipart body without its boundary, which is random."""
+    parts: list[dict[str, object]] = []
+    for part in (b"\r\n" + body).split(b"\r\n--" + boundary)[1:-1]:
+        head, _, content = part.partition(b"\r\n\r\n")
+        headers = head.decode(errors="backslashreplace").strip()
+        name = re.search(r'\bname="([^"]*)"', headers)
+        secret = name is not None and _OWN_CREDENTIALS.fullmatch(name[1])
+        parts.append({"headers": headers, "body": PLACEHOLDER if secret else _text(content)})
+    return parts
+
+
+def _without_credentials(fields: dict[str, Json]) -> dict[str, Json]:
+    """Elsewhere than in an OAuth exchange, a `password` or `code` may be what the agent decided."""
+    oauth = "grant_type" in fields
+
+    def is_secret(name: str) -> bool:
+        if oauth and (names_credential(name) or name in _GRANTED_FOR or "assertion" in name):
+            return True
+        return _OWN_CREDENTIALS.fullmatch(name) is not None
+
+    return {name: PLACEHOLDER if is_secret(name) else value for name, value in fields.items()}
+
+
+def _without_tokens(body: bytes, content_type: str) -> bytes:
+    """The answer to an OAuth exchange without its tokens. Any other body keeps its bytes."""
+    if not _TOKEN.search(text := body.decode(errors="replace")):
+        return body
+    is_form = content_type.startswith(_FORM)
+    fields = _fields(text) if is_form else shapes.members(shapes.parse(body))
+    tokens = [name for name in fields if _TOKEN.fullmatch(name)]
+    if not tokens:
+        return body
+    fields |= dict.fromkeys(tokens, PLACEHOLDER)
+    return (urlencode(fields, doseq=True) if is_form else dumps(fields)).encode()

@@ -1,0 +1,107 @@
+"""LangChain's tools, however they are called: by an agent, a `ToolNode` or the user's own loop.
+
+The hooks are `_run` and `_arun`, which every tool implements. Validation, callbacks and error
+handlers lie outside them, and so still happen in a replay.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from replay_engine.adapters.langgraph import graphs
+from replay_engine.adapters.langgraph.commands import Caller
+from replay_engine.adapters.langgraph.interrupts import Interrupts
+from replay_engine.adapters.patch import guarded, wrap, wrap_everywhere
+from replay_engine.adapters.tools import FrameworkToolCall, innermost, module_of
+from replay_engine.capture.finalizers import setting
+
+# Their step is made by the MCP client.
+_MCP = ("langchain.mcp.", "langchain_mcp_adapters.")
+_INTERNAL = ("langchain.agents.middleware.todo", "langchain.agents.middleware.tool_search")
+
+_call_id: ContextVar[str | None] = ContextVar("replay_engine_call_id", default=None)
+_running: ContextVar[Any] = ContextVar("replay_engine_running_tool", default=None)
+
+
+def patch(module: ModuleType) -> None:
+    wrap(module.BaseTool, "run", _run)
+    wrap(module.BaseTool, "arun", _arun)
+    wrap_everywhere(module.BaseTool, {"_run": _body, "_arun": _abody})
+
+
+def _run(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with setting(_call_id, kwargs.get("tool_call_id")), setting(_running, None):
+        return method(*args, **kwargs)
+
+
+async def _arun(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with setting(_call_id, kwargs.get("tool_call_id")), setting(_running, None):
+        return await method(*args, **kwargs)
+
+
+def _body(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    execute = partial(method, tool, *args, **kwargs)
+    if (call := _call(method, tool, args, kwargs)) is None:
+        return execute()
+    with setting(_running, tool), Interrupts(call.spec.live) as interrupts:
+        return call.make(interrupts.watching(execute))
+
+
+async def _abody(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    execute: Callable[[], Awaitable[Any]] = partial(method, tool, *args, **kwargs)
+    if (call := _call(method, tool, args, kwargs)) is None:
+        return await execute()
+    with setting(_running, tool), Interrupts(call.spec.live) as interrupts:
+        return await call.amake(interrupts.watching(execute))
+
+
+def _call(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolCall | None:
+    with guarded():
+        return _described(method, tool, args, kwargs)
+    return None
+
+
+def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolCall | None:
+    functions = graphs.functions_of(tool)
+    modules = [module_of(function) for function in functions]
+    if _running.get() is tool or any(module.startswith(_MCP) for module in modules):
+        return None
+
+    def arguments() -> dict[str, Any]:
+        config = sys.modules["langchain_core.tools.base"]._get_runnable_config_param(method)
+        named = {key: value for key, value in kwargs.items() if key != config}
+        positional = dict(zip([*tool.args, "input"], args, strict=False)) if args else {}
+        return positional | dict(tool._filter_injected_args(named))
+
+    caller = Caller(_call_id.get(), kwargs.values())
+    return FrameworkToolCall(
+        tool.name,
+        arguments,
+        functions,
+        classes=graphs.result_classes,
+        shown=partial(_shown, tool, caller.call_id),
+        detach=caller.detach,
+        attach=caller.attach,
+        sub_agent=tool.name if any(map(_runs_a_graph, functions)) else None,
+        internal=all(module in _INTERNAL for module in modules),
+    )
+
+
+def _shown(tool: Any, call_id: str | None, result: Any) -> Any:
+    if call_id is None or tool.response_format != "content":
+        return result  # it reaches the agent's own code as it is
+    base = sys.modules["langchain_core.tools.base"]
+    parts = result if isinstance(result, list) else [result]
+    if any(isinstance(part, base.ToolOutputMixin) for part in parts):
+        return result
+    return base._format_output(result, None, call_id, tool.name, "success").content
+
+
+def _runs_a_graph(function: Any) -> bool:
+    """Whether this is what `as_tool` makes of a graph. Any other runnable may have effects."""
+    if module_of(function) == "langchain_core.tools.convert":
+        return any(graphs.is_graph(cell.cell_contents) for cell in innermost(function).__closure__)
+    return graphs.is_graph(getattr(function, "__self__", None))

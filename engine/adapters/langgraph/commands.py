@@ -1,0 +1,109 @@
+"""Frees a tool's result from the call that it answered, so that it can answer the candidate's.
+
+A `ToolMessage` names its call by id. A hand-off copies the conversation into its `Command`, and
+copies with the recording's message ids would be added to the candidate's conversation again.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+from replay_engine.capture.values.decode import UnfaithfulError
+
+_THIS_CALL = "<this call>"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StateMessages:
+    """Stands for messages of the state that a tool was given: one by its index, or else all."""
+
+    index: int | None = None
+
+
+class Caller:
+    """The call that a tool is answering."""
+
+    def __init__(self, call_id: str | None, arguments: Iterable[Any]) -> None:
+        self.call_id = call_id
+        self._arguments = list(arguments)
+
+    def detach(self, result: Any) -> Any:
+        return _rewritten(result, self.call_id, _THIS_CALL, self._referring)
+
+    def attach(self, result: Any) -> Any:
+        return _rewritten(result, _THIS_CALL, self.call_id, self._resolved)
+
+    @cached_property
+    def _messages(self) -> list[Any]:
+        for argument in self._arguments:
+            state = argument.state if _is(argument, _RUNTIME) else argument
+            if isinstance(state, dict):
+                state = state.get("messages")
+            elif "messages" in getattr(state, "__dict__", ()):
+                state = state.messages
+            if isinstance(state, list) and state and _is(state[0], _MESSAGE):
+                return state
+        return []
+
+    def _referring(self, items: list[Any]) -> list[Any]:
+        if not any(_is(item, _MESSAGE) for item in items) or not self._messages:
+            return items
+        count = len(self._messages)
+        whole = items[:count] == self._messages
+        # From the end, where a conversation that is longer or shorter still agrees.
+        places = {m.id: index - count for index, m in enumerate(self._messages) if m.id}
+
+        def refer(item: Any) -> Any:
+            index = places.get(item.id) if _is(item, _MESSAGE) else None
+            return item if index is None or item != self._messages[index] else StateMessages(index)
+
+        return [StateMessages(), *map(refer, items[count:])] if whole else list(map(refer, items))
+
+    def _resolved(self, items: list[Any]) -> list[Any]:
+        resolved = []
+        for item in items:
+            if not isinstance(item, StateMessages):
+                resolved.append(item)
+            elif len(self._messages) < -(item.index or -1):
+                raise UnfaithfulError("it passes on messages that the tool is no longer given")
+            else:
+                resolved += self._messages if item.index is None else [self._messages[item.index]]
+        return resolved
+
+
+_COMMAND = ("langgraph.types", "Command")
+_MESSAGE = ("langchain_core.messages.base", "BaseMessage")
+_RUNTIME = ("langgraph.prebuilt.tool_node", "ToolRuntime")
+_SEND = ("langgraph.types", "Send")
+_TOOL_MESSAGE = ("langchain_core.messages.tool", "ToolMessage")
+
+
+def _is(value: object, kind: tuple[str, str]) -> bool:
+    return isinstance(value, getattr(sys.modules.get(kind[0]), kind[1], ()))
+
+
+def _rewritten(
+    result: Any, old: str | None, new: str | None, lists: Callable[[list[Any]], list[Any]]
+) -> Any:
+    def walk(value: Any) -> Any:
+        if _is(value, _TOOL_MESSAGE) and value.tool_call_id == old:
+            return value.model_copy(update={"tool_call_id": new})
+        if _is(value, _COMMAND):
+            return dataclasses.replace(value, update=walk(value.update), goto=walk(value.goto))
+        if _is(value, _SEND):
+            return type(value)(value.node, walk(value.arg), timeout=value.timeout)
+        if type(value) is dict:
+            renamed = {"tool_call_id": new} if old and value.get("tool_call_id") == old else {}
+            return {key: walk(member) for key, member in value.items()} | renamed
+        if type(value) is tuple:
+            return tuple(map(walk, value))
+        if type(value) is not list:
+            return value
+        # The state's own messages are not the tool's to rewrite, even if an id recurs in them.
+        return lists(list(map(walk, value))) if old == _THIS_CALL else list(map(walk, lists(value)))
+
+    parts = result if type(result) is list else [result]
+    steers = any(_is(part, _COMMAND) or _is(part, _MESSAGE) for part in parts)
+    return walk(result) if steers else result

@@ -1,0 +1,81 @@
+"""Notes which graphs a run uses, since they say what classes its state is made of."""
+
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from replay_engine.adapters.langgraph.commands import StateMessages
+from replay_engine.adapters.patch import wrap
+from replay_engine.adapters.tools import named_by
+from replay_engine.calls import Outcome
+from replay_engine.capture.boundary import current_scope
+from replay_engine.capture.values.decode import restore
+from replay_engine.stored import Stored
+
+_OWN_CLASSES = {
+    "langchain_core.documents.base": "Document",
+    "langchain_core.messages.base": "BaseMessage",
+    "langgraph.checkpoint.base": "CheckpointTuple",
+    "langgraph.checkpoint.serde.types": "_DeltaSnapshot _Transcript _TranscriptRef",
+    "langgraph.store.base": "Item",
+    "langgraph.types": "Command Interrupt Overwrite Send",
+}
+
+
+def patch(module: ModuleType) -> None:
+    wrap(module.Pregel, "_resolve_checkpointer", _note)
+
+
+def is_graph(value: object) -> bool:
+    main = sys.modules.get("langgraph.pregel.main")
+    return main is not None and isinstance(value, main.Pregel)
+
+
+def functions_of(tool: Any) -> list[Any]:
+    """The user's code behind a LangChain tool."""
+    given = [getattr(tool, name, None) for name in ("func", "coroutine")]
+    if type(tool)._run.__module__.startswith("langchain_core.") and any(given):
+        return list(filter(None, given))
+    methods = (type(tool)._run, type(tool)._arun)
+    return [m for m in methods if not m.__module__.startswith("langchain_core.")] or [methods[0]]
+
+
+def result_classes() -> list[Any]:
+    """The frameworks' own classes, and those that the state of the run's graphs declares."""
+    own = [
+        getattr(sys.modules.get(module), name, None)
+        for module, names in _OWN_CLASSES.items()
+        for name in names.split()
+    ]
+    return [StateMessages, *own, *(hint for graph in _graphs() for hint in _declared(graph))]
+
+
+def load_state(outcome: Outcome) -> Any:
+    """Rebuilds what was read from storage, where earlier runs of any node may have put it."""
+    code = [function for graph in _graphs() for function in _code(graph)]
+    return restore(outcome.result or Stored(), [*result_classes(), *named_by(code)])
+
+
+def _note(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if scope := current_scope():
+        scope.shared.setdefault("graphs", {})[id(graph)] = graph
+    return method(graph, *args, **kwargs)
+
+
+def _graphs() -> list[Any]:
+    scope = current_scope()
+    return list(scope.shared.get("graphs", {}).values()) if scope else []
+
+
+def _declared(graph: Any) -> Iterator[Any]:
+    yield from getattr(getattr(graph, "builder", None), "schemas", ())
+    for channel in graph.channels.values():
+        yield getattr(channel, "typ", None)
+
+
+def _code(graph: Any) -> Iterator[Any]:
+    for node in graph.nodes.values():
+        yield from (getattr(node.bound, name, None) for name in ("func", "afunc"))
+        for tool in getattr(node.bound, "tools_by_name", {}).values():
+            yield from functions_of(tool)

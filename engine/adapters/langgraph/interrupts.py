@@ -1,0 +1,88 @@
+"""Keeps `interrupt()` working in a tool whose body a replay does not run."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self, TypeVar
+
+from replay_engine.adapters.patch import guarded
+from replay_engine.adapters.storage import value_step
+from replay_engine.calls import Outcome
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.invocation import ResultCodec, invoke
+
+_T = TypeVar("_T")
+
+_SCRATCHPAD = "__pregel_scratchpad"
+
+
+class Interrupts:
+    """Surrounds one call of a tool.
+
+    What a graph is resumed with decides what the tool does, though it is no argument. So it is
+    a step of its own, and a candidate that resumes with something else does not get the
+    recorded outcome.
+    """
+
+    def __init__(self, live: bool) -> None:
+        self._live = live
+        self._resumed_with: list[Any] = []
+        self._asked = 0
+        self._ran = False
+        self._stack = ExitStack()
+
+    def watching(self, execute: Callable[[], _T]) -> Callable[[], _T]:
+        def watched() -> _T:
+            self._ran = True
+            return execute()
+
+        return watched
+
+    def __enter__(self) -> Self:
+        with guarded():
+            self._count_if_resumed()
+        return self
+
+    def _count_if_resumed(self) -> None:
+        variable = sys.modules["langchain_core.runnables.config"].var_child_runnable_config
+        config = variable.get() or {}
+        scratchpad = config.get("configurable", {}).get(_SCRATCHPAD)
+        if scratchpad is None or self._live:
+            return
+        self._resumed_with = list(scratchpad.resume)
+        latest = scratchpad.get_null_resume(False)
+        if latest is not None and not any(latest is value for value in self._resumed_with):
+            self._resumed_with.append(latest)
+        if self._resumed_with:
+
+            def count() -> Any:
+                self._asked += 1
+                return scratchpad.interrupt_counter()
+
+            counting = {_SCRATCHPAD: dataclasses.replace(scratchpad, interrupt_counter=count)}
+            changed = config | {"configurable": config["configurable"] | counting}
+            self._stack.enter_context(setting(variable, changed))
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._stack.close()
+        errors = sys.modules.get("langgraph.errors")
+        if errors is None or not isinstance(error, Exception | None):
+            return
+        pauses: Any = error.args[0] if error and isinstance(error, errors.GraphInterrupt) else ()
+        if self._resumed_with:
+            step = value_step("langgraph:resume", {"with": self._resumed_with})
+            answered = max(0, self._asked - bool(pauses))
+            invoke(lambda: step, lambda: answered, ResultCodec(load=self._use_up))
+        if len(pauses) == 1 and not self._ran and hasattr(pauses[0], "value"):
+            # Raised anew, for its id must be the one by which the candidate's graph resumes it.
+            _interrupt(pauses[0].value, response_schema=pauses[0].response_schema)
+
+    def _use_up(self, outcome: Outcome) -> Any:
+        """Takes the answers that the tool took, or a later `interrupt()` would get them."""
+        for _ in range(0 if self._ran or not outcome.result else outcome.result.value):
+            _interrupt(None)
+
+
+def _interrupt(value: Any, **options: Any) -> None:
+    sys.modules["langgraph.types"].interrupt(value, **options)

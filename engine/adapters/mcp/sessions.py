@@ -1,0 +1,131 @@
+"""The requests of an MCP session, taken where they leave the client's middleware.
+
+Calls and reads are steps. The handshake and the lists are ambient answers: clients cache them,
+and often ask for them before any run.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from replay_engine.adapters.mcp.transports import ServerId, server_behind
+from replay_engine.adapters.patch import wrap
+from replay_engine.calls import ToolInvocation
+from replay_engine.capture.boundary import current_scope, entered, for_real
+from replay_engine.capture.invocation import ResultCodec, ainvoke
+from replay_engine.capture.run_state import Question, recall, remember
+from replay_engine.capture.tools import ToolSpec
+from replay_engine.capture.values.exceptions import restore_error
+from replay_engine.errors import RefusedError
+from replay_engine.jsontext import Json
+
+_SendRequest: TypeAlias = Callable[[], Awaitable[Json]]
+
+_AMBIENT = (
+    "initialize",
+    "server/discover",
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+)
+_HOUSEKEEPING = ("ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
+_READS = ("resources/read", "prompts/get", "completion/complete")
+_VOLATILE = ("_meta", "requestState")
+_SERVER = "_replay_engine_server"
+_FORM: ResultCodec[Json] = ResultCodec(
+    load_error=lambda raised: restore_error(raised, sys.modules["mcp_types"].ErrorData)
+)
+
+
+def patch(module: ModuleType) -> None:
+    session = module.ClientSession
+    # First, so that a release without this hook is left as it is.
+    wrap(session, "_run_middleware", _through_middleware, always=True)
+    wrap(session, "__aenter__", _enter, always=True)
+    wrap(session, "_notify_raw", _notify)
+
+
+async def _enter(method: Any, session: Any, /) -> Any:
+    setattr(session, _SERVER, server_behind(getattr(session._dispatcher, "_write_stream", None)))
+    # What the server asks of the client in the course of a call is part of that call.
+    with entered(None):
+        return await method(session)
+
+
+def _through_middleware(
+    function: Any, session: Any, /, method: str, params: Json, opts: Any, write: Any
+) -> Any:
+    def captured(method: str, params: Json, opts: Any) -> Awaitable[Json]:
+        server = getattr(session, _SERVER, ServerId())
+        return _request(server, method, params or {}, partial(write, method, params, opts))
+
+    return function(session, method, params, opts, captured)
+
+
+async def _notify(method: Any, /, *args: Any) -> None:
+    await for_real(_unseen, _nothing)(partial(method, *args))
+
+
+async def _request(server: ServerId, method: str, params: Json, send: _SendRequest) -> Json:
+    if method in _AMBIENT:
+        question = Question(f"{method} {params.get('cursor') or ''}".strip(), *server)
+        return await for_real(partial(_ask, question, send), partial(_recall, question))()
+    if method in _HOUSEKEEPING:
+        return await for_real(_unseen, _nothing)(send)
+    return await ainvoke(partial(_step, method, params), send, _FORM)
+
+
+def _step(method: str, params: Json) -> ToolInvocation:
+    # A server's `readOnlyHint` is only its claim, and `--on-miss live` acts on an effect.
+    if method == "tools/call":
+        given = {"inputResponses": params["inputResponses"]} if "inputResponses" in params else {}
+        return ToolSpec(params["name"]).call((params.get("arguments") or {}) | given)
+    arguments = {name: value for name, value in params.items() if name not in _VOLATILE}
+    return ToolSpec(method, effect="read" if method in _READS else None).call(arguments)
+
+
+async def _unseen(send: _SendRequest) -> Json:
+    with entered(None):
+        return await send()
+
+
+async def _nothing(send: _SendRequest) -> Json:
+    return {"resultType": "complete"}
+
+
+async def _ask(question: Question, send: _SendRequest) -> Json:
+    try:
+        result = await _unseen(send)
+    except sys.modules["mcp.shared.exceptions"].MCPError as error:
+        # An older server refuses `server/discover`, and the client goes on from there.
+        remember(question, {"error": error.error.model_dump(mode="json")})
+        raise
+    remember(question, {"result": result})
+    return result
+
+
+async def _recall(question: Question) -> Json:
+    if (answer := recall(question)) is None:
+        return await _unanswered(question)
+    if "error" in answer:
+        error = answer["error"]
+        mcp_error = sys.modules["mcp.shared.exceptions"].MCPError
+        raise mcp_error(error["code"], error["message"], error.get("data"))
+    return answer["result"]
+
+
+async def _unanswered(question: Question) -> Json:
+    async def refuse() -> Json:
+        raise RefusedError(
+            f"No recording holds this MCP server's answer to {question.what}, and a replay "
+            "reaches no server. Connect in --setup or in the agent, not at import, and record "
+            "again if the server is new."
+        )
+
+    if current_scope() is None:
+        await refuse()
+    # A step that no recording has, so that the attempt ends as it does at any other miss.
+    return await ainvoke(lambda: ToolSpec(f"mcp:{question.what}", "value").call({}), refuse)

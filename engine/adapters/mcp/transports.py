@@ -1,0 +1,118 @@
+"""MCP's transports. Their traffic is never a step, and a replay opens none of them."""
+
+import hashlib
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from replay_engine.capture.boundary import entered, for_real
+from replay_engine.capture.finalizers import assign
+
+_INTERNAL_ERROR = -32603
+
+
+class ServerId(NamedTuple):
+    """Digests, since a command line or a URL may hold a credential."""
+
+    exact: str = "in process"
+    akin: str = "in process"
+
+
+_servers: dict[int, ServerId] = {}
+_opened_last: ContextVar[ServerId | None] = ContextVar("replay_engine_mcp_server", default=None)
+
+
+def server_behind(write_stream: object) -> ServerId:
+    """Who a new session talks to. If its streams were wrapped, whoever this task just reached."""
+    server = _servers.get(id(write_stream)) or _opened_last.get()
+    assign(_opened_last, None)
+    return server or ServerId()
+
+
+def patch_stdio(module: ModuleType) -> None:
+    def identify(server: Any, *_: Any, **__: Any) -> ServerId:
+        words = [server.command, *server.args]
+        return ServerId(_digest(words), _digest([PurePath(word).name for word in words[1:]]))
+
+    _patch(module.stdio_client, identify)
+
+
+def patch_http(module: ModuleType) -> None:
+    _patch(module.streamable_http_client, _identify_url)
+
+
+def patch_sse(module: ModuleType) -> None:
+    _patch(module.sse_client, _identify_url)
+
+
+def _identify_url(url: Any, *_: Any, **__: Any) -> ServerId:
+    parts = urlsplit(str(url))
+    address = parts.netloc.rpartition("@")[2]
+    return ServerId(_digest([address, parts.path]), _digest([parts.path]))
+
+
+def _digest(words: Sequence[str]) -> str:
+    return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
+
+
+def _patch(client: Any, identify: Callable[..., ServerId]) -> None:
+    # Callers have imported the function by name, so it is changed from within.
+    (cell,) = client.__closure__
+    connect = asynccontextmanager(cell.cell_contents)
+
+    async def transport(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        server = identify(*args, **kwargs)
+        opening = for_real(lambda: connect(*args, **kwargs), _no_server)()
+        async with AsyncExitStack() as stack:
+            streams = await stack.enter_async_context(_outside_any_run(opening))
+            _servers[id(streams[1])] = server
+            stack.callback(_servers.pop, id(streams[1]), None)
+            assign(_opened_last, server)
+            stack.callback(assign, _opened_last, None)
+            yield streams
+
+    cell.cell_contents = transport
+
+
+class _outside_any_run:
+    """Enters and leaves a context, and starts its tasks, as no part of the run."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    async def __aenter__(self) -> Any:
+        with entered(None):
+            return await self._context.__aenter__()
+
+    async def __aexit__(self, *exception: Any) -> Any:
+        with entered(None):
+            return await self._context.__aexit__(*exception)
+
+
+@asynccontextmanager
+async def _no_server() -> AsyncIterator[Any]:
+    """Streams that lead nowhere. A request that the log did not answer fails, and does not hang."""
+    import anyio
+
+    to_client, incoming = anyio.create_memory_object_stream[Any]()
+    outgoing, from_client = anyio.create_memory_object_stream[Any]()
+
+    async def refuse() -> None:
+        types = sys.modules["mcp_types"]
+        error = types.ErrorData(code=_INTERNAL_ERROR, message="A replay reaches no MCP server.")
+        async for sent in from_client:
+            if isinstance(sent.message, types.JSONRPCRequest):
+                reply = types.JSONRPCError(jsonrpc="2.0", id=sent.message.id, error=error)
+                await to_client.send(type(sent)(reply))
+
+    async with to_client, incoming, outgoing, from_client, anyio.create_task_group() as tasks:
+        tasks.start_soon(refuse)
+        try:
+            yield incoming, outgoing
+        finally:
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,61 @@
+"""Pydantic AI's tools. The step is made by the toolset that does the work.
+
+Validation, approval, prefixes and capabilities wrap that toolset, so they still run in a replay.
+"""
+
+import sys
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+from replay_engine.adapters.patch import wrap_everywhere
+from replay_engine.adapters.tools import FrameworkToolCall
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.run_state import note_issued_under
+
+_OWN = "pydantic_ai."
+_running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset", default=None)
+
+
+def patch(module: ModuleType) -> None:
+    wrap_everywhere(module.AbstractToolset, {"call_tool": _call_tool})
+
+
+async def _call_tool(
+    method: Any, toolset: Any, /, name: str, tool_args: Any, ctx: Any, tool: Any
+) -> Any:
+    # An override that calls `super()` is still one call.
+    this = (id(toolset), id(ctx))
+    if _running.get() == this or not _does_the_work(type(toolset)):
+        return await method(toolset, name, tool_args, ctx, tool)
+    if (ctx.tool_call_id or "").startswith("pyd_ai_"):
+        note_issued_under("pyd_ai_")
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    function = getattr(schema, "function", method)
+    call = FrameworkToolCall(name, lambda: tool_args, [function], classes=_classes, shown=_shown)
+    with setting(_running, this):
+        return await call.amake(lambda: method(toolset, name, tool_args, ctx, tool))
+
+
+def _does_the_work(kind: type) -> bool:
+    """True of functions and the user's own toolsets, but not of wrappers, outputs or MCP."""
+    bases = [base for base in kind.__mro__ if base.__module__.startswith(_OWN)]
+    nearest = next(base for base in bases if "call_tool" in vars(base))
+    return nearest.__name__ in ("FunctionToolset", "AbstractToolset")
+
+
+def _classes() -> list[Any]:
+    messages = sys.modules["pydantic_ai.messages"]
+    return [messages.ToolReturn, messages.BinaryContent, messages.FileUrl]
+
+
+def _shown(result: Any) -> Any:
+    parts = result if isinstance(result, list | tuple) else [result]
+    if any(type(part).__module__.startswith(_OWN) for part in parts):
+        return result
+    try:
+        return sys.modules["pydantic_ai.messages"].tool_return_ta.dump_python(
+            result, mode="json", by_alias=True
+        )
+    except ValueError:
+        return result

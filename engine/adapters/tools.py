@@ -1,0 +1,160 @@
+"""A call of a tool that a framework makes, as one step. What all the adapters have in common."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from replay_engine.calls import Outcome, ToolInvocation
+from replay_engine.capture.boundary import current_scope, entered, scope_variable
+from replay_engine.capture.finalizers import setting
+from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
+from replay_engine.capture.signatures import is_context, name_of
+from replay_engine.capture.tools import ToolSpec, already_a_step, tool_spec
+from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
+from replay_engine.capture.values.encode import store
+from replay_engine.capture.values.exceptions import restore_error
+from replay_engine.stored import Stored
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class FrameworkToolCall:
+    """One call. Whatever could fail or be slow is a function, called only if it is needed."""
+
+    name: str
+    arguments: Callable[[], Mapping[str, Any]]
+    functions: Sequence[Any] = ()
+    """The user's code behind the tool. It may carry `@tool` or `@agent`."""
+    classes: Callable[[], Iterable[Any]] = tuple
+    """The framework's own classes that a result or an exception may hold."""
+    shown: Callable[[Any], Any] = _unchanged
+    """What the model is shown of a result. Stored instead, if the result cannot be rebuilt."""
+    detach: Callable[[Any], Any] = _unchanged
+    """Takes out of a result what belongs to this very call, and `attach` puts that back in."""
+    attach: Callable[[Any], Any] = _unchanged
+    sub_agent: str | None = None
+    """The name of the agent that the tool does nothing but run."""
+    internal: bool = False
+    """The tool is the framework's own, and touches nothing but the agent's state."""
+
+    def make(self, execute: Callable[[], Any]) -> Any:
+        def really() -> Any:
+            with self._inside():
+                return execute()
+
+        return invoke(self._describe, really, self._form())
+
+    async def amake(self, execute: Callable[[], Awaitable[Any]]) -> Any:
+        async def really() -> Any:
+            with self._inside():
+                return await execute()
+
+        return await ainvoke(self._describe, really, self._form())
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        for function in self.functions:
+            if declared := tool_spec(function):
+                # The name that the model knows, unless `@tool` was given another.
+                renamed = declared.name != name_of(function)
+                return declared if renamed else replace(declared, name=self.name)
+        agents = [hasattr(function, "__replay_engine_agent__") for function in self.functions]
+        if self.sub_agent or self.internal or (agents and all(agents)):
+            return ToolSpec(self.name, effect="none", live=True)
+        return ToolSpec(self.name)
+
+    def _describe(self) -> ToolInvocation:
+        given = self.arguments().items()
+        return self.spec.call(
+            {k: v for k, v in given if k not in self.spec.omit and not is_context(v)}
+        )
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        scope = current_scope() if self.sub_agent else None
+        within = scope.of_sub_agent(self.sub_agent or "") if scope else scope_variable.get()
+        declared = tuple(filter(None, map(tool_spec, self.functions)))
+        with entered(within), setting(already_a_step, declared):
+            yield
+
+    def _hints(self) -> list[Any]:
+        return [*self.classes(), *named_by(self.functions)]
+
+    def _form(self) -> ResultCodec[Any]:
+        def save(result: Any) -> Outcome:
+            stored = store(self.detach(result))
+            if not is_restorable(stored, self._hints):
+                stored = store(self.detach(self.shown(result)))
+            return Outcome(result=stored)
+
+        def load(outcome: Outcome) -> Any:
+            stored = outcome.result or Stored()
+            return self.attach(restore(stored, self._hints() if stored.types else None))
+
+        return ResultCodec(save, load, lambda raised: restore_error(raised, self._hints()))
+
+
+def module_of(function: Any) -> str:
+    """Where a tool's function was written, which tells a framework's own tools from the user's."""
+    return str(getattr(innermost(function), "__module__", ""))
+
+
+_CALLS_DEEP = 3
+
+
+def named_by(functions: Iterable[Any]) -> list[Any]:
+    """The annotations of the functions, then the classes that they and their callees mention."""
+    found: list[Any] = []
+    seen: set[int] = set()
+    level = list(functions)
+    for _ in range(_CALLS_DEEP + 1):
+        mentioned: list[Any] = []
+        for value in map(innermost, level):
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, type):
+                found.append(value)
+            elif isinstance(value, FunctionType):
+                found += annotations_of(value).values()
+                mentioned += _mentioned(value)
+            elif type(value).__module__ == "langchain.agents.structured_output":
+                # An agent's state does not declare the class of its structured response.
+                found.append(getattr(value, "schema", None))
+        level = mentioned
+    return found
+
+
+def innermost(function: Any) -> Any:
+    """The function behind partials, methods and decorators."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if inspect.ismethod(function):
+        function = function.__func__
+    return inspect.unwrap(function) if isinstance(function, FunctionType) else function
+
+
+def _mentioned(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            yield cell.cell_contents
+    names = sorted(_names(function.__code__))
+    for name in names:
+        value = function.__globals__.get(name)
+        if isinstance(value, ModuleType):
+            yield from (vars(value)[member] for member in names if member in vars(value))
+        elif value is not None:
+            yield value
+
+
+def _names(code: CodeType) -> set[str]:
+    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*nested)

@@ -1,0 +1,120 @@
+"""Rebuilds a stored exception. Its class is used only if it is already loaded.
+
+An exception often carries more than can be stored, and the agent often looks at none of that.
+So such a part does not stop a replay until the candidate uses it.
+"""
+
+import json
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from replay_engine.capture.boundary import current_scope
+from replay_engine.capture.values.decode import UnfaithfulError, restore_parts
+from replay_engine.jsontext import Json
+from replay_engine.stored import Raised
+
+
+def restore_error(raised: Raised, annotation: Any = None) -> BaseException:
+    """The exception. If its class is not loaded, a namesake of its nearest base that is."""
+    builders = {"exception": lambda parts: _rebuilt(**parts), "response": _Response}
+    args, attributes = (
+        restore_parts(stored, annotation, builders, _Lost)
+        for stored in (raised.args, raised.attributes)
+    )
+    return _rebuilt(raised.type, raised.message, raised.classes, args, attributes)
+
+
+def _rebuilt(name: str, message: str, classes: Any, args: Any, attributes: Json) -> BaseException:
+    loaded = [kind for kind in map(_loaded, classes) if kind]
+    if loaded and loaded[0].__name__ == name:
+        with suppress(Exception):
+            error = _instance(loaded[0], args, attributes)
+            if str(error) == message:
+                return error
+    for base in (*loaded, Exception):
+        # A subclass says what the original said, and `except` clauses for the original catch it.
+        members = {"__str__": lambda _: message, "__module__": base.__module__}
+        try:
+            return _instance(type(name, (base,), members), args, attributes)
+        except Exception:
+            if base.__name__ == name:
+                _unfaithful(f"an exception of the class {name} cannot be rebuilt")
+    return Exception(message)
+
+
+def _loaded(name: str) -> type[BaseException] | None:
+    module, _, qualname = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if isinstance(found, type) and issubclass(found, BaseException):
+        return found
+    # A class defined in a function, or in a script that a replay imports under another name.
+    queue: list[type[BaseException]] = [Exception]
+    for kind in queue:
+        if kind.__qualname__ == qualname and module in (kind.__module__, "__main__"):
+            return kind
+        queue += reversed(kind.__subclasses__())
+    return None
+
+
+def _instance(kind: Any, args: list[Any], attributes: Json) -> BaseException:
+    if "__errors__" in attributes:  # pydantic's, which only its own constructor can make
+        return kind.from_exception_data(*attributes["__errors__"])  # type: ignore[no-any-return]
+    # The class's own `__init__` may take other arguments than `args`, or have effects.
+    builtin = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: BaseException = builtin.__new__(kind, *args)
+    builtin.__init__(error, *args)
+    for name, value in attributes.items():
+        if name == "__cause__" or not name.startswith("__"):
+            with suppress(Exception):
+                object.__setattr__(error, name, value)
+    return error
+
+
+def _unfaithful(why: str) -> NoReturn:
+    error = UnfaithfulError(why)
+    if scope := current_scope():
+        scope.handler.failed(error)
+    raise error
+
+
+class _Lost:
+    """Stands for a part that could not be stored."""
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def __repr__(self) -> str:
+        return f"<{self._why}>"
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._use()
+
+    def _use(self, *_: object) -> NoReturn:
+        _unfaithful(f"the candidate uses part of a recorded exception, but {self._why}")
+
+    __getitem__ = __iter__ = __len__ = __call__ = __format__ = __contains__ = _use
+
+
+class _Response(_Lost):
+    """What agents read of the HTTP response in an httpx or requests error."""
+
+    def __init__(self, parts: Json) -> None:
+        super().__init__("only the status and the text of its response were stored")
+        self.status_code: int = parts["status_code"]
+        self._truth: bool = parts["truth"]
+        if parts["text"] is not None:
+            self.text: str = parts["text"]
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def json(self) -> Json:
+        return json.loads(self.text)

@@ -1,0 +1,159 @@
+"""The terms on which two runs are compared, and the form in which their calls are."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from replay_engine.diffing.json_diff import holds, without
+from replay_engine.jsontext import Json
+from replay_engine.options import Compare, ReplayOptions
+from replay_engine.providers.neutral import ToolCall
+from replay_engine.rules import Effect, Rules
+from replay_engine.runs.run import Run
+from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
+from replay_engine.stored import Stored
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Action:
+    """A call that an agent made, or that a model decided on."""
+
+    name: str
+    arguments: Json
+    """Without the ignored paths."""
+    key: tuple[str, str]
+    """Equal for calls that match."""
+    effect: Effect | None
+    """`None` for a value from outside, which is no decision."""
+    step: int
+    changes_world: bool
+    """A write that took effect, or that may have: its outcome is not recorded."""
+    lost: tuple[str, ...] = ()
+    """Pointers to the arguments that are not in the log."""
+    missed: bool = False
+    decided: bool = False
+    """Whether it is a model's answer at `step`, rather than the step itself."""
+
+
+class DiffContext:
+    """The level, the rules, and what the two runs declare about their tools."""
+
+    def __init__(
+        self,
+        recorded: Run,
+        candidate: Run,
+        compare: Compare | None = None,
+        options: ReplayOptions | None = None,
+    ) -> None:
+        self.linked = candidate.baseline_id == recorded.id
+        """Whether the candidate's run is a replay of this very recording."""
+        planned = candidate.plan.options if candidate.plan else ReplayOptions()
+        self.options = options or (planned if self.linked else ReplayOptions(rules=planned.rules))
+        self.level: Compare = compare or self.options.level
+        known = (self.options.rules, recorded.rules, candidate.rules)
+        self.rules = next((rules for rules in known if rules != Rules()), Rules())
+        if pattern := issued_pattern(recorded, candidate):
+            self.rules = replace(self.rules, mask=(pattern, *self.rules.mask))
+        self._effects: dict[str, Effect] = {}
+        self._ignore: dict[str, tuple[str, ...]] = {}
+        self._actions: dict[Step, Action] = {}
+        self._keys: dict[tuple[str, str | None], tuple[str, str]] = {}
+        for name, declared in candidate.details.get("tools", {}).items():
+            self._declare(name, declared.get("effect"), declared.get("ignore", ()))
+        for step in (*candidate.steps, *recorded.steps):
+            if step.kind != "model":
+                self._declare(step.name, step.call.effect, step.call.ignore)
+
+    @property
+    def exact(self) -> bool:
+        return self.level == "exact"
+
+    def counts(self, *actions: Action | None) -> bool:
+        """Whether a difference in these calls counts. Under `effects` that is settled later."""
+        if self.level != "decisions":
+            return self.exact
+        return any(action and action.effect in ("read", "write") for action in actions)
+
+    def made(self, step: ToolStep | ValueStep) -> Action:
+        """The call of a step."""
+        if step not in self._actions:
+            self._actions[step] = self._made(step)
+        return self._actions[step]
+
+    def key(self, step: ToolStep | ValueStep) -> tuple[str, str]:
+        """Equal for calls that match."""
+        text = step.name, step.call.payload
+        if text not in self._keys:
+            self._keys[text] = step.name, self.rules.key(step.arguments, self._ignored(step.name))
+        return self._keys[text]
+
+    def decided(self, call: ToolCall, step: int, *, final: bool = False) -> Action:
+        """A call that a model asked for, whatever became of it."""
+        ignore = self._ignored(call.name)
+        if final and call.name not in self._ignore:
+            # Frameworks have the model hand in a structured answer as a call that no tool serves.
+            ignore += self.rules.ignore
+        arguments = without(call.arguments, ignore)
+        effect = self.rules.effect(call.name, self._effects.get(call.name))
+        key = (call.name, self.rules.key(arguments))
+        return Action(call.name, arguments, key, effect, step, effect == "write", decided=True)
+
+    def took_effect(self, step: ToolStep) -> bool:
+        """False only if the log shows that the call failed."""
+        if step.source == "substituted" or step.status not in ("ok", "failed"):
+            return True
+        return step.status == "ok" and not self.rules.is_failure(step.name, step.result)
+
+    def _made(self, step: ToolStep | ValueStep) -> Action:
+        arguments = without(step.arguments, self._ignored(step.name))
+        effect, changes_world = None, False
+        if isinstance(step, ToolStep):
+            effect = self.rules.effect(step.name, step.call.effect or self._effects.get(step.name))
+            changes_world = effect == "write" and self.took_effect(step)
+        unstored = step.status == "too_large" and step.call.payload is None
+        return Action(
+            step.name,
+            arguments,
+            self.key(step),
+            effect,
+            step.index,
+            changes_world,
+            ("",) if unstored else lost_parts(step.stored_arguments, arguments),
+            missed=step.status == "missed" or step.source == "substituted",
+        )
+
+    def _ignored(self, tool: str) -> tuple[str, ...]:
+        return self.rules.ignored(tool, self._ignore.get(tool, ()))
+
+    def _declare(self, name: str, effect: Effect | None, ignore: Iterable[str]) -> None:
+        if effect and self._effects.get(name) != "write":
+            self._effects[name] = effect
+        self._ignore[name] = tuple({*self._ignore.get(name, ()), *ignore})
+
+
+def lost_parts(stored: Stored, compared: Json) -> tuple[str, ...]:
+    """The parts that could not be stored, but for those that were dropped as ignored."""
+    return tuple(
+        path for path in stored.lost if holds(compared, path) or not holds(stored.value, path)
+    )
+
+
+_UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+
+
+def issued_pattern(*runs: Run) -> str:
+    """Matches those that show in the runs. An entry that ends in `*` is a prefix of UUIDs."""
+    issued = {text for run in runs for text in run.details.get("issued", ())}
+    if not issued:
+        return ""
+    # A long run issues thousands, and each would slow the masking of every request.
+    shown = "".join(map(_texts, runs))
+    found = sorted(text for text in issued if text.removesuffix("*") in shown)
+    return "|".join(re.escape(text).replace(r"\*", _UUID) for text in found)
+
+
+def _texts(run: Run) -> str:
+    steps = [step for step in run.steps if not isinstance(step, ModelStep)]
+    ends = [end for end in (run.ended, *(step.answer for step in steps)) if end]
+    calls = [step.call.payload or "" for step in steps]
+    return "".join([*calls, *(f"{end.payload}{end.error}" for end in ends)])

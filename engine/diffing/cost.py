@@ -1,0 +1,105 @@
+"""What a verdict counts besides divergences: tokens, cost, latency and what was left out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from replay_engine.diffing import prices
+from replay_engine.diffing.align import Alignment
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.samples import answers
+from replay_engine.providers.neutral import Usage
+from replay_engine.runs.run import Run
+from replay_engine.runs.steps import ModelStep
+from replay_engine.schemas.trace import CallAnswered, Sampled
+
+_Spent: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
+"""An answer, the model that was asked for, and the answer's weight in the total."""
+
+
+def measures(
+    recorded: Run, candidate: Run, alignment: Alignment, terms: DiffContext
+) -> dict[str, Any]:
+    """Fields of the verdict."""
+    compared = set(alignment.recorded)
+    inside = (s for s in _models(recorded.steps) if s not in compared and not s.retried)
+    live = sum(_live_calls(step) for step in _models(candidate.steps)) if terms.linked else 0
+    old, new = _spending(alignment, terms)
+    # The price list takes a while to load, and an offline replay spends nothing.
+    priced = terms.options.mode != "offline" or not terms.linked
+    return {
+        "decisions": sum(step.is_decision for step in _models(alignment.recorded)),
+        "not_exercised": sum(1 for _ in inside),
+        "substituted": sum(step.source == "substituted" for step in candidate.steps),
+        "live_model_calls": live,
+        **_totals("recorded", old, priced),
+        **_totals("candidate", new, priced),
+    }
+
+
+def unasked_revisions(alignment: Alignment) -> list[str]:
+    """Each case of a provider serving another revision for the same model name."""
+    found: dict[str, None] = {}
+    for before, after in alignment.pairs:
+        if isinstance(before, ModelStep) and isinstance(after, ModelStep) and before.revision:
+            served = [sample.event.revision for sample in answers(after, "control")]
+            if after.model in (before.model, before.revision):
+                served += [sample.event.revision for sample in answers(after, "candidate")]
+                served.append(after.revision)
+            for revision in served:
+                if revision and revision != before.revision:
+                    found[f"revision, unasked: {before.revision} → {revision}"] = None
+    return list(found)
+
+
+def _models(steps: Iterable[object]) -> Iterator[ModelStep]:
+    return (step for step in steps if isinstance(step, ModelStep))
+
+
+def _live_calls(step: ModelStep) -> int:
+    return len(step.samples) + (step.source == "executed" and step.status != "missed")
+
+
+def _spending(alignment: Alignment, terms: DiffContext) -> tuple[list[_Spent], list[_Spent]]:
+    """What one pass over the same stretch of the run takes on each side."""
+    old: list[_Spent] = []
+    new: list[_Spent] = []
+    stepwise = terms.linked and terms.options.mode == "stepwise"
+    for before, after in alignment.rows:
+        recorded: list[_Spent] = []
+        if isinstance(before, ModelStep) and before.answer and before not in alignment.unreached:
+            recorded = [(before.answer, before.model, 1)]
+        if not isinstance(after, ModelStep):
+            old += [] if stepwise else recorded
+        elif stepwise:
+            samples = answers(after, "candidate")
+            old += recorded if samples else []
+            new += [(sample.event, after.model, 1 / len(samples)) for sample in samples]
+        elif after.answer and after.status != "missed":
+            old += recorded
+            new += recorded if after.source == "log" else [(after.answer, after.model, 1)]
+    return old, new
+
+
+def _totals(side: str, spent: Sequence[_Spent], priced: bool) -> dict[str, Any]:
+    totals: dict[str, Any] = {}
+    for name, measure in (
+        ("input_tokens", "input_tokens"),
+        ("output_tokens", "output_tokens"),
+        ("latency_us", "duration_us"),
+    ):
+        known = [n * weight for a, _, weight in spent if (n := getattr(a, measure)) is not None]
+        totals[f"{side}_{name}"] = round(sum(known)) if known else None
+    if priced:
+        totals[f"{side}_cost"] = _cost([one for one in spent if one[0].status != "failed"])
+    return totals
+
+
+def _cost(spent: Sequence[_Spent]) -> float | None:
+    """`None` unless every call has a price, since a partial sum would pass for the whole."""
+    total = 0.0
+    for answer, model, weight in spent:
+        usage = Usage(answer.input_tokens, answer.cached_tokens, answer.output_tokens)
+        if (dollars := prices.cost(usage, answer.revision, model)) is None:
+            return None
+        total += dollars * weight
+    return total if spent else None

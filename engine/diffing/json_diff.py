@@ -1,0 +1,115 @@
+"""Finds the fields in which two JSON values differ."""
+
+import json
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from enum import Enum
+from itertools import zip_longest
+from typing import NamedTuple
+
+from replay_engine.jsontext import Json, pointer
+from replay_engine.rules import Rules
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT = _Absent.ABSENT
+"""Stands for a member that one side lacks, which is not the same as `null`."""
+
+_sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_PLAIN = Rules()
+
+
+class Change(NamedTuple):
+    """One field that differs. An index in `path` is the recording's, but for an added item."""
+
+    path: str
+    recorded: Json
+    candidate: Json
+
+
+def without(value: Json, ignore: tuple[str, ...]) -> Json:
+    """The value without its ignored paths."""
+    return _PLAIN.normalised(value, ignore) if ignore else value
+
+
+def json_diff(recorded: Json, candidate: Json, rules: Rules, path: str = "") -> Iterator[Change]:
+    """Key order, masked text and `1` against `1.0` are no changes. `true` against `1` is one."""
+    if isinstance(recorded, dict) and isinstance(candidate, dict):
+        for key in recorded | candidate:
+            before, after = recorded.get(key, ABSENT), candidate.get(key, ABSENT)
+            if not _same(before, after):
+                yield from json_diff(before, after, rules, pointer(path, key))
+    elif isinstance(recorded, list) and isinstance(candidate, list):
+        for index, before, after in _unequal_items(recorded, candidate, rules):
+            yield from json_diff(before, after, rules, pointer(path, index))
+    elif isinstance(recorded, str) and isinstance(candidate, str):
+        if recorded != candidate and rules.masked(recorded) != rules.masked(candidate):
+            yield Change(path, recorded, candidate)
+    elif not _same_scalar(recorded, candidate):
+        yield Change(path, recorded, candidate)
+
+
+def holds(value: Json, path: str) -> bool:
+    """Whether a JSON Pointer leads to something in the value."""
+    for part in path.split("/")[1:]:
+        key = part.replace("~1", "/").replace("~0", "~")
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return False
+    return True
+
+
+def within(path: str, parent: str) -> bool:
+    """Whether one JSON Pointer leads to another's value or into it."""
+    return path == parent or path.startswith(parent + "/")
+
+
+def likeness(recorded: Json, candidate: Json) -> int:
+    """How many arguments two calls have in common."""
+    if not isinstance(recorded, dict) or not isinstance(candidate, dict):
+        return 0
+    return sum(_same(value, candidate.get(key, ABSENT)) for key, value in recorded.items())
+
+
+def _same(recorded: Json, candidate: Json) -> bool:
+    """A quick yes. After a no, the values may still turn out to have no changes."""
+    if recorded != candidate:
+        return False
+    if isinstance(recorded, dict | list):
+        # Python holds True equal to 1; their JSON is not.
+        return _sorted_json(recorded) == _sorted_json(candidate)
+    return _same_scalar(recorded, candidate)
+
+
+def _same_scalar(recorded: Json, candidate: Json) -> bool:
+    if isinstance(recorded, bool) != isinstance(candidate, bool):
+        return False
+    both_nan = recorded != recorded and candidate != candidate
+    return bool(recorded == candidate or both_nan)
+
+
+def _unequal_items(
+    recorded: list[Json], candidate: list[Json], rules: Rules
+) -> Iterator[tuple[int, Json, Json]]:
+    """Lines the items up, so that one inserted item does not change all that follow it."""
+    if len(recorded) == len(candidate):
+        pairs = list(zip(recorded, candidate, strict=True))
+        alike = [pair for pair in pairs if pair[0] == pair[1]]
+        truly = _same([before for before, _ in alike], [after for _, after in alike])
+        for index, (before, after) in enumerate(pairs):
+            if not truly or before != after:
+                yield index, before, after
+        return
+    old, new = ([rules.masked(_sorted_json(i)) for i in side] for side in (recorded, candidate))
+    for _, start, end, other_start, other_end in SequenceMatcher(None, old, new).get_opcodes():
+        # A mask may swallow more of an item's JSON than of its text, so no stretch is skipped.
+        items = zip_longest(recorded[start:end], candidate[other_start:other_end], fillvalue=ABSENT)
+        for offset, (before, after) in enumerate(items):
+            if not _same(before, after):
+                yield (other_start if before is ABSENT else start) + offset, before, after

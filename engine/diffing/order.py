@@ -1,0 +1,79 @@
+"""Finds steps that precede each other the opposite way round in the two runs."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TypeAlias
+
+from replay_engine.diffing.align import Alignment, longest_rising
+from replay_engine.diffing.calls import origins
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Difference
+from replay_engine.runs.steps import ModelStep, Step, ToolStep
+
+_MatchedSteps: TypeAlias = tuple[Step, Step]
+
+
+def compare_order(alignment: Alignment, terms: DiffContext) -> Iterator[Difference]:
+    """One finding for each step that moved, however many steps it moved past."""
+    pairs = alignment.pairs
+    stayed = set(longest_rising([candidate.index for _, candidate in pairs]))
+    asked_that_way = _reordered_by_model(alignment, terms)
+    reported = set()
+    for position, moved in enumerate(pairs):
+        if position in stayed:
+            continue
+        crossings = [(other, moved) for other in pairs[:position]]
+        crossings += [(moved, other) for other in pairs[position + 1 :]]
+        findings = (
+            _order_difference(first, second, terms)
+            for first, second in crossings
+            if second[1].precedes(first[1])
+            and first[0].precedes(second[0])
+            and not asked_that_way(first, second)
+        )
+        finding = max(findings, key=lambda one: (one.counts, one.effect == "write"), default=None)
+        if finding and finding.step not in reported:
+            reported.add(finding.step)
+            yield finding
+
+
+def _reordered_by_model(
+    alignment: Alignment, terms: DiffContext
+) -> Callable[[_MatchedSteps, _MatchedSteps], bool]:
+    """Calls of one decision are parallel, even if the agent works through them one by one."""
+    traced = cache(lambda: origins(alignment.recorded, terms) | origins(alignment.candidate, terms))
+
+    def reordered(first: _MatchedSteps, second: _MatchedSteps) -> bool:
+        ways = set()
+        for one, other in zip(first, second, strict=True):
+            if not isinstance(one, ToolStep) or not isinstance(other, ToolStep):
+                return False
+            origin, other_origin = traced().get(one), traced().get(other)
+            if not origin or not other_origin or origin.model_step != other_origin.model_step:
+                return False
+            ways.add(origin.position < other_origin.position)
+        return len(ways) == 2
+
+    return reordered
+
+
+def _order_difference(
+    first: _MatchedSteps, second: _MatchedSteps, terms: DiffContext
+) -> Difference:
+    due, early = first[0], second[1]
+    before = None if isinstance(due, ModelStep) else terms.made(due)
+    after = None if isinstance(early, ModelStep) else terms.made(early)
+    late = first[1]
+    notes = [note for step in (early, late) if step.answer for note in step.answer.notes]
+    return Difference(
+        due.index,
+        "order_changed",
+        terms.counts(before) and terms.counts(after),
+        recorded=[due.name, early.name],
+        candidate=[early.name, due.name],
+        candidate_step=early.index,
+        tool=before.name if before else None,
+        detail="\n".join([f"Step {second[0].index} now comes before step {due.index}.", *notes]),
+        before=before,
+        after=after,
+    )

@@ -1,0 +1,124 @@
+"""Compares how two runs began and ended: input, status and output."""
+
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import replace
+
+from replay_engine.diffing.align import Alignment
+from replay_engine.diffing.calls import changed_fields, retyped
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.json_diff import without
+from replay_engine.diffing.steps import last_decision
+from replay_engine.diffing.text_comparer import TextComparer
+from replay_engine.jsontext import Json
+from replay_engine.rules import Rules
+from replay_engine.runs.run import Run
+from replay_engine.runs.steps import ModelStep, Step, ToolStep
+
+
+def compare_inputs(recorded: Run, candidate: Run, terms: DiffContext) -> list[Difference]:
+    """A replay is given the recorded input. Two recordings may each have had their own."""
+    if terms.linked:
+        return []
+    lost = [*recorded.stored_input.lost, *candidate.stored_input.lost]
+    return [
+        Difference(0, "arguments_changed", terms.exact, before, after, path=path)
+        for path, before, after in changed_fields(recorded.input, candidate.input, lost, terms)
+    ]
+
+
+def compare_endings(
+    recorded: Run,
+    candidate: Run,
+    alignment: Alignment,
+    terms: DiffContext,
+    reader: TextComparer,
+    end: int,
+) -> list[Difference]:
+    """`end` is the index that a further recorded step would have had."""
+    if recorded.status != "ok" or candidate.status != "ok":
+        step = min((step.index for step in alignment.unreached), default=end)
+        return _statuses(recorded, candidate, step, terms)
+    at = Difference(end, "output_changed", False, path="")
+    last, other_last = last_decision(alignment.recorded), last_decision(alignment.candidate)
+    if recorded.output is None and candidate.output is None:
+        if last and other_last and (last, other_last) not in alignment.pairs:
+            # With no output, the last thing said is the answer, whichever step said it.
+            at = replace(at, type="text_changed", step=last.index, path=None)
+            return reader.compare(last.text, other_last.text, at, final=True)
+        return []
+    output = in_recorded_order(recorded, candidate.output, terms.rules)
+    old, new = _text_of(recorded.output, last), _text_of(output, other_last)
+    lost = (*recorded.stored_output.lost, *candidate.stored_output.lost)
+    if old is not None and new is not None and not lost:
+        found = reader.compare(old, new, at, final=True)
+    else:
+        found = reader.compare_structured(recorded.output, output, at, lost)
+    if found or recorded.origin or candidate.origin:
+        return found
+    compared = without(recorded.output, terms.rules.ignore)
+    at = replace(at, counts=terms.exact)
+    return retyped(recorded.stored_output, candidate.stored_output, compared, at)
+
+
+def _statuses(recorded: Run, candidate: Run, step: int, terms: DiffContext) -> list[Difference]:
+    old, new = recorded.error, candidate.error
+    detail = "\n".join(
+        f"The {side} raised {error!s:.2000}"
+        for side, error in (("recording", old), ("candidate", new))
+        if error
+    )
+    at = Difference(step, "status_changed", True, recorded.status, candidate.status, detail=detail)
+    if recorded.status != candidate.status:
+        return [at]
+    if not changed_fields(str(old), str(new), (), terms):
+        return []
+    fails_otherwise = (old and old.type) != (new and new.type)
+    counts = terms.exact or fails_otherwise
+    return [replace(at, counts=counts, recorded=f"failed: {old}", candidate=f"failed: {new}")]
+
+
+def _text_of(output: Json, last: ModelStep | None) -> str | None:
+    """The output if it is prose, also when a generator yielded a model's text in pieces."""
+    if isinstance(output, str):
+        return output
+    if last and last.text and isinstance(output, list) and all(isinstance(p, str) for p in output):
+        text = "".join(output)
+        return text if text.endswith(last.text) else None
+    return None
+
+
+_MAX_LATE = 8
+
+
+def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
+    """A candidate's output, with what it yielded around parallel tools in the recording's order.
+
+    Only a stretch that a model call follows is reordered, so an answer never is.
+    """
+    counts = recorded.details.get("yielded_at", ())
+    if not counts or not isinstance(output, list) or not isinstance(recorded.output, list):
+        return output
+    moments = [seq for seq, count in counts for _ in range(count)]
+    output = list(output)
+    for began, asked, answered in _parallel_stretches(recorded):
+        start, end, latest = (bisect(moments, seq) for seq in (began, asked, answered))
+        # A framework queues its reports, so the last may be yielded while the model is asked.
+        for stop in range(end, min(latest, end + _MAX_LATE) + 1):
+            old, new = recorded.output[start:stop], output[start:stop]
+            if sorted(map(rules.key, old)) == sorted(map(rules.key, new)):
+                output[start:stop] = old
+    return output
+
+
+def _parallel_stretches(run: Run) -> Iterator[tuple[int, int, int]]:
+    """When the first of some parallel tools began, and the next model call began and ended."""
+    tools: list[Step] = []
+    for step in run.steps:
+        if step.parent is None and isinstance(step, ToolStep):
+            tools.append(step)
+        elif step.parent is None and isinstance(step, ModelStep):
+            if len({tool.branch for tool in tools}) > 1:
+                yield tools[0].call.seq - 1, step.call.seq, (step.answer or step.call).seq
+            tools = []

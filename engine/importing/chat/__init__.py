@@ -1,0 +1,1 @@
+"""Reads chat messages in any dialect."""

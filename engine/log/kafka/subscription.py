@@ -1,0 +1,239 @@
+"""Follows a topic, alone or as a member of a consumer group."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+
+from replay_engine.errors import LogError, UnknownTopicError
+from replay_engine.log.kafka.clients import Clients
+from replay_engine.log.kafka.fetcher import check_starts, naming_expiry
+from replay_engine.log.kafka.records import Decoder
+from replay_engine.log.kafka.registry import Registry
+from replay_engine.log.protocol import BadRecord, Entry, Spans
+
+_BRIEFLY_MS = 1000
+_SLICE_MS = 200
+_CLOSE_MS = 5000
+
+logger = logging.getLogger("replay_engine")
+
+
+class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """What this member owns. Called on kafka-python's I/O thread, so it never blocks.
+
+    Every rebalance revokes all partitions and gives most of them straight back. Only those that
+    do not come back count as lost, so that work in progress is not thrown away.
+    """
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.mutex = threading.Lock()
+        self.owned: set[int] = set()
+        self.unplaced: set[int] = set()
+        """Owned, and paused until it is known where they start."""
+        self.lost: set[int] = set()
+
+    def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
+        pass
+
+    def on_partitions_lost(self, lost: Iterable[Any]) -> None:
+        self.on_partitions_assigned(())
+
+    def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
+        with self.mutex:
+            now = {at.partition: at for at in assigned}
+            for partition in now.keys() - self.owned:
+                self._consumer.pause(now[partition])
+                self._consumer.seek(now[partition], 0)
+                self.unplaced.add(partition)
+            self.lost |= self.owned - now.keys()
+            self.owned = set(now)
+            self.unplaced &= self.owned
+
+
+class KafkaSubscription:
+    def __init__(
+        self,
+        clients: Clients,
+        registry: Registry | None,
+        topic: str,
+        held: Spans,
+        start: Mapping[int, int],
+        group: str | None,
+        patience: float,
+    ) -> None:
+        self._clients = clients
+        self._registry = registry
+        self._topic = topic
+        self._held = held
+        self._start = start
+        self._group = group
+        self._patience = patience
+        self._unanswered_ms = 0
+        self._paused = False
+        self._decoders: dict[int, Decoder] = {}
+        self._positions: dict[int, int] = {}
+        self._ends: dict[int, int] = {}
+        self._commits: dict[int, int] = {}
+        self._consumer = clients.consumer(group_id=group, fetch_max_wait_ms=_SLICE_MS)
+        self._membership = _Membership(self._consumer)
+        if group is None:
+            self._own(held)
+            self._place()
+        else:
+            self._consumer.subscribe([topic], listener=self._membership)
+
+    def poll(self, timeout: float) -> list[Entry | BadRecord]:
+        deadline = time.monotonic() + timeout
+        with self._clients.translating(f"follow the topic {self._topic!r}"), naming_expiry():
+            while True:
+                left_ms = max(deadline - time.monotonic(), 0) * 1000
+                batches = {}
+                # A partition has no offset for the moment between its assignment and the callback.
+                with suppress(errors.RetriableError, errors.NoOffsetForPartitionError):
+                    if self._group is None:
+                        self._own(self._consumer.known_partitions(self._topic))
+                    self._place()
+                    batches = self._consumer.poll(timeout_ms=min(left_ms, _SLICE_MS))
+                if batches:
+                    self._unanswered_ms = 0
+                if (found := self._decode(batches)) or time.monotonic() >= deadline:
+                    return found
+
+    def assigned(self) -> set[int]:
+        return set(self._membership.owned)
+
+    def revoked(self) -> set[int]:
+        with self._membership.mutex:
+            lost, self._membership.lost = self._membership.lost, set()
+        for partition in lost:
+            self._commits.pop(partition, None)
+        return lost
+
+    def pause(self, paused: bool) -> None:
+        self._paused = paused
+        with self._membership.mutex, suppress(KeyError):  # A rebalance may be under way.
+            placed = self._at(self._membership.owned - self._membership.unplaced)
+            for at in set(placed) & self._consumer.assignment():
+                (self._consumer.pause if paused else self._consumer.resume)(at)
+
+    def commit(self, offsets: Mapping[int, int]) -> None:
+        for partition in self._mine() & offsets.keys():
+            # An event whose chunks are still coming is one that the caller has not seen.
+            unfinished = self._decoders[partition].unfinished
+            limit = offsets[partition] if unfinished is None else unfinished
+            self._commits[partition] = min(offsets[partition], limit)
+        if commits := self._to_commit():
+            with self._clients.translating("commit offsets"), suppress(errors.RetriableError):
+                self._consumer.commit_async(commits)
+
+    def lag(self) -> dict[int, int]:
+        mine = self._mine()
+        try:
+            # A member that an outage has cost its partitions must notice that outage too.
+            ends = self._consumer.end_offsets(self._at(mine or self._held), timeout_ms=_BRIEFLY_MS)
+        except errors.KafkaError as error:
+            # To `poll`, a cluster that is down looks like a quiet topic. Only this can tell.
+            self._unanswered_ms += _BRIEFLY_MS
+            if self._unanswered_ms >= self._patience * 1000:
+                self._unanswered_ms = 0
+                raise self._why_unanswered(error) from error
+        else:
+            self._unanswered_ms = 0
+            self._ends |= {at.partition: end for at, end in ends.items()}
+        return {p: max(self._ends.get(p, 0) - self._positions[p], 0) for p in mine}
+
+    def close(self) -> None:
+        try:
+            if commits := self._to_commit():
+                self._consumer.commit(commits, timeout_ms=_CLOSE_MS)
+        except errors.KafkaError as error:
+            logger.warning("The last commit failed, so some records will be read again: %s", error)
+        finally:
+            self._commits.clear()
+            with suppress(errors.KafkaError):
+                self._consumer.close(autocommit=False, timeout_ms=_CLOSE_MS)
+
+    def _why_unanswered(self, error: Exception) -> LogError:
+        # In an outage the last metadata stays, and lists the topic's partitions.
+        if self._consumer.known_partitions(self._topic):
+            return self._clients.failure(f"follow the topic {self._topic!r}", error)
+        return UnknownTopicError(
+            f"The topic {self._topic!r} is no longer at {self._clients.url}. Was it deleted?"
+        )
+
+    def _at(self, partitions: Iterable[int]) -> list[Any]:
+        return [TopicPartition(self._topic, partition) for partition in partitions]
+
+    def _own(self, partitions: Iterable[int]) -> None:
+        """With no group to assign them, takes every partition, also those added to the topic."""
+        if (wanted := self._membership.owned.union(partitions)) != self._membership.owned:
+            self._consumer.assign(assigned := self._at(wanted))
+            self._membership.on_partitions_assigned(assigned)
+
+    def _mine(self) -> set[int]:
+        # The broker would accept a commit for another member's partition.
+        with self._membership.mutex:
+            return self._membership.owned - self._membership.unplaced - self._membership.lost
+
+    def _to_commit(self) -> dict[Any, Any]:
+        partitions = self._mine() & self._commits.keys() if self._group else ()
+        return {
+            at: OffsetAndMetadata(self._commits[at.partition], "", -1)
+            for at in self._at(partitions)
+        }
+
+    def _place(self) -> None:
+        """Starts each new partition at the group's offset, or else where the caller said."""
+        for at in self._at(self._membership.unplaced.copy()):
+            committed = self._committed(at)
+            offset = self._first_offset(at.partition) if committed is None else committed
+            with self._membership.mutex:
+                if at.partition not in self._membership.unplaced:
+                    continue
+                try:
+                    self._consumer.seek(at, offset)
+                    if not self._paused:
+                        self._consumer.resume(at)
+                except (KeyError, ValueError):  # It is being taken away at this moment.
+                    continue
+                self._membership.unplaced.remove(at.partition)
+            self._decoders[at.partition] = Decoder(self._topic, at.partition, self._registry)
+            self._positions[at.partition] = offset
+            self._commits.pop(at.partition, None)
+            if committed is None:
+                # Or else the next member to own it would start from a "latest" of its own.
+                self.commit({at.partition: offset})
+
+    def _committed(self, at: Any) -> int | None:
+        return self._consumer.committed(at, timeout_ms=_BRIEFLY_MS) if self._group else None
+
+    def _first_offset(self, partition: int) -> int:
+        if partition not in self._held:  # It was added to the topic since.
+            return 0
+        held = self._held[partition]
+        start = self._start.get(partition, held.start)
+        check_starts(self._topic, [(partition, start)], self._held)
+        return min(start, held.stop)
+
+    def _decode(self, batches: Mapping[Any, list[Any]]) -> list[Entry | BadRecord]:
+        placed = self._membership.owned - self._membership.unplaced
+        batches = {at: batch for at, batch in batches.items() if at.partition in placed}
+        try:
+            for batch in batches.values():
+                self._decoders[batch[0].partition].resolve(batch)
+        except LogError:
+            for at, batch in batches.items():
+                self._consumer.seek(at, batch[0].offset)
+            raise
+        found: list[Entry | BadRecord] = []
+        for at, batch in batches.items():
+            for record in batch:
+                found += self._decoders[at.partition].feed(record)
+            self._positions[at.partition] = batch[-1].offset + 1
+        return found

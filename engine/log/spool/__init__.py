@@ -1,0 +1,1 @@
+"""The spool, where events wait on the local disk for Kafka."""

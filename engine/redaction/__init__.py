@@ -1,0 +1,9 @@
+"""Replaces secrets with placeholders before anything is written.
+
+A placeholder is a keyed digest, so different values stay different. A replay passes the
+candidate's calls through the same redaction, so a redacted run still matches itself.
+"""
+
+from replay_engine.redaction.redactor import Redactor, redactor_for
+
+__all__ = ["Redactor", "redactor_for"]

@@ -1,0 +1,147 @@
+"""What can be known of a live replay before any call is paid for."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from replay_engine import providers
+from replay_engine.diffing import prices
+from replay_engine.errors import CorruptRunError, UsageError
+from replay_engine.options import ReplayOptions
+from replay_engine.providers.neutral import Usage
+from replay_engine.replaying.live import overrides
+from replay_engine.runs.run import Run
+from replay_engine.runs.steps import ModelStep
+
+_BYTES_A_TOKEN = 4
+
+
+@dataclass(slots=True)
+class Estimate:
+    """What a replay would spend, if the candidate's answers are as long as the recorded ones."""
+
+    runs: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    """US dollars, or `None` if a model has no listed price."""
+    at_most: bool = False
+    """The calls are made only if the candidate's requests turn out to differ."""
+
+    def sentence(self) -> str:
+        runs = f"{self.runs:,} run" + ("" if self.runs == 1 else "s")
+        if not self.calls:
+            return f"Replaying {runs} would make no live model call."
+        price = "at a price that is not listed"
+        if self.cost is not None:
+            price = "or less than $0.01" if self.cost < 0.01 else f"or ${self.cost:,.2f}"
+        return (
+            f"Replaying {runs} would make {'up to about ' if self.at_most else ''}{self.calls:,} "
+            f"live model calls: about {self.input_tokens:,} input and {self.output_tokens:,} "
+            f"output tokens, {price}. Retries and a judge's calls are extra."
+        )
+
+    def add(self, usage: Usage, times: int, *models: str | None) -> None:
+        self.calls += times
+        self.input_tokens += (usage.input or 0) * times
+        self.output_tokens += (usage.output or 0) * times
+        if self.cost is not None and times:
+            dollars = prices.cost(usage, *models)
+            self.cost = None if dollars is None else self.cost + dollars * times
+
+
+def check_options(options: ReplayOptions) -> None:
+    """Raises `UsageError` for a change that cannot be what was meant."""
+    given = {"--model": options.model, "--base-url": options.base_url, "--only": options.only}
+    for flag, value in given.items():
+        # What an unset shell variable leaves. An empty base URL would mean the provider's own.
+        if value is not None and not value.strip():
+            raise UsageError(f"{flag} is empty. Give it a value, or leave it out.")
+    if (url := options.base_url) is None:
+        return
+    if not _is_base_url(url):
+        raise UsageError(
+            "--base-url is written http(s)://HOST[:PORT][/PATH], as in http://localhost:8000/v1."
+        )
+    if providers.clean_url(url) != url:
+        raise UsageError(
+            "--base-url holds a credential, and would be stored with every attempt. Put the key "
+            "in the provider's variable, such as OPENAI_API_KEY."
+        )
+
+
+def _is_base_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        addressed = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return addressed and parts.scheme in ("http", "https") and not set(url) & set("?# ")
+
+
+def only_misses(runs: Iterable[Run], options: ReplayOptions) -> bool:
+    """Whether there are recorded calls, and `--only` spares them all."""
+    spared = False
+    for run in runs:
+        with suppress(CorruptRunError):
+            for step in _sent(run):
+                if overrides.applies(overrides.recorded_call(step), options):
+                    return False
+                spared = True
+    return spared
+
+
+def check(run: Run, options: ReplayOptions) -> None:
+    """`check_options`, and that `--system-prompt` would not replace several different prompts."""
+    check_options(options)
+    if options.system_prompt is None or options.only is not None:
+        return
+    try:
+        steps = [step for step in _sent(run) if step.provider != "embeddings" and step.body]
+        prompts = list(dict.fromkeys(options.rules.masked(step.prompt.system) for step in steps))
+    except CorruptRunError:
+        return  # Its attempt will say so.
+    if len(prompts) > 1:
+        beginnings = ", ".join(repr(prompt[:40]) for prompt in prompts[:3])
+        raise UsageError(
+            f"Run {run.id} has {len(prompts)} system prompts ({beginnings}), and --system-prompt "
+            "would replace them all. Add --only REGEX to say which one is meant."
+        )
+
+
+def estimate(runs: Iterable[Run], options: ReplayOptions) -> Estimate:
+    total = Estimate(at_most=options.mode == "live")
+    for run in runs:
+        total.runs += 1
+        if options.mode != "offline" and run.status != "incomplete":
+            try:
+                _add_run(total, run, options)
+            except CorruptRunError:
+                continue
+    return total
+
+
+def _add_run(total: Estimate, run: Run, options: ReplayOptions) -> None:
+    for step in _sent(run):
+        if options.mode == "stepwise" and not step.is_decision:
+            continue
+        usage = _usage(step)
+        total.add(usage, options.repeat or 0, step.revision, step.model)
+        if options.model and overrides.applies(overrides.recorded_call(step), options):
+            total.add(Usage(usage.input, None, usage.output), options.repeat or 1, options.model)
+        else:
+            total.add(usage, options.repeat or 1, step.revision, step.model)
+
+
+def _sent(run: Run) -> Iterator[ModelStep]:
+    return (s for s in run.exposed_steps if isinstance(s, ModelStep) and not s.retried)
+
+
+def _usage(step: ModelStep) -> Usage:
+    """As recorded. An imported run may have no counts, and is measured by its length."""
+    if step.usage.input is not None:
+        return step.usage
+    said = len(step.text) + sum(len(str(call.arguments)) for call in step.tool_calls)
+    return Usage(len(step.body) // _BYTES_A_TOKEN, None, said // _BYTES_A_TOKEN + 1)

@@ -1,0 +1,1 @@
+"""Keeps a candidate from the real world."""

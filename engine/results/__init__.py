@@ -1,0 +1,1 @@
+"""Folds result events into what stands for a replay."""

@@ -1,0 +1,162 @@
+"""What the views know of each replay: its tally, and where in the log the rest lies."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from replay_engine.diffing.headlines import headline, leading
+from replay_engine.errors import LogError, UsageError
+from replay_engine.log.protocol import Entry, Log
+from replay_engine.options import ReplayPlan
+from replay_engine.results.tally import Answer, CurrentVerdict, Tally, VerdictRow, answer
+from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
+
+VERDICTS: tuple[VerdictName, ...] = ("diverged", "unjudged", "equivalent", "identical")
+"""In the order in which they need a reviewer's attention."""
+
+_MINUTE_US = 60_000_000
+
+
+class VerdictOffsets(NamedTuple):
+    """Where the events of a standing verdict lie. They are too large to keep for every run."""
+
+    partition: int
+    first_offset: int
+    last_offset: int
+    finding: str
+    """One line on what first differed, or on why the run is unjudged."""
+
+
+@dataclass(frozen=True, slots=True)
+class RatePoint:
+    """How many of the runs that one replay judged around one time diverged."""
+
+    replay_id: str
+    time_us: int
+    diverged: int
+    judged: int
+
+    @property
+    def rate(self) -> float:
+        return self.diverged / self.judged
+
+
+class ReplayIndex:
+    """A fold over one replay's entries in the results topic."""
+
+    def __init__(self, replay_id: str) -> None:
+        self.id = replay_id
+        self.tally = Tally(replay_id)
+        self.places: dict[str, VerdictOffsets] = {}
+        self.by_agent: Counter[tuple[str, VerdictName]] = Counter()
+        self.latest_us = 0
+        self.revision = 0
+        """Grows with each change."""
+        self._minutes: dict[int, RatePoint] = {}
+        self._first_offsets: dict[str, int] = {}
+
+    def add(self, entry: Entry) -> list[Divergence | Verdict | Summary]:
+        """Returns the events that have come to stand."""
+        event = entry.event
+        if event.kind == "divergence":
+            self._first_offsets.setdefault(event.attempt_id, entry.offset)
+            self.tally.add(event)
+            return []
+        if event.kind == "summary":
+            self.tally.add(event)
+            self._note(event)
+            return [event]
+        if event.kind != "verdict":
+            return []
+        first_offset = self._first_offsets.pop(event.attempt_id, entry.offset)
+        replaced = self.tally.rows.get(event.run_id)
+        if (standing := self.tally.add(event)) is None:
+            return []
+        if replaced:
+            self.by_agent[replaced.name, replaced.verdict] -= 1
+        self.by_agent[event.name, event.verdict] += 1
+        if event.verdict != "unjudged":
+            self._rate(event)
+        self.places[event.run_id] = VerdictOffsets(
+            entry.partition, first_offset, entry.offset, sys.intern(finding(standing))
+        )
+        self._note(event)
+        return standing.events()
+
+    @property
+    def ended(self) -> bool:
+        return self.tally.ended is not None
+
+    @property
+    def planned(self) -> int | None:
+        return self.tally.latest.planned if self.tally.latest else None
+
+    @property
+    def plan(self) -> ReplayPlan:
+        """As the latest verdict gives it. Another program's verdicts may give none."""
+        latest = self.tally.latest
+        try:
+            return ReplayPlan.model_validate_json((latest.details or "") if latest else "")
+        except (ValidationError, UsageError):
+            return ReplayPlan(replay_id=self.id, agent=latest.agent if latest else None)
+
+    def summary(self) -> Summary:
+        """The published one if there is one, since it outlives verdicts that have expired."""
+        return self.tally.ended or self.tally.summary()
+
+    def answer(self, summary: Summary) -> Answer:
+        """A divergence is news at once, but nothing is safe until the last run is in."""
+        given = answer(summary)
+        if self.ended:
+            return given
+        word = "cannot tell" if given.word == "safe" else given.word
+        return Answer(word, (*given.reasons, "The replay has not ended."))
+
+    def count(self, verdict: str | None = None) -> int:
+        return sum(runs for name, runs in self.tally.counts.items() if verdict in (None, name))
+
+    def rows(self, verdict: str | None = None) -> Iterator[VerdictRow]:
+        """The runs with this verdict, or all, those that need attention first."""
+        for wanted in VERDICTS:
+            if verdict in (None, wanted) and self.tally.counts[wanted]:
+                yield from (row for row in self.tally.rows.values() if row.verdict == wanted)
+
+    def rates(self) -> list[RatePoint]:
+        """A point for each minute in which runs were judged."""
+        return [point for _, point in sorted(self._minutes.items())]
+
+    def _rate(self, verdict: Verdict) -> None:
+        minute = verdict.timestamp_us // _MINUTE_US
+        point = self._minutes.get(minute) or RatePoint(self.id, verdict.timestamp_us, 0, 0)
+        diverged = point.diverged + (verdict.verdict == "diverged")
+        self._minutes[minute] = RatePoint(self.id, point.time_us, diverged, point.judged + 1)
+
+    def _note(self, event: Verdict | Summary) -> None:
+        self.latest_us = max(self.latest_us, event.timestamp_us)
+        self.revision += 1
+
+
+def finding(standing: CurrentVerdict) -> str:
+    first = leading(standing.divergences)
+    if standing.verdict.verdict == "unjudged" or first is None:
+        return (standing.verdict.reason or "")[:300]
+    return headline(first)
+
+
+def read_standing(log: Log, topic: str, row: VerdictRow, place: VerdictOffsets) -> CurrentVerdict:
+    """Fetches the events of a run's standing verdict."""
+    tally = Tally()
+    span = {place.partition: range(place.first_offset, place.last_offset + 1)}
+    for record in log.read(topic, span):
+        if (
+            isinstance(record, Entry)
+            and isinstance(record.event, Divergence | Verdict)
+            and record.event.attempt_id == row.attempt_id
+            and (standing := tally.add(record.event))
+        ):
+            return standing
+    raise LogError(f"The verdict on run {row.run_id} is no longer in the topic {topic!r}.")

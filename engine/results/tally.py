@@ -1,0 +1,295 @@
+"""The one fold over a replay's result events, for the CLI, the reports and the dashboard."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from replay_engine import clock
+from replay_engine.diffing import statistics
+from replay_engine.diffing.headlines import kind_of, leading
+from replay_engine.jsontext import dumps
+from replay_engine.results import groups
+from replay_engine.results.answers import Answer, answer, exit_code
+from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
+
+__all__ = ["Answer", "CurrentVerdict", "Tally", "VerdictRow", "answer", "exit_code"]
+
+_SUMMED = (
+    *("decisions", "compared", "confounded", "substituted", "not_exercised", "unchecked_texts"),
+    "live_model_calls",
+    *(
+        f"{side}_{measure}"
+        for side in ("recorded", "candidate")
+        for measure in ("input_tokens", "output_tokens", "cost", "latency_us")
+    ),
+)
+_MAX_REMARKS = 1000
+_SHOWN_REMARKS = 20
+
+
+class CurrentVerdict(NamedTuple):
+    """A verdict that stands, and the divergences of its attempt."""
+
+    verdict: Verdict
+    divergences: tuple[Divergence, ...]
+
+    def events(self) -> list[ResultEvent]:
+        return [*self.divergences, self.verdict]
+
+
+class VerdictRow(NamedTuple):
+    """What a tally keeps of each run."""
+
+    run_id: str
+    attempt_id: str
+    name: str
+    verdict: VerdictName
+    first_step: int | None
+    group: Group | UnjudgedGroup | None
+    timestamp_us: int
+
+
+class Tally:
+    """Takes the events of one replay in log order. Repeated events change nothing.
+
+    It keeps one small `VerdictRow` a run. A caller that needs the events keeps what `add` returns.
+    """
+
+    def __init__(self, replay_id: str = "", events: Iterable[ResultEvent] = ()) -> None:
+        self.replay_id = replay_id
+        self.rows: dict[str, VerdictRow] = {}
+        """By run id, in the order in which the verdicts came to stand."""
+        self.counts: Counter[VerdictName] = Counter()
+        self.first_steps: Counter[int] = Counter()
+        """How many runs first diverged at each step."""
+        self.latest: Verdict | None = None
+        """Names the agent, the mode and the plan, which all of a replay's verdicts share."""
+        self._published: Summary | None = None
+        self._newest_us = 0
+        self._pending: dict[str, dict[tuple[object, ...], Divergence]] = {}
+        self._groups: dict[str, Group] = {}
+        self._unjudged: dict[str, UnjudgedGroup] = {}
+        self._judged = _Totals()
+        self._provisional = _Totals()
+        self._replaceable: dict[str, _Share] = {}
+        self._evidence: statistics.Evidence | None = None
+        self._p_value: float | None = None
+        self._diverged_for_certain = False
+        for event in events:
+            self.add(event)
+
+    @property
+    def ended(self) -> Summary | None:
+        """The published summary, unless the replay has gone on since.
+
+        Times decide, because a summary and the verdicts before it lie in different partitions.
+        """
+        summary = self._published
+        return summary if summary and summary.timestamp_us >= self._newest_us else None
+
+    def add(self, event: ResultEvent) -> CurrentVerdict | None:
+        """Returns a verdict that has come to stand. It replaces any `unjudged` one of its run."""
+        self.replay_id = self.replay_id or event.replay_id
+        if isinstance(event, Divergence):
+            where = (event.step, event.candidate_step, event.type, event.tool, event.path)
+            identity = (*where, event.recorded, event.candidate)
+            self._pending.setdefault(event.attempt_id, {})[identity] = event
+            return None
+        if isinstance(event, Summary):
+            self._published = max(event, self._published or event, key=lambda s: s.timestamp_us)
+            return None
+        pending = tuple(self._pending.pop(event.attempt_id, {}).values())
+        if not self._gives_way(event):
+            return None
+        # A writer that died before its verdict may have left divergences of the same attempt.
+        standing = CurrentVerdict(event, pending[max(0, len(pending) - event.divergences) :])
+        self._count(standing)
+        return standing
+
+    def settled(self, run_id: str) -> bool:
+        """Whether the run has a verdict that no later attempt can replace."""
+        return run_id in self.rows and self.rows[run_id].verdict != "unjudged"
+
+    def stands(self, event: Divergence | Verdict) -> bool:
+        """Whether the event belongs to the attempt that stands for its run."""
+        return event.run_id in self.rows and self.rows[event.run_id].attempt_id == event.attempt_id
+
+    def groups(self) -> list[Group]:
+        """Judged runs by their first divergence, the most important first."""
+        return sorted(self._groups.values(), key=groups.rank)
+
+    def group(self, key: str) -> Group | None:
+        return self._groups.get(key)
+
+    def unjudged(self) -> list[UnjudgedGroup]:
+        """Unjudged runs by cause, the commonest first."""
+        return sorted((g for g in self._unjudged.values() if g.runs), key=lambda g: -g.runs)
+
+    def suggestions(self) -> list[str]:
+        """Settings that would prevent misses which cluster on one argument."""
+        misses = self._judged.misses + self._provisional.misses
+        return [
+            f"{runs} runs missed on the argument {path} of {tool}. If it does not matter, set "
+            f"{dumps(tool)} = {{ ignore = [{dumps(path)}] }} in [tool.replay-engine.tools]."
+            for (tool, path), runs in misses.most_common(3)
+            if runs > 1 and 4 * runs >= misses.total()
+        ]
+
+    def summary(self, *, skipped: int | None = None, undecodable: int | None = None) -> Summary:
+        """The totals so far. Its `notes` begin with the suggestions."""
+        judged, provisional, ended = self._judged, self._provisional, self.ended
+        known = judged.known + provisional.known
+        sums = {name: judged.sums[name] + provisional.sums[name] for name in known}
+        for side in ("recorded", "candidate"):
+            if known[f"{side}_cost"] < known[f"{side}_input_tokens"]:
+                sums.pop(f"{side}_cost", None)  # The cost of some runs would pass for that of all.
+        shared = ("agent", "mode", "compare", "fingerprint")
+        described = self.latest or ended
+        fields: dict[str, Any] = {
+            **sums,
+            **{str(name): runs for name, runs in self.counts.items()},
+            **self._noise_test(),
+            **({name: getattr(described, name) for name in shared} if described else {}),
+            "confounded": bool(sums.get("confounded")),
+            "skipped": ended.skipped if ended and skipped is None else skipped or 0,
+            "undecodable": ended.undecodable if ended and undecodable is None else undecodable or 0,
+        }
+        return Summary(
+            replay_id=self.replay_id,
+            timestamp_us=clock.now_us(),
+            runs=len(self.rows),
+            changes=_commonest(judged.changes + provisional.changes),
+            notes=(*self.suggestions(), *_commonest(judged.notes + provisional.notes)),
+            **fields,
+        )
+
+    def answer(self) -> Answer:
+        """The answer for the verdicts so far."""
+        return answer(self.summary())
+
+    def _gives_way(self, verdict: Verdict) -> bool:
+        """Withdraws the run's earlier verdict, if this one takes its place."""
+        row = self.rows.get(verdict.run_id)
+        if row is None:
+            return True
+        repeated = row.attempt_id == verdict.attempt_id and verdict.verdict == "unjudged"
+        if repeated or not isinstance(row.group, UnjudgedGroup):
+            return False
+        del self.rows[row.run_id], row.group.reasons[row.run_id]
+        self.counts["unjudged"] -= 1
+        self._provisional.add(self._replaceable.pop(row.run_id), -1)
+        return True
+
+    def _count(self, standing: CurrentVerdict) -> None:
+        verdict = self.latest = standing.verdict
+        self._newest_us = max(self._newest_us, verdict.timestamp_us)
+        self.counts[verdict.verdict] += 1
+        share = _Share.of(standing)
+        group: Group | UnjudgedGroup | None
+        if verdict.verdict == "unjudged":
+            reason = sys.intern(verdict.reason or "no reason given")
+            cause = reason.partition(":")[0]
+            group = self._unjudged.setdefault(cause, UnjudgedGroup(cause))
+            group.reasons[verdict.run_id] = reason
+            self._replaceable[verdict.run_id] = share
+            self._provisional.add(share)
+        else:
+            group = self._grouped(standing)
+            self._judged.add(share)
+        if verdict.first_step is not None:
+            self.first_steps[verdict.first_step] += 1
+        if verdict.samples is not None:
+            self._weigh(standing, verdict.samples)
+        self.rows[verdict.run_id] = VerdictRow(
+            verdict.run_id,
+            verdict.attempt_id,
+            sys.intern(verdict.name),
+            verdict.verdict,
+            verdict.first_step,
+            group,
+            verdict.timestamp_us,
+        )
+
+    def _grouped(self, standing: CurrentVerdict) -> Group | None:
+        first = leading(standing.divergences)
+        if first is None:
+            return None
+        key = groups.key_of(first)
+        if key not in self._groups:
+            self._groups[key] = Group(key, kind_of(first), first)
+        self._groups[key].add(first)
+        return self._groups[key]
+
+    def _weigh(self, standing: CurrentVerdict, samples: str) -> None:
+        self._evidence = self._evidence or statistics.Evidence()
+        if standing.verdict.verdict != "unjudged":
+            self._evidence.add([(one["candidate"], one["control"]) for one in json.loads(samples)])
+            self._p_value = None
+        # What the agent's own code did differently is no matter of chance.
+        self._diverged_for_certain |= any(
+            one.counts and one.consistent is None for one in standing.divergences
+        )
+
+    def _noise_test(self) -> dict[str, Any]:
+        evidence = self._evidence
+        if evidence is None:
+            return {}
+        if self._p_value is None:
+            self._p_value = statistics.p_value(evidence.tables)
+        return {
+            "p_value": self._p_value,
+            "changed": self._diverged_for_certain or statistics.significant(self._p_value),
+            "too_few_samples": statistics.too_few(evidence.tables),
+            "candidate_rate": evidence.candidate.interval(),
+            "control_rate": evidence.control.interval(),
+        }
+
+
+class _Share(NamedTuple):
+    """What one verdict adds to the totals."""
+
+    numbers: tuple[Any, ...]
+    changes: tuple[str, ...]
+    notes: tuple[str, ...]
+    misses: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, standing: CurrentVerdict) -> "_Share":
+        verdict = standing.verdict
+        return cls(
+            tuple(getattr(verdict, name) for name in _SUMMED),
+            tuple(map(sys.intern, verdict.changes)),
+            tuple(map(sys.intern, verdict.notes)),
+            tuple({miss for one in standing.divergences if (miss := groups.ignorable(one))}),
+        )
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.sums: Counter[str] = Counter()
+        self.known: Counter[str] = Counter()
+        self.changes: Counter[str] = Counter()
+        self.notes: Counter[str] = Counter()
+        self.misses: Counter[tuple[str, str]] = Counter()
+
+    def add(self, share: _Share, sign: int = 1) -> None:
+        for name, number in zip(_SUMMED, share.numbers, strict=True):
+            if number is not None:
+                self.sums[name] += sign * number
+                self.known[name] += sign
+        _bump(self.changes, share.changes, sign)
+        _bump(self.notes, share.notes, sign)
+        _bump(self.misses, share.misses, sign)
+
+
+def _bump(counter: Counter[Any], items: Iterable[object], sign: int) -> None:
+    for item in items:
+        if item in counter or (sign > 0 and len(counter) < _MAX_REMARKS):
+            counter[item] += sign
+
+
+def _commonest(remarks: Mapping[str, int]) -> tuple[str, ...]:
+    return tuple(text for text, _ in Counter(remarks).most_common(_SHOWN_REMARKS))

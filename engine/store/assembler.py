@@ -1,0 +1,190 @@
+"""Makes whole runs of a topic that is being followed, and knows which offsets may be committed."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from replay_engine.log.protocol import BadRecord, Entry
+from replay_engine.rules import Rules
+from replay_engine.runs.run import Run, fold
+from replay_engine.runs.selection import Selection
+from replay_engine.schemas.trace import UNSEQUENCED, RunEnded, Tagged, TraceEvent
+from replay_engine.store.buffer import EventBuffer, RecentIds
+from replay_engine.store.records import trace_event, trace_events
+from replay_engine.store.stats import ReadStats
+
+IDLE_US = 3600 * 1_000_000
+_REMEMBERED_RUNS = 50_000
+
+Find: TypeAlias = Callable[[str], Iterable[Entry | BadRecord]]
+
+
+@dataclass(frozen=True, slots=True)
+class AssembledRun:
+    """A run, and where it lay."""
+
+    run: Run
+    partition: int
+    first_offset: int
+    last_offset: int
+
+
+@dataclass(slots=True)
+class _OpenRun:
+    first_offset: int
+    last_offset: int
+    active_us: int
+
+
+def _recent() -> RecentIds:
+    return RecentIds(_REMEMBERED_RUNS)
+
+
+@dataclass(slots=True)
+class _Partition:
+    from_the_start: bool
+    position: int = 0
+    open: OrderedDict[str, _OpenRun] = field(default_factory=OrderedDict)
+    """The run that has been quiet longest comes first."""
+    unacknowledged: dict[str, int] = field(default_factory=dict)
+    closed: RecentIds = field(default_factory=_recent)
+    given_up: RecentIds = field(default_factory=_recent)
+    handed_out: RecentIds = field(default_factory=_recent)
+    """Kept only when selecting by tag, since a late tag may name a run that is out already."""
+
+
+class Assembler:
+    """Records in, selected runs out. Use from one thread.
+
+    A run comes out when it is whole, or as `incomplete` once its partition's log time has moved
+    `idle_us` past its last event. Repeats that arrive later are dropped. A run that began before
+    the first record seen never comes out; it counts in `coverage.skipped`.
+
+    `find` fetches all of a run's records. With it, a run also comes out when a late tag makes it
+    selected, and again, whole, if it ends after it was closed as idle.
+    """
+
+    def __init__(
+        self,
+        topic: str,
+        rules: Rules,
+        selection: Selection | None = None,
+        coverage: ReadStats | None = None,
+        *,
+        find: Find | None = None,
+        idle_us: int = IDLE_US,
+    ) -> None:
+        self.coverage = coverage or ReadStats()
+        self._topic = topic
+        self._rules = rules
+        self._selection = selection or Selection()
+        self._find = find
+        self._idle_us = idle_us
+        self._waiting = EventBuffer(rules)
+        self._partitions: dict[int, _Partition] = {}
+
+    def add(self, record: Entry | BadRecord) -> list[AssembledRun]:
+        """The runs that this record completes, or shows to be idle. Bad ones go to `coverage`."""
+        number = record.partition
+        if (partition := self._partitions.get(number)) is None:
+            partition = self._partitions[number] = _Partition(from_the_start=record.offset == 0)
+        partition.position = max(partition.position, record.offset + 1)
+        event = trace_event(self._topic, record, self.coverage)
+        if event is None or isinstance(record, BadRecord):
+            return []
+        ready = self._place(partition, record, event)
+        while (oldest := self._waiting.overflow()) is not None:
+            self._waiting.shelve(oldest)
+        return [*ready, *self._idle(number, record.log_time_us)]
+
+    def expire(self, now_us: int) -> list[AssembledRun]:
+        """Closes idle runs on a quiet topic. Call it only when nothing is left to poll."""
+        return [ready for number in self._partitions for ready in self._idle(number, now_us)]
+
+    def acknowledge(self, run_id: str) -> None:
+        """Says that a run's result is stored, so its records need not be read again."""
+        for partition in self._partitions.values():
+            partition.unacknowledged.pop(run_id, None)
+
+    def safe_offsets(self) -> dict[int, int]:
+        """By partition, the first offset of the oldest run that is open or unacknowledged."""
+        return {
+            number: min(
+                [
+                    partition.position,
+                    *partition.unacknowledged.values(),
+                    *(place.first_offset for place in partition.open.values()),
+                ]
+            )
+            for number, partition in self._partitions.items()
+        }
+
+    def forget(self, partitions: Iterable[int]) -> None:
+        """Drops all that is known of revoked partitions, which will be read again."""
+        for number in partitions:
+            if partition := self._partitions.pop(number, None):
+                for run_id in partition.open:
+                    self._waiting.drop(run_id)
+
+    def close(self) -> None:
+        self._waiting.close()
+
+    def _place(self, partition: _Partition, entry: Entry, event: TraceEvent) -> list[AssembledRun]:
+        run_id = event.run_id
+        if (place := partition.open.get(run_id)) is None:
+            if event.seq == UNSEQUENCED or run_id in partition.closed:
+                return self._revisit(partition, entry, event)
+            if event.seq and not partition.from_the_start:
+                partition.closed.add(run_id)
+                self.coverage.skipped += 1
+                return []
+            place = partition.open[run_id] = _OpenRun(entry.offset, entry.offset, 0)
+        place.last_offset, place.active_us = entry.offset, entry.log_time_us
+        partition.open.move_to_end(run_id)
+        self._waiting.add(event)
+        run = self._waiting.whole(run_id)
+        return self._close(entry.partition, run) if run else []
+
+    def _revisit(
+        self, partition: _Partition, entry: Entry, event: TraceEvent
+    ) -> list[AssembledRun]:
+        wanted = self._selection.tags.items()
+        tagged = (
+            event.seq == UNSEQUENCED and isinstance(event, Tagged) and event.tags.items() & wanted
+        )
+        woke = isinstance(event, RunEnded) and event.run_id in partition.given_up
+        if self._find is None or not (tagged or woke):
+            return []
+        events = trace_events(self._topic, self._find(event.run_id), ReadStats(lambda _: None))
+        if not events or (run := fold(events, self._rules)).ended is None:
+            return []
+        partition.closed.add(run.id)
+        partition.given_up.discard(run.id)
+        if not woke and run.id in partition.handed_out:
+            return []
+        return self._hand_out(AssembledRun(run, entry.partition, entry.offset, entry.offset))
+
+    def _idle(self, number: int, now_us: int) -> Iterator[AssembledRun]:
+        partition = self._partitions[number]
+        while partition.open:
+            run_id, place = next(iter(partition.open.items()))
+            if now_us - place.active_us <= self._idle_us:
+                return
+            partition.given_up.add(run_id)
+            yield from self._close(number, self._waiting.take(run_id))
+
+    def _close(self, number: int, run: Run) -> list[AssembledRun]:
+        partition = self._partitions[number]
+        place = partition.open.pop(run.id)
+        partition.closed.add(run.id)
+        return self._hand_out(AssembledRun(run, number, place.first_offset, place.last_offset))
+
+    def _hand_out(self, ready: AssembledRun) -> list[AssembledRun]:
+        if not self._selection.matches(ready.run):
+            return []
+        partition = self._partitions[ready.partition]
+        partition.unacknowledged.setdefault(ready.run.id, ready.first_offset)
+        if self._selection.tags:
+            partition.handed_out.add(ready.run.id)
+        return [ready]

@@ -1,0 +1,142 @@
+"""Where events wait for the rest of their run, and what is remembered of runs that are over."""
+
+import os
+import struct
+import tempfile
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import IO, cast
+
+from replay_engine.rules import Rules
+from replay_engine.runs.run import Run, fold
+from replay_engine.schemas import codec
+from replay_engine.schemas.trace import RunEnded, RunStarted, TraceEvent
+
+MEMORY_BYTES = 12 << 20
+_EVENT_BYTES = 2000
+_HEADER = struct.Struct("<qI")
+
+
+class EventBuffer:
+    """Events by run: the newest in memory, the others in a temporary file.
+
+    So neither runs that never end nor thousands at once fill the memory, and no run has to be
+    given up for lack of room.
+    """
+
+    def __init__(self, rules: Rules, memory: int = MEMORY_BYTES) -> None:
+        self._rules = rules
+        self._room = memory
+        self._held: OrderedDict[str, list[TraceEvent]] = OrderedDict()
+        self._ended: set[str] = set()
+        self._shelved: dict[str, int] = {}
+        """Where each run's latest event lies in the file. Each event points to the one before."""
+        self._file: IO[bytes] | None = None
+
+    def __contains__(self, run_id: str) -> bool:
+        return run_id in self._held or run_id in self._shelved
+
+    def __iter__(self) -> Iterator[str]:
+        """The ids as they are now, those in the file first."""
+        return iter([*self._shelved, *(key for key in self._held if key not in self._shelved)])
+
+    def on_disk(self, run_id: str) -> bool:
+        return run_id in self._shelved
+
+    def add(self, event: TraceEvent) -> None:
+        self._held.setdefault(event.run_id, []).append(event)
+        self._room -= _weight(event)
+        if event.kind == "run_ended":
+            self._ended.add(event.run_id)
+
+    def overflow(self) -> str | None:
+        """While memory is over its limit, the run that has been there longest."""
+        return next(iter(self._held)) if self._room < 0 else None
+
+    def whole(self, run_id: str, late: Sequence[TraceEvent] = ()) -> Run | None:
+        """Takes the run out if it has ended and none of its events can still be on the way."""
+        if run_id not in self._ended:
+            return None
+        run = self._fold(run_id, late)
+        if run.fault and run.ended and not _unbroken(run.events, run.ended):
+            return None
+        self.drop(run_id)
+        return run
+
+    def take(self, run_id: str, late: Sequence[TraceEvent] = ()) -> Run:
+        """Takes the run out, whole or not."""
+        run = self._fold(run_id, late)
+        self.drop(run_id)
+        return run
+
+    def shelve(self, run_id: str) -> None:
+        """Moves the run's events from memory to the file."""
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(prefix="replay-engine-")  # noqa: SIM115
+        position = self._file.seek(0, os.SEEK_END)
+        for event in self._release(run_id):
+            data = codec.encode(event)
+            written = self._file.write(
+                _HEADER.pack(self._shelved.get(run_id, -1), len(data)) + data
+            )
+            self._shelved[run_id] = position
+            position += written
+
+    def drop(self, run_id: str) -> None:
+        self._release(run_id)
+        self._ended.discard(run_id)
+        if self._shelved.pop(run_id, None) is not None and not self._shelved:
+            self.close()
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _release(self, run_id: str) -> list[TraceEvent]:
+        events = self._held.pop(run_id, [])
+        self._room += sum(map(_weight, events))
+        return events
+
+    def _fold(self, run_id: str, late: Sequence[TraceEvent]) -> Run:
+        earlier: list[TraceEvent] = []
+        position = self._shelved.get(run_id, -1)
+        while position >= 0 and self._file is not None:
+            self._file.seek(position)
+            position, size = _HEADER.unpack(self._file.read(_HEADER.size))
+            earlier.append(cast(TraceEvent, codec.decode(self._file.read(size))))
+        return fold([*reversed(earlier), *self._held.get(run_id, ()), *late], self._rules)
+
+
+def _weight(event: TraceEvent) -> int:
+    fields = event.__dict__
+    return _EVENT_BYTES + len(fields.get("payload") or "") + len(fields.get("body") or b"")
+
+
+def _unbroken(events: Sequence[TraceEvent], ended: RunEnded) -> bool:
+    """Whether `events`, which are in order and without repeats, number from 0 to the end."""
+    reaches = len(events) > ended.seq and events[ended.seq].seq == ended.seq
+    return reaches and isinstance(events[0], RunStarted)
+
+
+class RecentIds:
+    """At least the latest `size` ids, and at most twice as many."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        # A 64-bit hash takes a third of the room of its id.
+        self._new: set[int] = set()
+        self._old: set[int] = set()
+
+    def __contains__(self, run_id: str) -> bool:
+        key = hash(run_id)
+        return key in self._new or key in self._old
+
+    def add(self, run_id: str) -> None:
+        if len(self._new) >= self._size:
+            self._new, self._old = set(), self._new
+        self._new.add(hash(run_id))
+
+    def discard(self, run_id: str) -> None:
+        self._new.discard(hash(run_id))
+        self._old.discard(hash(run_id))

@@ -1,0 +1,212 @@
+"""Reads runs from a log or a suite: all that a selection asks for, or one by its id."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from replay_engine.errors import RunNotFoundError, UnknownTopicError
+from replay_engine.log import open_log
+from replay_engine.log.protocol import Log
+from replay_engine.rules import Rules
+from replay_engine.runs.run import Run, fold
+from replay_engine.runs.selection import Selection, parse_time
+from replay_engine.schemas.trace import UNSEQUENCED, RunStatus
+from replay_engine.settings import Settings, configured_settings
+from replay_engine.store.records import trace_events
+from replay_engine.store.scanner import scan
+from replay_engine.store.stats import ReadStats
+from replay_engine.store.suite import read_suite
+
+_SHOWN_MATCHES = 5
+_UUID_LENGTH = 36
+
+
+@dataclass(frozen=True, slots=True)
+class RunEntry:
+    """What a listing says of a run. `load_run(entry.id)` gives the rest."""
+
+    id: str
+    name: str
+    tags: Mapping[str, str]
+    status: RunStatus
+    started_us: int
+    """Microseconds since the Unix epoch."""
+    duration_us: int | None
+    step_count: int
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        duration_us = run.ended.duration_us if run.ended else None
+        steps = sum(event.kind == "call" for event in run.events)
+        return cls(run.id, run.name, run.tags, run.status, run.started_us, duration_us, steps)
+
+
+def select_runs(
+    settings: Settings,
+    selection: Selection,
+    coverage: ReadStats | None = None,
+    log: Log | None = None,
+) -> Generator[Run, None, None]:
+    """Streams the selected runs of `settings.topic`, or of the selection's suite.
+
+    Without a `log`, one is opened if it is needed, and closed when the stream ends.
+    """
+    coverage = coverage or ReadStats()
+    topic, rules = settings.topic, settings.rules
+    with ExitStack() as stack:
+        if selection.suite is not None:
+            runs = _from_suite(selection.suite, selection.runs, rules)
+        else:
+            source = log or stack.enter_context(closing(open_log(settings)))
+            if selection.runs:
+                runs = _named(source, topic, selection.runs, rules, coverage)
+            else:
+                runs = scan(source, topic, selection.from_offset, rules, coverage)
+        stack.enter_context(closing(runs))
+        yield from islice(filter(selection.matches, runs), selection.limit)
+
+
+def select_entries(
+    settings: Settings,
+    selection: Selection,
+    coverage: ReadStats | None = None,
+    log: Log | None = None,
+) -> Generator[RunEntry, None, None]:
+    """`select_runs`, for callers that keep what they read."""
+    with closing(select_runs(settings, selection, coverage, log)) as runs:
+        yield from map(RunEntry.of, runs)
+
+
+def find_run(
+    log: Log,
+    topics: str | Sequence[str],
+    fragment: str,
+    rules: Rules,
+    coverage: ReadStats | None = None,
+) -> Run:
+    """The run with this id, or unique prefix or suffix, in the first of `topics` that has one."""
+    return locate_run(log, topics, fragment, rules, coverage)[1]
+
+
+def locate_run(
+    log: Log,
+    topics: str | Sequence[str],
+    fragment: str,
+    rules: Rules,
+    coverage: ReadStats | None = None,
+) -> tuple[str, Run]:
+    """`find_run`, and the topic that held it. The others need not exist."""
+    topics = [topics] if isinstance(topics, str) else list(dict.fromkeys(topics))
+    searched, absent = [], None
+    for topic in topics:
+        try:
+            run = _find(log, topic, fragment, rules, coverage or ReadStats())
+        except UnknownTopicError as error:
+            absent = absent or error
+            continue
+        if run is not None:
+            return topic, run
+        searched.append(repr(topic))
+    if absent and repr(topics[0]) not in searched:
+        raise absent
+    raise _not_found(fragment, " or ".join(searched))
+
+
+def _find(log: Log, topic: str, fragment: str, rules: Rules, coverage: ReadStats) -> Run | None:
+    # A whole id can be sought, while a part of one may need a scan.
+    if len(fragment) >= _UUID_LENGTH or not fragment:
+        keys = [fragment]
+    else:
+        keys = log.keys(topic, fragment, _SHOWN_MATCHES + 1)
+    if not keys:
+        return None
+    key = keys[0] if len(keys) == 1 else fragment
+    events = trace_events(topic, log.find(topic, key), coverage)
+    if any(event.seq != UNSEQUENCED for event in events):
+        return fold(events, rules)
+    if len(keys) > 1:
+        raise _ambiguous(fragment, keys)
+    return None
+
+
+def _named(
+    log: Log, topic: str, fragments: Sequence[str], rules: Rules, coverage: ReadStats
+) -> Generator[Run, None, None]:
+    # All are found before any is used, so that a mistyped id costs no half-done work.
+    found = [find_run(log, topic, fragment, rules, coverage) for fragment in fragments]
+    yield from {run.id: run for run in found}.values()
+
+
+def _from_suite(path: Path, fragments: Sequence[str], rules: Rules) -> Generator[Run, None, None]:
+    if not fragments:
+        yield from read_suite(path, rules)
+        return
+    ids = [run.id for run in read_suite(path, rules)]
+    wanted = {resolve_id(ids, fragment, str(path)) for fragment in fragments}
+    yield from (run for run in read_suite(path, rules) if run.id in wanted)
+
+
+def resolve_id(ids: Sequence[str], fragment: str, where: str) -> str:
+    """The one of `ids` that is, starts with or ends with `fragment`."""
+    if fragment in ids:
+        return fragment
+    matches = [key for key in ids if key.startswith(fragment) or key.endswith(fragment)]
+    if not matches or not fragment:
+        raise _not_found(fragment, where)
+    if len(matches) > 1:
+        raise _ambiguous(fragment, matches)
+    return matches[0]
+
+
+def _not_found(fragment: str, where: str) -> RunNotFoundError:
+    return RunNotFoundError(
+        f"No run in {where} has an id that starts or ends with {fragment!r}. "
+        "`replay-engine list` shows the ids."
+    )
+
+
+def _ambiguous(fragment: str, ids: Sequence[str]) -> RunNotFoundError:
+    shown = "".join(f"\n  {key}" for key in sorted(ids)[:_SHOWN_MATCHES])
+    more = "\n  and more" if len(ids) > _SHOWN_MATCHES else ""
+    return RunNotFoundError(
+        f"{fragment!r} fits several runs. An id starts with the time, so give its end:{shown}{more}"
+    )
+
+
+def list_runs(
+    log: str | Path | None = None,
+    topic: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    status: RunStatus | None = None,
+    since: str | datetime | timedelta | None = None,
+    limit: int | None = None,
+) -> Iterator[RunEntry]:
+    """The recorded runs that meet every condition given, oldest first.
+
+    `since` is a moment, or a time ago such as `"2h"`. A record that cannot be read is logged as a
+    warning and skipped.
+    """
+    selection = Selection(
+        name=name,
+        tags={key: str(value) for key, value in (tags or {}).items()},
+        status=status,
+        since_us=parse_time(since, "since"),
+        limit=limit,
+    )
+    return select_entries(configured_settings(log=log, topic=topic), selection)
+
+
+def load_run(run_id: str, log: str | Path | None = None, topic: str | None = None) -> Run:
+    """One whole run. A unique prefix or suffix of its id is enough.
+
+    Without a `topic`, a candidate's run in the replay topic is found too.
+    """
+    settings = configured_settings(log=log, topic=topic)
+    topics = [settings.topic] if topic else [settings.topic, settings.replay_topic]
+    with closing(open_log(settings)) as opened:
+        return find_run(opened, topics, run_id, settings.rules)

@@ -1,0 +1,207 @@
+"""Renews a suite from the candidate runs of one replay."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from replay_engine import providers
+from replay_engine.clock import now_us
+from replay_engine.diffing import diff_runs
+from replay_engine.errors import RunNotFoundError, UnknownTopicError, UsageError
+from replay_engine.jsontext import dumps
+from replay_engine.log.protocol import BadRecord, Log
+from replay_engine.results.reader import resolve_replay
+from replay_engine.results.tally import Tally
+from replay_engine.rules import Rules
+from replay_engine.runs.run import Run, fold
+from replay_engine.runs.steps import ModelStep
+from replay_engine.schemas.results import Verdict
+from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
+from replay_engine.settings import Settings
+from replay_engine.store.reader import find_run, resolve_id
+from replay_engine.store.stats import ReadStats
+from replay_engine.store.suite import read_suite
+from replay_engine.suites.writer import write_suite
+
+
+@dataclass(frozen=True, slots=True)
+class Renewal:
+    """What became of one run of the suite."""
+
+    id: str
+    replay_id: str
+    outcome: Literal["accepted", "unchanged", "refused"]
+    reason: str | None = None
+    """What first differed, or why it was refused."""
+
+
+def renew_suite(
+    path: Path,
+    log: Log,
+    settings: Settings,
+    coverage: ReadStats,
+    *,
+    replay_id: str | None = None,
+    fragments: Sequence[str] = (),
+) -> list[Renewal]:
+    """Replaces each run that the replay changed, unless there is an objection.
+
+    Without a `replay_id`, the suite's latest replay is meant. `fragments` name the only runs to
+    consider. Runs that the replay did not cover stay as they are.
+    """
+    ids = [run.id for run in read_suite(path)]
+    wanted = {resolve_id(ids, fragment, str(path)) for fragment in fragments} or set(ids)
+    tally = _replay(path, log, settings.results_topic, coverage, replay_id, wanted)
+    renewals: list[Renewal] = []
+
+    def runs() -> Iterator[Run]:
+        for baseline in read_suite(path, settings.rules):
+            if row := tally.rows.get(baseline.id):
+                candidate = _candidate(log, settings, row.attempt_id, coverage)
+                renewal = _weigh(baseline, candidate, tally.replay_id)
+                renewals.append(renewal)
+                if candidate and renewal.outcome == "accepted":
+                    yield as_baseline(baseline, candidate, now_us())
+                    continue
+            yield baseline
+
+    write_suite(path, runs())
+    return renewals
+
+
+def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
+    if candidate is None:
+        return Renewal(baseline.id, replay_id, "refused", "its candidate run is not in the log")
+    if accepted_attempt(baseline) == candidate.id:
+        return Renewal(baseline.id, replay_id, "unchanged")
+    result = diff_runs(baseline, candidate, "exact")
+    if result.verdict == "identical":
+        return Renewal(baseline.id, replay_id, "unchanged")
+    if why := objection(baseline, candidate):
+        return Renewal(baseline.id, replay_id, "refused", why)
+    return Renewal(baseline.id, replay_id, "accepted", result.reason)
+
+
+def _candidate(log: Log, settings: Settings, attempt_id: str, coverage: ReadStats) -> Run | None:
+    try:
+        return find_run(log, settings.replay_topic, attempt_id, settings.rules, coverage)
+    except RunNotFoundError:
+        return None
+
+
+def _replay(
+    path: Path, log: Log, topic: str, coverage: ReadStats, asked: str | None, ids: Collection[str]
+) -> Tally:
+    """The verdicts that stand for `ids` in the replay that is meant."""
+    tallies: dict[str, Tally] = {}
+    latest: tuple[bool, int, str] | None = None
+    for verdict in _verdicts(log, topic, coverage):
+        if verdict.run_id in ids:
+            tallies.setdefault(verdict.replay_id, Tally()).add(verdict)
+            # A replay of this very file beats one that met the same runs in the log.
+            suite = json.loads(verdict.details or "{}").get("suite")
+            rank = (_same_file(suite, path), verdict.timestamp_us, verdict.replay_id)
+            latest = max(latest or rank, rank)
+    if latest is None:
+        raise UsageError(
+            f"The log holds no replay of the runs in {path}. "
+            f"First: replay-engine run --suite {path} --mode live"
+        )
+    return tallies[latest[2] if asked is None else resolve_replay(tallies, asked)]
+
+
+def _same_file(named: str | None, path: Path) -> bool:
+    return named is not None and named in (str(path.absolute()), str(path.resolve()))
+
+
+def _verdicts(log: Log, topic: str, coverage: ReadStats) -> Iterator[Verdict]:
+    try:
+        for record in log.read(topic, kinds={"verdict"}):
+            if isinstance(record, BadRecord):
+                coverage.bad(record)
+            elif isinstance(record.event, Verdict):
+                yield record.event
+    except UnknownTopicError:
+        return
+
+
+_OF_THE_ATTEMPT = ("plan", "tools")
+
+
+def accepted_attempt(baseline: Run) -> str | None:
+    """The attempt that this run was made from, if it was accepted."""
+    attempt_id: str | None = baseline.details.get("accepted", {}).get("attempt_id")
+    return attempt_id
+
+
+def objection(baseline: Run, candidate: Run) -> str | None:
+    """Why `candidate` cannot stand in for `baseline`: it would record what never happened."""
+    if candidate.started_us < baseline.details.get("accepted", {}).get("at_us", 0):
+        return "it was replayed before the suite's run was last renewed. Replay it again"
+    if candidate.stop and candidate.stop.kind == "miss":
+        asks_model = any(s.kind == "model" and s.status == "missed" for s in candidate.steps)
+        remedy = "Replay it with --mode live" if asks_model else "Record it afresh"
+        return f"it is incomplete: {candidate.stop.message.rstrip('.')}. {remedy}"
+    if candidate.status == "incomplete":
+        why = candidate.stop.message if candidate.stop else candidate.fault
+        return f"it is incomplete: {why}"
+    recorded = {step.index: step for step in baseline.steps}
+    rules = candidate.plan.options.rules if candidate.plan else candidate.rules
+    for step in candidate.steps:
+        if step.source == "substituted":
+            return f"step {step.index} ({step.name}) used a substituted answer. Record it afresh"
+        if step.status in ("unanswered", "missed", "too_large"):
+            return f"it is incomplete: step {step.index} ({step.name}) has no answer"
+        if isinstance(step, ModelStep) and step.source == "log":
+            origin = recorded.get(step.answered_by or 0)
+            if not isinstance(origin, ModelStep) or not _same_request(origin, step, rules):
+                return (
+                    f"the model's answer at step {step.index} was given to another request. "
+                    "Replay it with --mode live"
+                )
+    if any(event.kind == "sample" for event in candidate.events):
+        return "a stepwise replay does not act on the model's new answers. Use --mode live"
+    return None
+
+
+def _same_request(one: ModelStep, other: ModelStep, rules: Rules) -> bool:
+    def key(step: ModelStep) -> str:
+        return rules.key(providers.comparable(step.provider, step.request))
+
+    if (one.provider, one.model) != (other.provider, other.model):
+        return False
+    return one.call.digest == other.call.digest or key(one) == key(other)
+
+
+def as_baseline(baseline: Run, candidate: Run, now_us: int) -> Run:
+    """The candidate's run under the baseline's id, which keeps a test case its name."""
+    return fold(_rewritten(baseline, candidate, now_us), baseline.rules)
+
+
+def _rewritten(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEvent]:
+    # Events get the time that the candidate's pinned clock showed. A replay pins the clock to
+    # them in turn, and a date in a prompt has to come out as it did here.
+    answered_us = {step.index: step.answer.timestamp_us for step in baseline.steps if step.answer}
+    pinned_us, since_us = baseline.started_us, candidate.started_us
+    for event in candidate.events:
+        changes: dict[str, object] = {"run_id": baseline.id}
+        if isinstance(event, RunStarted):
+            changes |= {"replay_id": None, "baseline_id": None, "tags": dict(baseline.tags)}
+            changes["details"] = _details(baseline, candidate, now_us)
+        elif isinstance(event, CallAnswered):
+            changes |= {"source": "executed", "answered_by": None}
+            if event.source == "log" and answered_us.get(event.answered_by or 0, 0) > pinned_us:
+                pinned_us, since_us = answered_us[event.answered_by or 0], event.timestamp_us
+        changes["timestamp_us"] = at_us = pinned_us + event.timestamp_us - since_us
+        if isinstance(event, RunEnded):
+            changes |= {"notes": (), "duration_us": at_us - baseline.started_us}
+        yield event.model_copy(update=changes)
+
+
+def _details(baseline: Run, candidate: Run, now_us: int) -> str:
+    details = {key: value for key, value in candidate.details.items() if key not in _OF_THE_ATTEMPT}
+    if "utc_offset" in baseline.details:
+        details.setdefault("utc_offset", baseline.details["utc_offset"])
+    return dumps(details | {"accepted": {"attempt_id": candidate.id, "at_us": now_us}})

@@ -1,0 +1,118 @@
+"""Adds selected runs to a suite."""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from replay_engine.jsontext import dumps
+from replay_engine.runs.run import Run
+from replay_engine.runs.selection import Selection
+from replay_engine.settings import Settings
+from replay_engine.store.reader import select_runs
+from replay_engine.store.stats import ReadStats
+from replay_engine.store.suite import read_suite
+from replay_engine.suites.writer import write_suite
+
+
+@dataclass(slots=True)
+class Exported:
+    selected: int = 0
+    added: int = 0
+    incomplete: int = 0
+    """Among those added."""
+    runs: int = 0
+    """In the suite now."""
+    sequences: int | None = None
+    """With sampling, the distinct tool sequences that the suite covers."""
+
+
+def export_runs(
+    path: Path,
+    settings: Settings,
+    selection: Selection,
+    coverage: ReadStats,
+    *,
+    sample: int | None = None,
+    replace: bool = False,
+) -> Exported:
+    """Adds runs to the suite. With nothing selected, the file is left alone.
+
+    A run that the suite holds whole stays as it is, since `accept` may have renewed it.
+    """
+    done = Exported()
+    sampler = Sampler(sample) if sample else None
+    limit = selection.limit
+    if sampler:
+        selection = dataclasses.replace(selection, status=selection.status or "ok", limit=None)
+    whole: dict[str, bool] = {}
+
+    def kept() -> Iterator[Run]:
+        if replace or not path.is_file() or not path.stat().st_size:
+            return
+        for run in read_suite(path):
+            whole[run.id] = run.status != "incomplete"
+            if sampler and run.status == selection.status:
+                sampler.admits(run)
+            yield run
+
+    def wanted(run: Run) -> bool:
+        if run.id in whole and (whole[run.id] or run.status == "incomplete"):
+            return False
+        return sampler is None or sampler.admits(run)
+
+    def runs() -> Iterator[Run]:
+        yield from kept()
+        with closing(select_runs(settings, selection, coverage)) as selected:
+            for run in selected:
+                if done.added == limit:
+                    break
+                done.selected += 1
+                if wanted(run):
+                    done.added += 1
+                    done.incomplete += run.status == "incomplete"
+                    yield run
+        if not done.added:
+            raise _NothingNew
+
+    try:
+        done.runs = write_suite(path, runs())
+    except _NothingNew:
+        done.runs = len(whole)
+    done.sequences = sampler.sequences if sampler else None
+    return done
+
+
+class _NothingNew(Exception):
+    """Abandons the writing, so that the file is not even touched."""
+
+
+def tool_sequence(run: Run) -> list[str]:
+    """The tools that a replay would meet, in order. Parallel branches come in a fixed order."""
+    branches: dict[str, list[str]] = {}
+    for step in run.exposed_steps:
+        if step.kind == "tool":
+            branches.setdefault(step.branch, []).append(step.name)
+    own = branches.pop("", [])
+    return own + [name for names in sorted(branches.values()) for name in names]
+
+
+class Sampler:
+    """Admits runs until each agent has `each` of them for every tool sequence."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self._counts: Counter[bytes] = Counter()
+
+    @property
+    def sequences(self) -> int:
+        return len(self._counts)
+
+    def admits(self, run: Run) -> bool:
+        """Counts the run, and says whether its sequence was still in need of one."""
+        key = hashlib.sha256(dumps([run.name, tool_sequence(run)]).encode()).digest()
+        self._counts[key] += 1
+        return self._counts[key] <= self._each

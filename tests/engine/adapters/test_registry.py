@@ -1,0 +1,118 @@
+"""Canaries for the private names that the adapters rely on, and for how they are installed."""
+
+import inspect
+import subprocess
+import sys
+from functools import reduce
+from importlib import import_module
+from types import ModuleType
+
+import pytest
+
+from replay_engine import adapters, agent, now, replay_run
+from replay_engine.adapters import patch, registry
+from replay_engine.adapters.langgraph import graphs, interrupts
+from tests.support.recording import record
+
+WRAPPED = {
+    "agents.run_internal.session_persistence:_call_session_method": "method",
+    "agents.run_internal.tool_actions:ComputerAction._execute_action_and_capture": "computer",
+    "agents.run_internal.tool_actions:ApplyPatchAction.execute": "call",
+    "agents.run_internal.tool_actions:CustomToolAction.execute": "call",
+    "agents.run_internal.tool_actions:LocalShellAction.execute": "call",
+    "agents.run_internal.tool_actions:ShellAction.execute": "call",
+    "agents.run_internal.tool_execution:_invoke_function_tool_with_metadata": "function_tool",
+    "agents.tool:_invoke_function_tool_with_metadata": "function_tool",
+    "agents.tracing.processors:BatchTraceProcessor._export_batches": "self",
+    "langchain_core.messages.base:ensure_id": "id_val",
+    "langchain_core.tools:BaseTool.arun": "tool_call_id",
+    "langchain_core.tools:BaseTool.run": "tool_call_id",
+    "langchain_core.tools:StructuredTool._arun": "config",
+    "langchain_core.tools:StructuredTool._run": "config",
+    "langgraph.pregel._messages:_new_id": "index",
+    "langgraph.pregel.main:Pregel._resolve_checkpointer": "config",
+    "mcp.client.session:ClientSession._notify_raw": "data",
+    "mcp.client.session:ClientSession._run_middleware": "method params opts write",
+    "pydantic_ai.toolsets:FunctionToolset.call_tool": "name tool_args ctx tool",
+}
+USED = [
+    "agents.items:ItemHelpers._convert_tool_output",
+    "agents.memory.session:_current_history_window",
+    "agents.run_internal.tool_actions:ComputerAction._iter_actions",
+    "agents.tool:FunctionTool._agent_instance",
+    "agents.tool:FunctionTool._is_agent_tool",
+    "agents.tool:FunctionTool._mcp_server_ref",
+    "agents.tool:_FailureHandlingFunctionToolInvoker",
+    "langchain_core.tools.base:BaseTool._filter_injected_args",
+    "langchain_core.tools.base:_format_output",
+    "langchain_core.tools.base:_get_runnable_config_param",
+    "langgraph.checkpoint.serde.types:_TranscriptWrite",
+    "pydantic_ai.messages:tool_return_ta",
+    *(
+        f"{module}:{name}"
+        for module, names in graphs._OWN_CLASSES.items()
+        for name in names.split()
+    ),
+]
+
+
+def find(target):
+    adapters.install()
+    module, _, path = target.partition(":")
+    return reduce(getattr, path.split("."), import_module(module))
+
+
+@pytest.mark.parametrize("target", WRAPPED)
+def test_a_hook_is_there_and_is_wrapped(target):
+    hook = find(target)
+    assert getattr(hook, "__func__", hook) in patch._wrappers
+    assert set(WRAPPED[target].split()) <= inspect.signature(hook).parameters.keys()
+
+
+def test_the_private_names_that_adapters_read_are_there():
+    assert len([find(target) for target in USED]) == len(USED)
+    assert find("langgraph._internal._constants:CONFIG_KEY_SCRATCHPAD") == interrupts._SCRATCHPAD
+
+
+@pytest.mark.parametrize(
+    "target", ["stdio:stdio_client", "sse:sse_client", "streamable_http:streamable_http_client"]
+)
+def test_an_mcp_transport_is_replaced_from_within(target):
+    (cell,) = find(f"mcp.client.{target}").__closure__
+    assert cell.cell_contents.__module__ == "replay_engine.adapters.mcp.transports"
+
+
+def test_every_watched_module_exists():
+    watched = registry._EARLY | registry._LATER
+    assert [import_module(name).__name__ for name in watched] == list(watched)
+
+
+def test_a_checkpointer_has_no_method_that_a_replay_would_leave_real():
+    saver = find("langgraph.checkpoint.base:BaseCheckpointSaver")
+    methods = {name: m for name, m in vars(saver).items() if inspect.isfunction(m)}
+    unwrapped = {name for name, method in methods.items() if method not in patch._wrappers}
+    assert unwrapped == {"__init__", "get", "aget", "get_next_version"}
+
+
+def test_an_agent_without_a_framework_imports_none():
+    program = (
+        "import sys; from replay_engine import agent; agent(lambda: 1)();"
+        "print([m for m in sys.modules if m.startswith(('lang', 'agents', 'mcp', 'pydantic_ai'))"
+        " or m.startswith('replay_engine.adapters.lang')])"
+    )
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (printed.stdout, printed.stderr) == ("[]\n", "")
+
+
+def test_a_framework_that_cannot_be_captured_records_but_is_not_replayed(monkeypatch, caplog):
+    ran = []
+    support = agent(lambda: [now(), ran.append("a tool")])
+    monkeypatch.setattr(registry, "_uncaptured", [])
+    monkeypatch.setitem(sys.modules, "older_agents", ModuleType("older_agents"))
+    registry._watch({"older_agents": "openai_agents.tools:patch_function_tools"})
+
+    result = replay_run(record(support), support)
+
+    assert (result.verdict, ran) == ("unjudged", ["a tool"])
+    assert "this version of older_agents cannot be captured" in result.reason
+    assert "older_agents cannot be captured" in caplog.text

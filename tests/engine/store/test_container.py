@@ -1,0 +1,152 @@
+import io
+import os
+from pathlib import Path
+
+import fastavro
+import pytest
+from avro.datafile import DataFileReader
+from avro.io import DatumReader
+from hypothesis import given
+from hypothesis import strategies as st
+
+from replay_engine.errors import InputError
+from replay_engine.schemas import codec
+from replay_engine.store import container
+from replay_engine.suites import read_suite, write_suite
+from tests.support.scripted_runs import Script, healthy
+
+RUNS = [healthy().run, healthy("refund").run, Script().model("Hi").run]
+
+
+@pytest.fixture
+def suite():
+    write_suite("suite.avro", RUNS)
+    return Path("suite.avro")
+
+
+def foreign(records, schema=codec.TRACE.parsed, **options):
+    stream = io.BytesIO()
+    fastavro.writer(stream, schema, records, **options)
+    Path("foreign.avro").write_bytes(stream.getvalue())
+    return "foreign.avro"
+
+
+def events(runs):
+    return [run.events for run in runs]
+
+
+def test_runs_come_back_whole(suite):
+    assert events(read_suite(suite)) == events(RUNS)
+    assert events(read_suite(io.BytesIO(suite.read_bytes()))) == events(RUNS)
+
+
+def test_a_run_larger_than_a_block_comes_back_whole():
+    run = Script().tool("a", result="x" * (2 << 20)).tool("b").end().run
+    write_suite("big.avro", [run, RUNS[0]])
+    assert events(read_suite("big.avro")) == events([RUNS[0], run])
+
+
+def test_apache_avro_reads_a_suite(suite):
+    with DataFileReader(suite.open("rb"), DatumReader()) as reader:
+        assert [(r["run_id"], r["seq"]) for r in reader] == [
+            (event.run_id, event.seq) for run in RUNS for event in run.events
+        ]
+
+
+def test_the_same_runs_give_the_same_bytes_in_any_order(suite):
+    write_suite("again.avro", [*reversed(list(read_suite(suite))), RUNS[1]])
+    assert Path("again.avro").read_bytes() == suite.read_bytes()
+
+
+def test_a_container_from_another_tool_may_be_deflated_and_interleaved():
+    mixed = sorted((e for run in RUNS for e in run.events), key=lambda event: event.seq)
+    path = foreign(map(codec.to_record, mixed), codec="deflate")
+    assert events(read_suite(path)) == events(RUNS)
+
+
+@given(st.data())
+def test_a_torn_suite_yields_no_run_at_all(suite, data):
+    whole = suite.read_bytes()
+    between_blocks = [
+        at + 16 for at in range(len(whole) - 16) if whole.startswith(container.SYNC, at)
+    ]
+    size = data.draw(st.integers(0, len(whole) - 1) | st.sampled_from(between_blocks))
+    with pytest.raises(InputError, match=r"damaged|not a suite"):
+        next(read_suite(io.BytesIO(whole[:size])))
+
+
+@given(st.data())
+def test_a_changed_byte_is_refused_unless_it_changes_no_run(suite, data):
+    changed = bytearray(suite.read_bytes())
+    changed[data.draw(st.integers(0, len(changed) - 1))] ^= data.draw(st.integers(1, 255))
+    try:
+        runs = list(read_suite(io.BytesIO(changed)))
+    except InputError:
+        return
+    assert events(runs) == events(RUNS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "it is empty"),
+        (b'{"messages": []}', "no Avro container.*replay-engine import"),
+        (b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_what_is_no_container_is_named(content, message):
+    Path("other").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        next(read_suite("other"))
+
+
+def test_other_schemas_versions_and_codecs_are_named():
+    def record(name):
+        return {"type": "record", "name": name, "fields": [{"name": "a", "type": "int"}]}
+
+    for make, message in [
+        (lambda: foreign([], record("Weather")), "container of 'Weather' records"),
+        (lambda: foreign([], record("replay_engine.TraceEvent")), "newer replay-engine"),
+        (lambda: foreign([], metadata={container.VERSION_KEY: "2"}), "newer replay-engine"),
+        (lambda: foreign([], codec="bzip2"), "compressed with 'bzip2'"),
+        (lambda: "absent.avro", "There is no suite absent.avro"),
+        (lambda: ".", "Cannot read the suite"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            next(read_suite(make()))
+
+
+def test_a_block_that_inflates_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(container, "MAX_BLOCK_BYTES", 1 << 20)
+    run = Script().tool("a", result="x" * (2 << 20)).run
+    with pytest.raises(InputError, match="inflates to more than 1 MiB"):
+        list(read_suite(foreign(map(codec.to_record, run.events), codec="deflate")))
+
+
+def test_a_failed_write_leaves_the_suite_and_nothing_else(suite, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = suite.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="No space left"):
+        write_suite(suite, RUNS[:1])
+    assert suite.read_bytes() == before
+    assert os.listdir() == [suite.name]
+
+
+def test_a_write_does_not_undo_one_that_overtook_it(suite):
+    def slow():
+        yield RUNS[0]
+        write_suite(suite, RUNS[1:])
+
+    with pytest.raises(InputError, match="changed"):
+        write_suite(suite, slow())
+    assert events(read_suite(suite)) == events(RUNS[1:])
+
+
+def test_a_link_and_the_files_mode_survive(suite):
+    suite.chmod(0o640)
+    Path("link").symlink_to(suite)
+    write_suite("link", RUNS[:1])
+    assert (len(list(read_suite(suite))), suite.stat().st_mode & 0o777) == (1, 0o640)
