@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from replay_engine.clock import now_us
 from replay_engine.consumers.follower import Follower
 from replay_engine.diffing import Judge, diff_runs
+from replay_engine.errors import CorruptRunError
 from replay_engine.log.protocol import Log
 from replay_engine.options import Compare, ReplayPlan
 from replay_engine.runs.run import Run
@@ -130,7 +131,7 @@ def _plan(candidate: Run) -> ReplayPlan | None:
     try:
         if candidate.baseline_id and candidate.plan:
             return candidate.plan
-    except (ValueError, TypeError):
+    except CorruptRunError:
         pass
     _log.warning("passed over a run that belongs to no replay", extra={"run_id": candidate.id})
     return None

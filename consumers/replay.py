@@ -1,16 +1,14 @@
 """The replay consumer: recorded runs go to workers, and the candidate's runs to the log."""
 
-import json
 import time
 from dataclasses import dataclass
 
 from replay_engine.consumers.workers.pool import Attempted, Pool
-from replay_engine.jsontext import dumps
 from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayPlan
+from replay_engine.runs.details import BaselineOffsets, RunDetails
 from replay_engine.runs.run import Run
 from replay_engine.schemas.trace import RunStarted, TraceEvent
-from replay_engine.store.baselines import SOURCE, BaselineOffsets
 
 _LINGER_S = 0.05
 
@@ -73,5 +71,5 @@ class ReplayConsumer:
         source = self._sources.get(attempt.baseline.id)
         if source is None or not isinstance(first, RunStarted):
             return attempt.events
-        details = json.loads(first.details or "{}") | {SOURCE: list(source)}
-        return [first.model_copy(update={"details": dumps(details)}), *rest]
+        details = RunDetails.parse(first.details).model_copy(update={"source": source})
+        return [first.model_copy(update={"details": details.dumps()}), *rest]

@@ -86,5 +86,17 @@ class Ending:
     """The agent is a generator, and `output` lists what it yielded."""
     left_early: bool = False
     """Its caller stopped reading before the end."""
-    asides: Mapping[str, Json] = field(default_factory=dict)
-    """What adapters have noted beside the steps. It joins the run's `details`."""
+
+
+@dataclass(frozen=True, slots=True)
+class AmbientAnswers:
+    """What a server answered to a question that programs ask once and cache. It is not a step."""
+
+    what: str
+    """The question, such as `tools/list`."""
+    source: str
+    """Identifies the server exactly."""
+    akin: str
+    """Identifies the server without what differs between machines, such as its host."""
+    answers: list[Json]
+    """In order. There are several only if the answer changed during the run."""

@@ -44,6 +44,16 @@ class Stored:
         return cls(document["value"], document["types"])
 
 
+def dump_state(state: Mapping[str, Stored]) -> str:
+    """The `state` field of an event: tracked state, by name."""
+    return dumps({name: value.to_json() for name, value in state.items()})
+
+
+def parse_state(text: str | None) -> dict[str, Stored]:
+    """The inverse of `dump_state`."""
+    return {name: Stored.from_json(one) for name, one in json.loads(text).items()} if text else {}
+
+
 @dataclass(frozen=True, slots=True)
 class Raised:
     """An exception."""

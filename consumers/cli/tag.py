@@ -8,7 +8,6 @@ from replay_engine.clock import now_us
 from replay_engine.consumers.cli import common
 from replay_engine.runs.selection import parse_tags
 from replay_engine.settings import Settings
-from replay_engine.stored import Stored
 
 
 @click.command("tag")
@@ -27,20 +26,19 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     from replay_engine.store.reader import find_run
 
     tags = parse_tags(pairs)
-    if redactor := redactor_for(settings):
-        tags = redactor.stored(Stored(tags)).value
     coverage = common.reporting()
     with closing(open_log(settings)) as log:
         run = find_run(log, settings.topic, run_id, settings.rules, coverage)
         # These tags must win even if an earlier one came from a clock that runs ahead.
         earlier = (event.timestamp_us + 1 for event in run.events if event.seq == UNSEQUENCED)
         at = max([now_us(), *earlier])
-        log.append(
-            settings.topic, [Tagged(run_id=run.id, seq=UNSEQUENCED, timestamp_us=at, tags=tags)]
-        )
+        event = Tagged(run_id=run.id, seq=UNSEQUENCED, timestamp_us=at, tags=tags)
+        if redactor := redactor_for(settings):
+            event = redactor.event(event)
+        log.append(settings.topic, [event])
     if as_json:
-        common.print_json({"id": run.id, "tags": {**run.tags, **tags}})
+        common.print_json({"id": run.id, "tags": {**run.tags, **event.tags}})
     else:
-        given = " ".join(f"{key}={value}" for key, value in tags.items())
+        given = " ".join(f"{key}={value}" for key, value in event.tags.items())
         click.echo(f"Tagged {common.one_line(run.id)} with {common.one_line(given)}.")
     return common.exit_code(coverage)

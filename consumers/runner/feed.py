@@ -3,8 +3,8 @@
 from replay_engine.consumers.follower import Follower
 from replay_engine.consumers.replay import Published, ReplayConsumer
 from replay_engine.consumers.runner.resume import Settled
+from replay_engine.runs.details import BaselineOffsets
 from replay_engine.runs.run import Run
-from replay_engine.store.baselines import BaselineOffsets
 
 _WAITING_RUNS = 64
 

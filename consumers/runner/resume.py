@@ -1,11 +1,11 @@
 """What a replay has already answered, and whether it may be resumed with this candidate."""
 
-import json
 from collections.abc import Iterator
 
 from replay_engine.errors import UsageError
 from replay_engine.log.protocol import Entry, Log, Spans
 from replay_engine.options import ReplayPlan
+from replay_engine.runs.details import RunDetails
 from replay_engine.schemas.results import Divergence, ResultEvent, Verdict
 from replay_engine.schemas.trace import RunStarted
 from replay_engine.store.buffer import RecentIds
@@ -31,8 +31,8 @@ def check_attempts(log: Log, topic: str, plan: ReplayPlan) -> None:
     for record in log.read(topic, _tail(log.spans(topic), {}), kinds=("run_started",)):
         event = record.event if isinstance(record, Entry) else None
         if isinstance(event, RunStarted) and event.replay_id == plan.replay_id:
-            earlier = json.loads(event.details or "{}").get("plan", {})
-            _check(plan, earlier.get("fingerprint"), earlier.get("agent"))
+            earlier = RunDetails.parse(event.details).plan or ReplayPlan(replay_id="")
+            _check(plan, earlier.fingerprint, earlier.agent)
 
 
 class Settled:

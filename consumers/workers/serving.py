@@ -9,14 +9,15 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from replay_engine.capture.run_state import answer_set_up_from
+from replay_engine.calls import AmbientAnswers
+from replay_engine.capture.ambient import answer_outside_runs_from
 from replay_engine.consumers.workers import loading
 from replay_engine.consumers.workers.fingerprint import code_digest, watching_prompts
 from replay_engine.consumers.workers.messages import (
@@ -32,7 +33,7 @@ from replay_engine.consumers.workers.messages import (
     Unusable,
     WorkerConfig,
 )
-from replay_engine.errors import UsageError
+from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.recording.agents import agent_name
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
 from replay_engine.replaying.sandbox.process import enter_replay
@@ -68,7 +69,7 @@ class _Worker:
         """The event loop, if attempts share it."""
         self._announced = False
         self._heard = threading.Event()
-        self._details: Mapping[str, Any] = {}
+        self._ambient: Sequence[AmbientAnswers] = ()
         """Those of the first run that this worker was given."""
         enter_replay(brief.options)
         threading.Thread(target=self._listen, daemon=True).start()
@@ -85,7 +86,7 @@ class _Worker:
         )
 
     def work(self) -> None:
-        answer_set_up_from(self._first_details)
+        answer_outside_runs_from(self._first_ambient)
         async_setup = hasattr(type(self._setup), "__aenter__")
         with ExitStack() as stack:
             if self._setup is not None and not async_setup:
@@ -109,11 +110,11 @@ class _Worker:
             self._announced = True
             self._channel.send(self._ready)
 
-    def _first_details(self) -> Mapping[str, Any]:
+    def _first_ambient(self) -> Sequence[AmbientAnswers]:
         """A set-up that connects to an MCP server cannot finish until it has seen a run."""
         self._announce()
         self._heard.wait()
-        return self._details
+        return self._ambient
 
     def _work_in_threads(self) -> None:
         self._announce()
@@ -194,7 +195,8 @@ class _Worker:
                 self._grants.put(message.allowed)
             else:
                 if isinstance(message, Job) and not self._heard.is_set():
-                    self._details = message.baseline.details
+                    with suppress(CorruptRunError):  # its attempt will report that
+                        self._ambient = message.baseline.typed_details.ambient
                 self._heard.set()
                 self._jobs.put(message if isinstance(message, Job) else None)
         os._exit(1)

@@ -1,17 +1,6 @@
-"""Switches on every adapter that works without a decorator."""
+"""Adapters make a library's calls cross the boundary, so that its users need no decorators.
 
-import functools
-
-from replay_engine.adapters import registry
-from replay_engine.capture import branches
-
-
-@functools.cache
-def install() -> None:
-    """Patches libraries that are loaded, and others as they are imported. Imports none."""
-
-    from replay_engine.adapters import http
-
-    branches.install()
-    http.install()
-    registry.install()
+`registry` lists them all. An adapter is a module with a function that takes a library's module and
+patches it through `patch.wrap`. It builds on `tools` for a framework's tool calls, `storage` for
+its sessions and checkpoints, or `http.exchange` for a transport. `pydantic_ai` is a short example.
+"""

@@ -10,8 +10,8 @@ from typing import Any
 
 from replay_engine.adapters.patch import wrap_everywhere
 from replay_engine.adapters.tools import FrameworkToolCall
+from replay_engine.capture.boundary import current_state
 from replay_engine.capture.finalizers import setting
-from replay_engine.capture.run_state import note_issued_under
 
 _OWN = "pydantic_ai."
 _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset", default=None)
@@ -29,7 +29,7 @@ async def _call_tool(
     if _running.get() == this or not _does_the_work(type(toolset)):
         return await method(toolset, name, tool_args, ctx, tool)
     if (ctx.tool_call_id or "").startswith("pyd_ai_"):
-        note_issued_under("pyd_ai_")
+        current_state().add_issued_prefixes("pyd_ai_")
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
     function = getattr(schema, "function", method)
     call = FrameworkToolCall(name, lambda: tool_args, [function], classes=_classes, shown=_shown)

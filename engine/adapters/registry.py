@@ -1,43 +1,119 @@
-"""Adapters for agent frameworks. Each is loaded when the agent imports its framework, if ever."""
+"""The list of adapters, and the code that installs each one when its library is imported."""
 
-import functools
+import logging
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
-from replay_engine.capture.imports import when_imported
+from replay_engine.adapters.import_hooks import when_imported
 
-# The framework's module, and the function of ours that patches it.
-_EARLY = {
-    "mcp.client.session": "mcp.sessions:patch",
-    "mcp.client.sse": "mcp.transports:patch_sse",
-    "mcp.client.stdio": "mcp.transports:patch_stdio",
-    "mcp.client.streamable_http": "mcp.transports:patch_http",
-}
-_LATER = {
-    "agents.run_internal.session_persistence": "openai_agents.sessions:patch_sessions",
-    "agents.run_internal.tool_actions": "openai_agents.tools:patch_actions",
-    "agents.run_internal.tool_execution": "openai_agents.tools:patch_function_tools",
-    "agents.tool": "openai_agents.tools:patch_function_tools",
-    "agents.tracing.processors": "openai_agents.traces:patch_tracing",
-    "langchain_core.messages.base": "langgraph.ids:patch_messages",
-    "langchain_core.tools.base": "langchain:patch",
-    "langgraph.cache.base": "langgraph.caches:patch",
-    "langgraph.checkpoint.base": "langgraph.checkpoints:patch",
-    "langgraph.pregel._messages": "langgraph.ids:patch_inputs",
-    "langgraph.pregel.main": "langgraph.graphs:patch",
-    "langgraph.store.base": "langgraph.stores:patch",
-    "langgraph.store.base.batch": "langgraph.stores:patch_batching",
-    "langgraph.types": "langgraph.ids:patch_interrupts",
-    "pydantic_ai.toolsets.abstract": "pydantic_ai:patch",
-}
-# Without these a replay may find differences that are none, but it touches nothing.
-_HARMLESS = ("langgraph.graphs", "langgraph.ids")
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Adapter:
+    """One module of ours, and the modules of a library that it patches."""
+
+    module: str
+    """Its name inside this package. It is imported only if the library is."""
+    patches: Mapping[str, str]
+    """For each module of the library, the adapter's function that takes and patches it."""
+    essential: bool = True
+    """If patching fails, a replay could really run a tool or write to a store, so none may start.
+    False where the sandbox would refuse the call anyway, or only spurious differences follow."""
+    early: bool = False
+    """Installed when `agent` is imported, and not at the first run, for use at start-up."""
+
+
+ADAPTERS = (
+    Adapter(
+        "concurrency",
+        {
+            "threading": "patch_threads",
+            "concurrent.futures.thread": "patch_pools",
+            "asyncio.base_events": "patch_asyncio",
+            "uvloop": "patch_uvloop",
+        },
+        essential=False,
+    ),
+    Adapter("http.httpx", {"httpx": "patch", "httpx2": "patch"}, essential=False),
+    Adapter("http.requests", {"requests.adapters": "patch"}, essential=False),
+    Adapter("http.botocore", {"botocore.endpoint": "patch"}, essential=False),
+    Adapter("http.genai", {"google.genai._api_client": "patch"}, essential=False),
+    Adapter(
+        "http.backoff",
+        {
+            "anthropic._base_client": "patch_sleep",
+            "botocore.endpoint": "patch_sleep",
+            "google.genai._api_client": "patch_sleep",
+            "openai._base_client": "patch_sleep",
+            "tenacity.wait": "patch_tenacity",
+        },
+        essential=False,
+    ),
+    Adapter("langchain", {"langchain_core.tools.base": "patch"}),
+    Adapter("langgraph.caches", {"langgraph.cache.base": "patch"}),
+    Adapter("langgraph.checkpoints", {"langgraph.checkpoint.base": "patch"}),
+    Adapter("langgraph.graphs", {"langgraph.pregel.main": "patch"}, essential=False),
+    Adapter(
+        "langgraph.ids",
+        {
+            "langchain_core.messages.base": "patch_messages",
+            "langgraph.pregel._messages": "patch_inputs",
+            "langgraph.types": "patch_interrupts",
+        },
+        essential=False,
+    ),
+    Adapter(
+        "langgraph.stores",
+        {"langgraph.store.base": "patch", "langgraph.store.base.batch": "patch_batching"},
+    ),
+    Adapter("mcp.sessions", {"mcp.client.session": "patch"}, early=True),
+    Adapter(
+        "mcp.transports",
+        {
+            "mcp.client.sse": "patch_sse",
+            "mcp.client.stdio": "patch_stdio",
+            "mcp.client.streamable_http": "patch_http",
+        },
+        early=True,
+    ),
+    Adapter("openai_agents.sessions", {"agents.run_internal.session_persistence": "patch"}),
+    Adapter(
+        "openai_agents.tools",
+        {
+            "agents.run_internal.tool_actions": "patch_actions",
+            "agents.run_internal.tool_execution": "patch_function_tools",
+            "agents.tool": "patch_function_tools",
+        },
+    ),
+    Adapter("openai_agents.traces", {"agents.tracing.processors": "patch"}),
+    Adapter("pydantic_ai", {"pydantic_ai.toolsets.abstract": "patch"}),
+)
+
+_lock = threading.RLock()
+_installed: set[Adapter] = set()
 _uncaptured: list[str] = []
+"""Modules that an essential adapter failed to patch."""
 
 
-def shortfall() -> str | None:
-    """Why this process must not replay: a framework in it would really run its tools."""
+def install(*, early_only: bool = False) -> None:
+    """Patches the libraries that are loaded, and the others when they are imported.
+
+    It imports no library itself, and a second call does nothing. A patch that fails is logged.
+    """
+    if len(_installed) == len(ADAPTERS):
+        return  # without the lock, which a forked child could find taken for good
+    with _lock:
+        for adapter in ADAPTERS:
+            if adapter not in _installed and (adapter.early or not early_only):
+                _register(adapter)
+                _installed.add(adapter)
+
+
+def replay_obstacle() -> str | None:
+    """Why this process must not replay, if it has loaded a framework that could not be patched."""
     if not _uncaptured:
         return None
     return (
@@ -46,29 +122,17 @@ def shortfall() -> str | None:
     )
 
 
-@functools.cache
-def install_early() -> None:
-    """Patches what a program uses before its first run: it connects to MCP servers at start-up."""
-    _watch(_EARLY)
+def _register(adapter: Adapter) -> None:
+    for name, function in adapter.patches.items():
+        when_imported(name, partial(_patch, adapter, function))
 
 
-@functools.cache
-def install() -> None:
-    install_early()
-    _watch(_LATER)
-
-
-def _watch(patches: dict[str, str]) -> None:
-    for module, patch in patches.items():
-        when_imported(module, functools.partial(_apply, patch))
-
-
-def _apply(patch: str, module: ModuleType) -> None:
-    # The framework may be half imported here, so adapters import from it only when called.
-    adapter, _, function = patch.partition(":")
+def _patch(adapter: Adapter, function: str, module: ModuleType) -> None:
+    # The library's package may be half imported here, so adapters import from it only when called.
     try:
-        getattr(import_module(f"{__package__}.{adapter}"), function)(module)
+        getattr(import_module(f"{__package__}.{adapter.module}"), function)(module)
     except Exception:
-        if adapter not in _HARMLESS:
+        if adapter.essential:
             _uncaptured.append(module.__name__)
-        raise
+        logger = logging.getLogger("replay_engine")
+        logger.exception("This version of %s cannot be captured.", module.__name__)

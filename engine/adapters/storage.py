@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from replay_engine.adapters.patch import Around, guarded
 from replay_engine.calls import ToolInvocation
-from replay_engine.capture.boundary import current_scope, for_real
+from replay_engine.capture.boundary import current_state, for_real
 from replay_engine.capture.finalizers import setting
 from replay_engine.capture.invocation import PLAIN, ResultCodec, ainvoke, invoke
 from replay_engine.capture.values.encode import store
@@ -88,10 +88,12 @@ def intercepting(plans: Mapping[str, AccessPlanner]) -> dict[str, Around]:
 
 def for_this_run(storage: Any, make: Callable[[], _T]) -> _T:
     """What the active run knows of one store. Outside a run, nothing is kept."""
-    scope = current_scope()
-    kept: dict[int, tuple[Any, _T]] = scope.shared.setdefault("storage", {}) if scope else {}
-    # The store is kept with it, so that no other can get its address.
-    return kept.setdefault(id(storage), (storage, make()))[1]
+    known: _T = current_state().get(_Stores).setdefault(id(storage), (storage, make()))[1]
+    return known
+
+
+class _Stores(dict[int, tuple[Any, Any]]):
+    """Each store of a run and its state, by `id`. Holding the store keeps that `id` from reuse."""
 
 
 def _around(plan: AccessPlanner, how: str) -> Around:

@@ -22,11 +22,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
 
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
 from replay_engine.capture import child_processes
 from replay_engine.capture.finalizers import collecting, setting
+from replay_engine.capture.run_state import RunState
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -62,6 +63,9 @@ class Handler(Protocol):
 
     @property
     def run_id(self) -> str: ...
+
+    @property
+    def state(self) -> RunState: ...
 
     @property
     def active(self) -> bool:
@@ -119,12 +123,14 @@ class Scope:
 
     handler: Handler
     branch: Branch = field(default_factory=Branch)
-    shared: dict[str, Any] = field(default_factory=dict)
-    """One dictionary for the whole run, in which adapters keep what they need."""
     parent: int | None = None
     agent: str = ""
     executing: bool = False
     """Whether this code runs inside a step that is really being made."""
+
+    @property
+    def state(self) -> RunState:
+        return self.handler.state
 
     def of_sub_agent(self, name: str) -> "Scope":
         return replace(self, agent=f"{self.agent}/{name}" if self.agent else name, executing=False)
@@ -153,6 +159,12 @@ def current_scope() -> Scope | None:
     return scope
 
 
+def current_state() -> RunState:
+    """The state of the active run. Outside a run it is a fresh one that nobody keeps."""
+    scope = current_scope()
+    return scope.state if scope else RunState()
+
+
 def entered(scope: Scope | None) -> setting[Scope | None]:
     """Runs a block in a scope, or with `None` outside any run."""
     return setting(scope_variable, scope)
@@ -163,9 +175,7 @@ def executing(ticket: Ticket) -> setting[Scope | None]:
     scope = current_scope()
     if scope is None:
         return entered(scope_variable.get())
-    return entered(
-        Scope(scope.handler, scope.branch, scope.shared, ticket.index, scope.agent, True)
-    )
+    return entered(Scope(scope.handler, scope.branch, ticket.index, scope.agent, True))
 
 
 def begin(call: Call) -> Ticket | None:

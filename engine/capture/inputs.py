@@ -10,7 +10,7 @@ from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_scope
 from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.capture.tools import ToolSpec
-from replay_engine.capture.tracked_state import Tracked, tracked_in
+from replay_engine.capture.tracked_state import TrackedState
 from replay_engine.stored import Stored
 
 _T = TypeVar("_T")
@@ -35,7 +35,7 @@ def track_state(name: str, get: Callable[[], _T], set: Callable[[_T], object]) -
     """Records `get()` now and after each tool that changes it. A replay calls `set` there."""
     if (scope := current_scope()) is None:
         return
-    tracked = tracked_in(scope)[name] = Tracked(get, set)
+    tracked = scope.state.tracked[name] = TrackedState(get, set)
 
     def save(_: None) -> Outcome:
         return Outcome(result=tracked.change())

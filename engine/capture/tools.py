@@ -75,10 +75,9 @@ already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_ste
 """Tools for which a framework's adapter has begun the step, so that `@tool` begins no other."""
 
 
-def declared_tools() -> dict[str, dict[str, Any]]:
-    """What `@tool` has been told of each tool in this process."""
-    specs = list(_declared_tools.values())
-    return {s.name: {"effect": s.effect, "ignore": s.ignore} for s in specs if s.effect or s.ignore}
+def declared_tools() -> list[ToolSpec]:
+    """Every tool that `@tool` has decorated in this process."""
+    return list(_declared_tools.values())
 
 
 def tool_spec(function: object) -> ToolSpec | None:

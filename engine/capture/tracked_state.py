@@ -12,7 +12,7 @@ from replay_engine.stored import Stored
 
 
 @dataclass(slots=True)
-class Tracked:
+class TrackedState:
     get: Callable[[], Any]
     set: Callable[[Any], object]
     last: str = ""
@@ -30,17 +30,12 @@ class Tracked:
         self.change()
 
 
-def tracked_in(scope: Scope) -> dict[str, Tracked]:
-    tracked: dict[str, Tracked] = scope.shared.setdefault("tracked state", {})
-    return tracked
-
-
 def changed_state(scope: Scope) -> dict[str, Stored]:
-    changes = ((name, tracked.change()) for name, tracked in list(tracked_in(scope).items()))
+    changes = ((name, tracked.change()) for name, tracked in list(scope.state.tracked.items()))
     return {name: state for name, state in changes if state is not None}
 
 
 def apply_state(scope: Scope, states: Mapping[str, Stored]) -> None:
     for name, state in states.items():
-        if tracked := tracked_in(scope).get(name):
+        if tracked := scope.state.tracked.get(name):
             tracked.put(state)

@@ -58,8 +58,8 @@ class DiffContext:
         self._ignore: dict[str, tuple[str, ...]] = {}
         self._actions: dict[Step, Action] = {}
         self._keys: dict[tuple[str, str | None], tuple[str, str]] = {}
-        for name, declared in candidate.details.get("tools", {}).items():
-            self._declare(name, declared.get("effect"), declared.get("ignore", ()))
+        for name, declared in candidate.typed_details.tools.items():
+            self._declare(name, declared.effect, declared.ignore)
         for step in (*candidate.steps, *recorded.steps):
             if step.kind != "model":
                 self._declare(step.name, step.call.effect, step.call.ignore)
@@ -143,7 +143,7 @@ _UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 def issued_pattern(*runs: Run) -> str:
     """Matches those that show in the runs. An entry that ends in `*` is a prefix of UUIDs."""
-    issued = {text for run in runs for text in run.details.get("issued", ())}
+    issued = {text for run in runs for text in run.typed_details.issued}
     if not issued:
         return ""
     # A long run issues thousands, and each would slow the masking of every request.

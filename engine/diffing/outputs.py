@@ -97,7 +97,7 @@ def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
 
     Only a stretch that a model call follows is reordered, so an answer never is.
     """
-    counts = recorded.details.get("yielded_at", ())
+    counts = recorded.typed_details.yielded_at
     if not counts or not isinstance(output, list) or not isinstance(recorded.output, list):
         return output
     moments = [seq for seq, count in counts for _ in range(count)]

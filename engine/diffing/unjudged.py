@@ -12,6 +12,7 @@ from replay_engine.diffing.json_diff import ABSENT, without
 from replay_engine.diffing.samples import lacks_prompt
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import dumps
+from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run, Stop
 from replay_engine.runs.steps import ModelStep
 
@@ -27,7 +28,6 @@ _CAUSES = {
     "recorder": "the recorder failed",
 }
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]+\]")
-_NO_CONTENT = re.compile(r"the source has no (?:response|arguments) for some ")
 _OUTAGES = (401, 402, 403, 408, 429)
 
 
@@ -83,8 +83,10 @@ def blind_spots(
     for side, run, steps in sides:
         if run.origin and candidate.plan is None:
             # Two traces that both lack a thing are not known to agree on it.
-            for note in filter(_NO_CONTENT.match, run.notes):
-                yield UnjudgedReason("incomplete recording", f"for the {side}, {note}")
+            for content in run.missing:
+                if content != "prompts":
+                    why = f"for the {side}, the source has {MISSING_CONTENT[content]}"
+                    yield UnjudgedReason("incomplete recording", why)
         for path in run.stored_input.lost:
             yield _unstored(f"the {side}'s input", path)
         output = without(run.output, terms.rules.ignore) if run.stored_output.lost else None
@@ -107,7 +109,7 @@ def without_rekeyed(
     findings: Sequence[Difference], recorded: Run, candidate: Run
 ) -> tuple[list[Difference], UnjudgedReason | None]:
     """Placeholders made with different keys differ whether or not their secrets do."""
-    keys = {run.details.get("redaction_key") for run in (recorded, candidate)}
+    keys = {run.typed_details.redaction_key for run in (recorded, candidate)}
     if None in keys or len(keys) == 1:
         return list(findings), None
     unsure = [finding for finding in findings if _only_placeholders(finding)]

@@ -10,6 +10,7 @@ from replay_engine.doctor.findings import CHECKS, Finding
 from replay_engine.doctor.secrets import secrets_in
 from replay_engine.errors import CorruptRunError
 from replay_engine.providers.neutral import ToolCall
+from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run
 from replay_engine.runs.search import decoded, texts
 from replay_engine.runs.steps import ModelStep, ToolStep
@@ -18,7 +19,6 @@ _EXAMPLES = 3
 _DETAILS = 12
 _DATED = re.compile(r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}")
 _HAND_OFF = "transfer_to_"
-_LACK = re.compile(r"the source has (no (?:prompt|response|arguments) for some \w+ calls)")
 
 _Sign = tuple[str, str]
 """A check, and what it found."""
@@ -116,10 +116,7 @@ def _wholeness(run: Run) -> Iterator[_Sign]:
 
 
 def _content(run: Run) -> Iterator[_Sign]:
-    """What an import noted that its source lacked."""
-    for note in run.notes if run.origin else ():
-        if lack := _LACK.fullmatch(note):
-            yield "no-content", lack[1]
+    return (("no-content", MISSING_CONTENT[content]) for content in run.missing)
 
 
 def _tools(run: Run) -> Iterator[_Sign]:

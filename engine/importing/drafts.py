@@ -16,6 +16,7 @@ class DraftStep:
     name: str = ""
     arguments: Json = None
     result: Stored | None = None
+    lacks_arguments: bool = False
     exchange: Reading | None = None
     error: Raised | None = None
     start_us: int | None = None

@@ -22,6 +22,7 @@ from replay_engine.importing.drafts import Draft, DraftStep
 from replay_engine.importing.spans import present
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
+from replay_engine.runs.details import MissingContent, RunDetails
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.stored import Stored
 
@@ -48,6 +49,7 @@ def notes(draft: Draft) -> list[str]:
     """What the source lacked. The wording is fixed, so that a report can count each."""
     models = [(step, step.exchange) for step in draft.steps if step.exchange]
     tools = [step for step in draft.steps if step.kind == "tool"]
+    missing = _missing_content(draft)
     lacks = {
         "timestamps": draft.start_us is None,
         "model calls": bool(tools and not models),
@@ -56,14 +58,24 @@ def notes(draft: Draft) -> list[str]:
         "sampling parameters": any(not call.parameters.keys() & _SAMPLING for _, call in models),
         "token counts": any(call.reply and call.output_tokens is None for _, call in models),
         "tool definitions": any(c.reply and c.reply.calls and not c.tools for _, c in models),
-        "prompt for some model calls": any(not call.turns for _, call in models),
-        "response for some model calls": any(not (c.reply or s.error) for s, c in models),
+        "prompt for some model calls": "prompts" in missing,
+        "response for some model calls": "responses" in missing,
         "result for some tool calls": any(not (step.result or step.error) for step in tools),
     }
     found = [f"the source has no {what}" for what, lacked in lacks.items() if lacked]
     if not all(is_balanced(call.turns) for _, call in models):
         found.append("some requests hold a tool call or a result alone, which providers refuse")
     return found + sorted(draft.gaps)
+
+
+def _missing_content(draft: Draft) -> tuple[MissingContent, ...]:
+    models = [(step, step.exchange) for step in draft.steps if step.exchange]
+    lacks: dict[MissingContent, bool] = {
+        "prompts": any(not call.turns for _, call in models),
+        "responses": any(not (call.reply or step.error) for step, call in models),
+        "arguments": any(step.lacks_arguments for step in draft.steps),
+    }
+    return tuple(content for content, lacked in lacks.items() if lacked)
 
 
 def write_events(draft: Draft, id_: str, redactor: "Redactor | None") -> list[TraceEvent]:
@@ -88,7 +100,8 @@ def write_events(draft: Draft, id_: str, redactor: "Redactor | None") -> list[Tr
     else:
         ending = Ending(output=Stored(draft.output))
     why = [draft.unfinished] if draft.unfinished and not draft.error else []
-    writer.journal.end(ending, notes=why, at=max(writer.now, draft.end_us or 0))
+    details = RunDetails(missing=_missing_content(draft))
+    writer.journal.end(ending, details, notes=why, at=max(writer.now, draft.end_us or 0))
     if draft.end_us is None:
         writer.forget_duration()
     return writer.events

@@ -16,14 +16,13 @@ from replay_engine.importing.formats import read_record
 from replay_engine.importing.gathering import Gatherer
 from replay_engine.importing.ledger import Ledger
 from replay_engine.importing.records import Broken, Place, Record, read_records
-from replay_engine.importing.redacting import redacted
 from replay_engine.importing.shapes import Malformed
 from replay_engine.importing.spans import Span
 from replay_engine.importing.traces import read_trace
 from replay_engine.jsontext import Json
 from replay_engine.log import is_kafka
 from replay_engine.log.protocol import Log
-from replay_engine.redaction import redactor_for
+from replay_engine.redaction import redact_run, redactor_for
 from replay_engine.settings import Settings
 from replay_engine.textfiles import InputFile, open_source
 
@@ -148,7 +147,7 @@ class _Importer:
             for run in suites.read_suite(copy, name=source.name):
                 try:
                     redactor = redactor_for(self._settings)
-                    is_new = self._ledger.add(redacted(run, redactor) if redactor else run.events)
+                    is_new = self._ledger.add(redact_run(run, redactor) if redactor else run.events)
                 except Malformed as fault:
                     yield Broken.at(place, str(fault))
                     continue

@@ -17,6 +17,7 @@ from replay_engine.importing.toolcalls import (
     result_shown,
 )
 from replay_engine.jsontext import Json
+from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.stored import Raised, Stored
 
 _LEFT_OUT = {
@@ -163,11 +164,12 @@ def _tool(
 ) -> DraftStep:
     arguments = arguments_of(node, asked)
     if arguments is None:
-        gaps.add("the source has no arguments for some tool calls")
+        gaps.add(f"the source has {MISSING_CONTENT['arguments']}")
     step = replace(
         step,
         name=asked.call.name if asked else node.name,
         arguments={} if arguments is None else arguments,
+        lacks_arguments=arguments is None,
         result=None if step.error else node.reading.output,
         parallel=step.parallel or bool(asked and asked.has_siblings),
     )

@@ -23,7 +23,6 @@ from replay_engine.capture.boundary import (
 )
 from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.generators import AsyncFollower, Items, follow
-from replay_engine.capture.run_state import asides_of, note_yield
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
 from replay_engine.capture.values.encode import store, store_error
@@ -44,7 +43,7 @@ class _Agent:
 
 _declared: "WeakValueDictionary[str, Signature]" = WeakValueDictionary()
 
-registry.install_early()
+registry.install(early_only=True)
 
 
 @overload
@@ -131,7 +130,8 @@ class _Visit:
     def seen(self, item: object) -> None:
         if self._entry and self.scope and self.scope.handler.run_id and self.items is not None:
             self.items.add(item)
-            note_yield(self.scope)
+            yields, seq = self.scope.state.yields, self.scope.handler.seq
+            yields[seq] = yields.get(seq, 0) + 1
 
     def __enter__(self) -> "_Visit":
         return self
@@ -167,7 +167,7 @@ class _Visit:
         if not self.scope.handler.run_id:
             return self._entry.close(Ending())
         ending = ending_of(GeneratorExit() if self.left else error, self.result, self.items)
-        return self._entry.close(replace(ending, asides=asides_of(self.scope.shared)))
+        return self._entry.close(ending)
 
     def _check(self, stored: "Future[None]", timeout: float, raised: BaseException | None) -> None:
         try:

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from replay_engine import providers
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
 from replay_engine.clock import steady_clock
-from replay_engine.jsontext import Json, dumps, with_texts
+from replay_engine.jsontext import dumps
 from replay_engine.runs.deltas import DeltaWriter, digest
+from replay_engine.runs.details import RunDetails
 from replay_engine.schemas.trace import (
     CallAnswered,
     CallMade,
@@ -27,7 +28,7 @@ from replay_engine.schemas.trace import (
     Tagged,
     TraceEvent,
 )
-from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored
+from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored, dump_state
 
 if TYPE_CHECKING:
     from replay_engine.redaction import Redactor
@@ -58,6 +59,7 @@ class OpenStep:
 
 
 _TOP = StepPosition()
+_NO_DETAILS = RunDetails()
 _BULKY = (*providers.CONVERSATION, "tools")
 _E = TypeVar("_E", bound=TraceEvent)
 
@@ -85,19 +87,15 @@ class Journal:
         input: Stored,
         *,
         tags: Mapping[str, str] | None = None,
-        details: Mapping[str, Json] | None = None,
+        details: RunDetails | None = None,
         at: int | None = None,
         **fields: Any,
     ) -> RunStarted:
         """`fields` are further ones of `RunStarted`: `commit`, `origin`, `notes` and the link."""
-        details = dict(details or {})
-        if self._redactor:
-            input = self._redactor.stored(input)
-            details["redaction_key"] = self._redactor.key_id
         fields |= _payload(input)
-        text = dumps(details) if details else None
+        text = details and details.dumps()
         self._started = self._add(
-            RunStarted, at, name=name, tags=self._tags(tags or {}), details=text, **fields
+            RunStarted, at, name=name, tags=tags or {}, details=text, **fields
         )
         return self._started
 
@@ -114,8 +112,6 @@ class Journal:
     def call(self, call: Call, place: StepPosition = _TOP, *, at: int | None = None) -> OpenStep:
         """Begins a step."""
         if isinstance(call, ToolInvocation):
-            if self._redactor:
-                call = replace(call, arguments=self._redactor.stored(call.arguments))
             fields = _tool_fields(call)
             too_large = fields["payload"] is None
         else:
@@ -140,6 +136,8 @@ class Journal:
                 outer_seqs=place.outer_seqs,
                 **fields,
             )
+        if self._redactor and isinstance(call, ToolInvocation) and not too_large:
+            call = replace(call, arguments=Stored.parse(event.payload, event.types))
         return OpenStep(event, call, too_large)
 
     def answer(
@@ -154,17 +152,17 @@ class Journal:
     ) -> CallAnswered:
         """Ends a step."""
         at = at or self._now_us()
-        outcome = self._redactor.outcome(outcome) if self._redactor else outcome
         fields = _outcome_fields(step, outcome)
         if fields["status"] != "too_large":
             fields["pieces"] = outcome.response.pieces if outcome.response else ()
             if outcome.state:
-                fields["state"] = dumps({k: v.to_json() for k, v in outcome.state.items()})
+                fields["state"] = dump_state(outcome.state)
         if outcome.duration_us is None:
             fields["duration_us"] = max(0, at - step.event.timestamp_us)
         return self._answered(
             step,
             at,
+            streamed=outcome.streamed,
             first_byte_us=outcome.first_byte_us,
             source=source,
             answered_by=answered_by,
@@ -172,10 +170,10 @@ class Journal:
             **fields,
         )
 
-    def reuse(self, step: OpenStep, recorded: CallAnswered, outcome: Outcome) -> None:
+    def reuse(self, step: OpenStep, recorded: CallAnswered) -> None:
         """Ends a step with a baseline's answer, which needs no second reading."""
         if self._redactor:
-            self._redactor.outcome(outcome)  # keeps it in step with the baseline's redactor
+            self._redactor.event(recorded)  # so that it learns what the baseline's did here
         own: dict[str, Any] = {
             "run_id": self.run_id,
             "step": step.index,
@@ -202,7 +200,6 @@ class Journal:
         notes: Sequence[str] = (),
     ) -> Sampled:
         """Adds a real model's answer. `provider` and `model` default to the step's."""
-        outcome = self._redactor.outcome(outcome) if self._redactor else outcome
         asked = {"provider": provider or step.event.provider, "model": model or step.event.model}
         fields = _outcome_fields(replace(step, event=step.event.model_copy(update=asked)), outcome)
         return self._add(
@@ -216,11 +213,12 @@ class Journal:
         )
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        self._add(Tagged, None, tags=self._tags(tags))
+        self._add(Tagged, None, tags=tags)
 
     def end(
         self,
         ending: Ending,
+        details: RunDetails = _NO_DETAILS,
         *,
         stop: "Stop | None" = None,
         notes: Sequence[str] = (),
@@ -229,14 +227,8 @@ class Journal:
         """Ends the run. Whatever is written after this is dropped."""
         at = at or self._now_us()
         notes = [stop.message, *notes] if stop else list(notes)
-        details: dict[str, Json] = dict(ending.asides)
         if ending.left_early and ending.output:
-            details["left_after"] = len(ending.output.value)
-        if self._redactor:
-            details = with_texts(details, self._redactor.text)
-            ending = self._redactor.ending(ending)
-            notes = [self._redactor.text(note) for note in notes] + self._redactor.notes()
-            details |= self._redactor.details()
+            details = details.model_copy(update={"left_after": len(ending.output.value)})
         with self._lock:
             event = self._add(
                 RunEnded,
@@ -248,7 +240,8 @@ class Journal:
                 duration_us=self._started and max(0, at - self._started.timestamp_us),
                 stop=stop and stop.kind,
                 notes=notes,
-                details=dumps(details) if details else None,
+                details=details.dumps(),
+                streamed=ending.streamed,
                 **(_payload(ending.output) if ending.output else {}),
             )
             self.ended = True
@@ -258,9 +251,18 @@ class Journal:
     def abort(self, stop: "Stop") -> None:
         """Ends the run as incomplete, with nothing that could fail to be stored."""
         name = self._started.name if self._started else ""
-        fields = {"status": "incomplete", "stop": stop.kind, "notes": (stop.message,)}
         with self._lock:
-            self._add(RunEnded, None, name=name, **fields)
+            self._append(
+                RunEnded(
+                    run_id=self.run_id,
+                    seq=self.seq,
+                    timestamp_us=self._now_us(),
+                    name=name,
+                    status="incomplete",
+                    stop=stop.kind,
+                    notes=(stop.message,),
+                )
+            )
             self.ended = True
 
     def _as_stored(self, call: ModelInvocation) -> ModelInvocation:
@@ -274,11 +276,15 @@ class Journal:
             CallAnswered, at, step=call.step, step_kind=call.step_kind, name=call.name, **fields
         )
 
-    def _add(self, model: type[_E], at: int | None, /, **fields: Any) -> _E:
+    def _add(self, model: type[_E], at: int | None, /, streamed: bool = False, **fields: Any) -> _E:
+        """Redacts an event, numbers it and emits it."""
+        fields.update(run_id=self.run_id, timestamp_us=at or self._now_us())
+        if self._redactor:
+            # Numbered afterwards, because the user's redact function may take any time.
+            unnumbered = self._redactor.event(model(seq=0, **fields), streamed=streamed)
+            fields = {k: v for k, v in self._redactor.annotated(unnumbered) if k != "seq"}
         with self._lock:
-            event = model(
-                run_id=self.run_id, seq=self.seq, timestamp_us=at or self._now_us(), **fields
-            )
+            event = model(seq=self.seq, **fields)
             self._append(event)
         return event
 
@@ -286,9 +292,6 @@ class Journal:
         if not self.ended:
             self.seq += 1
             self._emit(event)
-
-    def _tags(self, tags: Mapping[str, str]) -> dict[str, str]:
-        return dict(self._redactor.stored(Stored(dict(tags))).value if self._redactor else tags)
 
 
 def _payload(value: Stored) -> dict[str, Any]:

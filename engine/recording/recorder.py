@@ -14,15 +14,17 @@ from contextvars import copy_context
 from functools import partial
 from typing import NoReturn
 
-from replay_engine import adapters
+from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, Outcome
 from replay_engine.capture.boundary import Scope
+from replay_engine.capture.run_state import RunState
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
 from replay_engine.recording.counters import report
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.recording.setup import Setup, current_setup, is_strict
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Stored
 
@@ -42,7 +44,7 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
             counters.add("runs_sampled_out")
             return Unrecorded()
         if (why := setup.writer.refusal()) is None:
-            adapters.install()
+            registry.install()
             return Recorder(setup, name, input(), tags)
         raise RecordingError(why)
     except Exception as error:
@@ -55,6 +57,15 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
 def place_of(scope: Scope) -> StepPosition:
     branch = scope.branch
     return StepPosition(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
+
+
+def details_of(state: RunState) -> RunDetails:
+    """What a run that is ending stores of its state."""
+    return RunDetails(
+        issued=tuple(sorted(state.issued_ids)),
+        ambient=state.ambient.to_store(),
+        yielded_at=tuple(state.yields.items()) if len(state.yields) > 1 else (),
+    )
 
 
 class OpenTicket:
@@ -97,6 +108,7 @@ class Unrecorded:
     seq = 0
 
     def __init__(self) -> None:
+        self.state = RunState()
         self._process = os.getpid()
         self._open = True
 
@@ -139,7 +151,7 @@ class Recorder(Unrecorded):
         self._failure: Exception | None = None
         self._intact = True
         """False once an event could not be made, which leaves the later ones misnumbered."""
-        details = {"utc_offset": time.localtime().tm_gmtoff}
+        details = RunDetails(utc_offset=time.localtime().tm_gmtoff)
         start = partial(self._journal.start, name, input, tags=tags, details=details)
         self._later(partial(start, commit=setup.commit, at=now_us()))
 
@@ -173,7 +185,8 @@ class Recorder(Unrecorded):
         finally:
             cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
             if self._failure is None:
-                self._later(partial(self._journal.end, ending, notes=cancelled, at=now_us()))
+                end = partial(self._journal.end, ending, details_of(self.state), notes=cancelled)
+                self._later(partial(end, at=now_us()))
             self._writer.submit(self._end_if_failed)
         counters.add("runs_recorded")
         stored = self._writer.stored(self._error)

@@ -18,6 +18,7 @@ from replay_engine.settings import PREFIX, Settings, configured, configured_sett
 if TYPE_CHECKING:
     from replay_engine.recording.writer import Writer
     from replay_engine.redaction import Redactor
+    from replay_engine.runs.details import RunDetails
 
 EXIT_SECONDS = 5.0
 """How long a process that is exiting tries to deliver its spool."""
@@ -53,7 +54,7 @@ class Setup:
 
         return current_commit(Path.cwd())
 
-    def redactor(self, baseline: Mapping[str, Any] | None = None) -> "Redactor | None":
+    def redactor(self, baseline: "RunDetails | None" = None) -> "Redactor | None":
         """A redactor for one run, if anything is to be redacted."""
         redact = self.settings.redact
         if not (redact.paths or redact.patterns or self.functions):

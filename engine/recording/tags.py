@@ -8,7 +8,6 @@ from replay_engine.clock import now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording.counters import report
 from replay_engine.recording.setup import current_setup, is_strict
-from replay_engine.stored import Stored
 
 
 class ActiveRun:
@@ -49,10 +48,9 @@ def tag_run(run_id: str, /, **tags: object) -> None:
         strict = setup.settings.strict
         if setup.settings.log == "off":
             return
-        labels = _texts(tags)
+        event = Tagged(run_id=run_id, seq=UNSEQUENCED, timestamp_us=now_us(), tags=_texts(tags))
         if redactor := setup.redactor():
-            labels = redactor.stored(Stored(labels)).value
-        event = Tagged(run_id=run_id, seq=UNSEQUENCED, timestamp_us=now_us(), tags=labels)
+            event = redactor.event(event)
         setup.writer.submit(partial(setup.writer.emit, event))
         setup.writer.stored().result(0 if setup.writer.stalled else STALL_SECONDS)
     except Exception as error:

@@ -5,5 +5,6 @@ candidate's calls through the same redaction, so a redacted run still matches it
 """
 
 from replay_engine.redaction.redactor import Redactor, redactor_for
+from replay_engine.redaction.stored_runs import redact_run
 
-__all__ = ["Redactor", "redactor_for"]
+__all__ = ["Redactor", "redact_run", "redactor_for"]

@@ -1,8 +1,9 @@
-"""Applies one run's redaction to each thing that a journal stores."""
+"""Redacts a run's events. Recording, replaying, tagging and importing all come through here."""
 
 import base64
 import functools
 import hmac
+import json
 import logging
 import os
 import secrets
@@ -12,10 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from replay_engine.calls import Ending, ModelInvocation, Outcome, Response
-from replay_engine.jsontext import Json, dumps, pointer
+from replay_engine.calls import ModelInvocation, Outcome, Response
+from replay_engine.jsontext import Json, dumps, pointer, with_texts
 from replay_engine.redaction.bodies import (
     redact_document,
     redact_fragments,
@@ -23,69 +24,105 @@ from replay_engine.redaction.bodies import (
     with_joined_texts,
 )
 from replay_engine.redaction.finder import SecretFinder
+from replay_engine.runs.details import RunDetails
+from replay_engine.schemas.trace import RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
-from replay_engine.stored import AWAITED, OPAQUE, Raised, Stored
+from replay_engine.stored import AWAITED, OPAQUE, Raised, Stored, dump_state, parse_state
 
 _T = TypeVar("_T")
+_E = TypeVar("_E", bound=TraceEvent)
 
-_EARLY = "redacted_late"
+_KEY_VARIABLE = "REPLAY_ENGINE_REDACT_KEY"
+_LATE_NOTE = (
+    "A value that a redact path hides had already been stored in free text. Add a pattern for it."
+)
 # Types that can hold a placeholder. A date or a decimal that is redacted comes back as text.
 _CONTAINERS = (
-    "object",
-    "tuple",
-    "set",
-    "frozenset",
-    "deque",
-    "pairs",
-    "ordered",
-    "counter",
-    "default",
-    "namespace",
-    "subclass",
-    "exception",
-    "response",
-    OPAQUE,
+    *("object", "tuple", "set", "frozenset", "deque", "pairs", "ordered", "counter", "default"),
+    *("namespace", "subclass", "exception", "response", OPAQUE),
 )
 
 
 def redactor_for(
     settings: Settings,
     functions: Sequence[Callable[[str], str]] = (),
-    baseline: Mapping[str, Json] | None = None,
+    baseline: RunDetails | None = None,
 ) -> "Redactor | None":
-    """A redactor for one run, if anything is to be redacted. `baseline` is a run's `details`."""
+    """A redactor for one run, or `None` if nothing is to be redacted.
+
+    A replay passes its baseline's details, so that it starts hiding each value at the same point.
+    """
     if not (settings.redact.paths or settings.redact.patterns or functions):
         return None
-    key = redaction_key(settings.home)
-    finder = SecretFinder(key, settings.redact, functions, (baseline or {}).get(_EARLY, {}))
+    key = os.fsencode(os.environ.get(_KEY_VARIABLE) or _key_in(Path(settings.home)))
+    late = baseline.redacted_late if baseline else {}
+    finder = SecretFinder(key, settings.redact, functions, late)
     return Redactor(finder, hmac.digest(key, b"key id", "sha256")[:4].hex())
 
 
 class Redactor:
-    """Safe to share between threads. Redacting twice changes nothing more."""
+    """Replaces the secrets of one run with placeholders. Give it the events in their order.
+
+    It is safe to share between threads, and redacting twice changes nothing more. It raises
+    whatever the user's redact function raises.
+    """
 
     def __init__(self, finder: SecretFinder, key_id: str) -> None:
-        self.key_id = key_id
         self._finder = finder
+        self._key_id = key_id
         self._lock = threading.RLock()
 
-    def text(self, text: str) -> str:
-        return self._whole(lambda: self._finder.text(text))
+    def event(self, event: _E, *, streamed: bool = False) -> _E:
+        """The event without its secrets. `streamed` says that its payload is a generator's items.
 
-    def stored(self, stored: Stored) -> Stored:
-        return self._whole(lambda: self._stored(stored))
+        A model's request is not redacted here, as an event holds only a delta. See `model_call`.
+        """
+        given = vars(event)
+        changes = self._outcome_fields(given, streamed)
+        if given.get("tags"):
+            changes["tags"] = self.stored(Stored(given["tags"])).value
+        if given.get("parameters"):
+            changes["parameters"] = dumps(self._document(json.loads(given["parameters"])))
+        if given.get("details"):
+            details = RunDetails.parse(given["details"])
+            if (hidden := self._details(details)) != details:
+                changes["details"] = hidden.dumps()
+        if given.get("notes"):
+            changes["notes"] = tuple(map(self.text, given["notes"]))
+        return cast(_E, event.model_copy(update=changes))
+
+    def annotated(self, event: _E) -> _E:
+        """Adds to a run's first or last event what a replay needs in order to redact alike."""
+        if isinstance(event, RunStarted):
+            details = RunDetails.parse(event.details)
+            key = {"redaction_key": details.redaction_key or self._key_id}
+            changes: dict[str, Any] = {"details": details.model_copy(update=key).dumps()}
+        elif isinstance(event, RunEnded) and self._finder.early:
+            details = RunDetails.parse(event.details)
+            late = details.redacted_late | self._finder.early
+            details = details.model_copy(update={"redacted_late": late})
+            changes = {"details": details.dumps(), "notes": (*event.notes, _LATE_NOTE)}
+        else:
+            return event
+        return cast(_E, event.model_copy(update=changes))
 
     def model_call(self, call: ModelInvocation) -> ModelInvocation:
+        """The call with the secrets in its request replaced."""
         if call.parsed is None:
             return call
-        parsed = self._whole(lambda: redact_document(self._finder, call.parsed))
-        # Always rewritten, so that a recording and its replay agree to the byte.
-        return replace(
-            call, parsed=parsed, request=replace(call.request, body=dumps(parsed).encode())
-        )
+        parsed = self._document(call.parsed)
+        # Always serialised again, so that a recording and its replay agree to the byte.
+        request = replace(call.request, body=dumps(parsed).encode())
+        return replace(call, parsed=parsed, request=request)
+
+    def text(self, text: str) -> str:
+        return self._as_unit(lambda: self._finder.text(text))
+
+    def stored(self, stored: Stored, *, streamed: bool = False) -> Stored:
+        return self._as_unit(lambda: self._stored(stored, streamed))
 
     def outcome(self, outcome: Outcome) -> Outcome:
-        return self._whole(
+        return self._as_unit(
             lambda: replace(
                 outcome,
                 result=outcome.result and self._stored(outcome.result, outcome.streamed),
@@ -95,30 +132,57 @@ class Redactor:
             )
         )
 
-    def ending(self, ending: Ending) -> Ending:
-        return self._whole(
-            lambda: replace(
-                ending,
-                output=ending.output and self._stored(ending.output, ending.streamed),
-                error=ending.error and self._error(ending.error),
-            )
-        )
-
-    def details(self) -> dict[str, Json]:
-        """What a replay needs in order to redact the same way."""
-        return {_EARLY: dict(self._finder.early)} if self._finder.early else {}
-
-    def notes(self) -> list[str]:
-        if not self._finder.early:
-            return []
-        return [
-            "A value that a redact path hides had already been stored in free text. "
-            "Add a pattern for it."
-        ]
-
-    def _whole(self, redact: Callable[[], _T]) -> _T:
+    def _as_unit(self, redact: Callable[[], _T]) -> _T:
         with self._lock:
             return self._finder.whole(redact)
+
+    def _document(self, document: Json) -> Json:
+        return self._as_unit(lambda: redact_document(self._finder, document))
+
+    def _outcome_fields(self, given: Mapping[str, Any], streamed: bool) -> dict[str, Any]:
+        """Redacts an event's value, response, error and state at once: one may quote another."""
+        payload, status = given.get("payload"), given.get("http_status")
+        before = Outcome(
+            result=None if payload is None else Stored.parse(payload, given["types"]),
+            response=None if status is None else Response(status, given["body"] or b""),
+            error=Raised.parse(given.get("error_type"), given.get("error")),
+            state=parse_state(given.get("state")),
+            streamed=streamed,
+        )
+        after = self.outcome(before)
+        changes: dict[str, Any] = {}
+        if after.result and after.result != before.result:
+            changes.update(payload=dumps(after.result.value), types=dict(after.result.types))
+        if after.response and after.response != before.response:
+            changes["body"] = after.response.body
+            if given.get("pieces"):
+                changes["pieces"] = (len(after.response.body),)
+        if after.error and after.error != before.error:
+            changes["error"] = after.error.dumps()
+        if after.state != before.state:
+            changes["state"] = dump_state(after.state)
+        return changes
+
+    def _details(self, details: RunDetails) -> RunDetails:
+        """Redacts the parts that can hold the user's text.
+
+        Paths do not apply, because a path such as `card` would break the schema of a listed tool.
+        """
+
+        def hide(value: Json) -> Json:
+            return with_texts(value, self.text)
+
+        changes = hide(details.model_extra or {})
+        changes["issued"] = tuple(map(self.text, details.issued))
+        changes["ambient"] = tuple(
+            replace(entry, what=hide(entry.what), answers=hide(entry.answers))
+            for entry in details.ambient
+        )
+        if plan := details.plan:
+            typed_in = hide({"system_prompt": plan.options.system_prompt, "set": plan.options.set})
+            options = plan.options.model_copy(update=typed_in)
+            changes["plan"] = plan.model_copy(update={"options": options})
+        return details.model_copy(update=changes)
 
     def _stored(self, stored: Stored, streamed: bool = False) -> Stored:
         if streamed and not stored.types and all(type(item) is str for item in stored.value):
@@ -166,24 +230,15 @@ class Redactor:
         )
 
     def _response(self, response: Response) -> Response:
-        body = redact_response(self._finder, response.body)
-        if body == response.body:
-            return response
-        return replace(response, body=body, pieces=(len(body),) if response.pieces else ())
-
-
-VARIABLE = "REPLAY_ENGINE_REDACT_KEY"
-
-logger = logging.getLogger("replay_engine")
-
-
-def redaction_key(home: str) -> bytes:
-    """`$REPLAY_ENGINE_REDACT_KEY`, or else a key that is made once and kept in `home`."""
-    return os.fsencode(os.environ.get(VARIABLE) or _kept_key(Path(home)))
+        return replace(response, body=redact_response(self._finder, response.body))
 
 
 @functools.cache
-def _kept_key(home: Path) -> str:
+def _key_in(home: Path) -> str:
+    """The key that is kept in this folder, created on first use.
+
+    Placeholders are keyed, because otherwise a short secret could be found by trying all values.
+    """
     path, fresh = home / "redact.key", secrets.token_hex(32)
     try:
         if not path.exists():
@@ -191,8 +246,10 @@ def _kept_key(home: Path) -> str:
             with tempfile.NamedTemporaryFile("w", dir=home) as draft, suppress(FileExistsError):
                 draft.write(fresh)
                 draft.flush()
-                os.link(draft.name, path)  # whole or not at all, and the first process wins
+                os.link(draft.name, path)  # atomic, and the first process wins
         return path.read_text().strip()
     except OSError as error:
-        logger.warning("No redaction key can be kept (%s). Set %s.", error, VARIABLE)
+        logging.getLogger("replay_engine").warning(
+            "No redaction key can be kept (%s). Set %s.", error, _KEY_VARIABLE
+        )
         return fresh

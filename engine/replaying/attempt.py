@@ -5,20 +5,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, entered
-from replay_engine.capture.branches import at_work, off_loop
-from replay_engine.capture.run_state import asides_of, shared_with
+from replay_engine.capture.branches import has_running_branches, off_loop
 from replay_engine.capture.tools import declared_tools
 from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
 from replay_engine.errors import ReplayStopped
 from replay_engine.options import ReplayPlan
 from replay_engine.recording.journal import Journal
+from replay_engine.recording.recorder import details_of
 from replay_engine.recording.setup import current_setup
 from replay_engine.replaying.candidate import Candidate, CandidateCall
 from replay_engine.replaying.debugger import Breakpoints, debug
@@ -26,6 +26,7 @@ from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox.kernel import REFUSED
 from replay_engine.replaying.sandbox.process import attending, process_notes, replaying
+from replay_engine.runs.details import RunDetails, ToolDeclaration
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
 
@@ -87,15 +88,16 @@ def abort_events(baseline: Run, plan: ReplayPlan, attempt_id: str, stop: Stop) -
 
 
 def _start(journal: Journal, baseline: Run, plan: ReplayPlan, commit: str | None = None) -> None:
-    details = {"plan": plan.model_dump(mode="json", exclude_defaults=True)}
-    if plan.options.mode == "stepwise":
-        # A sample may call a tool that the run never used, and its effect matters.
-        details["tools"] = declared_tools()
+    tools = {
+        spec.name: ToolDeclaration(effect=spec.effect, ignore=spec.ignore)
+        for spec in (declared_tools() if plan.options.mode == "stepwise" else ())
+        if spec.effect or spec.ignore
+    }
     journal.start(
         baseline.name,
         baseline.stored_input,
         tags=baseline.tags,
-        details=details,
+        details=RunDetails(plan=plan, tools=tools),
         commit=commit,
         replay_id=plan.replay_id,
         baseline_id=baseline.id,
@@ -112,9 +114,10 @@ class _Drive:
         self.call: CandidateCall | None = None
         baseline, options = attempt.baseline, attempt.plan.options
         setup = current_setup()
-        self._journal = Journal(attempt.attempt_id, attempt.emit, setup.redactor(baseline.details))
+        self._journal = Journal(
+            attempt.attempt_id, attempt.emit, setup.redactor(baseline.typed_details)
+        )
         self._commit = setup.commit
-        self._shared = shared_with(baseline.details)
         self._policy = _policy(attempt)
         self.replayer = Replayer(baseline, options, self._journal, self._policy, attempt.breaks)
 
@@ -165,13 +168,17 @@ class _Drive:
         """Pauses for what the candidate has left running, which may have a call yet to make."""
         self.replayer.returned = True
         deadline = time.monotonic() + _LINGER_SECONDS
-        while at_work(self._shared) and not self.replayer.stop and time.monotonic() < deadline:
+        while (
+            has_running_branches(self.replayer.state)
+            and not self.replayer.stop
+            and time.monotonic() < deadline
+        ):
             yield 0.002
 
     @contextmanager
     def catching(self) -> Iterator[None]:
         try:
-            with attending(self.replayer), entered(Scope(self.replayer, shared=self._shared)):
+            with attending(self.replayer), entered(Scope(self.replayer)):
                 yield
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) or _being_cancelled(error):
@@ -191,9 +198,10 @@ class _Drive:
                 ending = self.call.ending(self._error, self.replayer.ending)
             else:
                 ending = self._ending or Ending("incomplete")
-            ending = replace(ending, asides=asides_of(self._shared))
             try:
-                ended = self._journal.end(ending, stop=stop, notes=self._notes())
+                ended = self._journal.end(
+                    ending, details_of(self.replayer.state), stop=stop, notes=self._notes()
+                )
             except Exception as failure:
                 self._journal.abort(Stop("crashed", f"replay-engine failed: {type(failure)}"))
                 return
@@ -204,9 +212,9 @@ class _Drive:
 
     def _notes(self) -> list[str]:
         notes = process_notes()
-        offset = self._attempt.baseline.details.get("utc_offset")
+        offset = self._attempt.baseline.typed_details.utc_offset
         local = time.localtime(self._attempt.baseline.started_us // 10**6).tm_gmtoff
-        if self.replayer.differed and offset not in (None, local):
+        if self.replayer.differed and offset is not None and offset != local:
             notes.append(
                 f"The recording's time zone was UTC{offset / 3600:+g} and this one is "
                 f"UTC{local / 3600:+g}. If local times differ, replay with the same TZ."

@@ -22,7 +22,7 @@ class CandidateCall:
 
     def __init__(self, candidate: Candidate, baseline: Run) -> None:
         self._candidate = candidate
-        self._limit: int | None = baseline.details.get("left_after")
+        self._limit = baseline.typed_details.left_after
         self._result: Any = None
         self._items: Items | None = None
         signature = Signature(candidate)

@@ -9,8 +9,10 @@ from typing import NoReturn
 
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
+from replay_engine.capture.ambient import AmbientState
 from replay_engine.capture.boundary import EndListener, Scope, Ticket
 from replay_engine.capture.child_processes import refuse_in_child
+from replay_engine.capture.run_state import RunState
 from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import CorruptRunError, MissError, ReplayStopped
@@ -41,6 +43,7 @@ class Replayer:
     ) -> None:
         self.run_id = baseline.id
         self.journal = journal
+        self.state = RunState(AmbientState(baseline.typed_details.ambient))
         self.blocks = policy.blocks
         self.allow_hosts = options.allow_hosts
         self.active = True
@@ -83,7 +86,7 @@ class Replayer:
             refuse_in_child(call)
         if self.stop or not self.active:
             raise ReplayStopped(self.stop.message if self.stop else "The replay has ended.")
-        if why := registry.shortfall():
+        if why := registry.replay_obstacle():
             self.halt(Stop("refused", why))
         if self.returned:
             self._refuse_if_late(call)
@@ -133,7 +136,7 @@ class Replayer:
             what = f"was {TOO_LARGE}" if recorded.status == "too_large" else "was not recorded"
             why = f"the answer of step {recorded.index} ({recorded.name}) {what}"
             self.halt(Stop("unfaithful", why))
-        self.journal.reuse(step, recorded.answer, outcome)
+        self.journal.reuse(step, recorded.answer)
         if isinstance(recorded, ModelStep):
             self._matcher.note_answer(recorded, step.event)
         if outcome.status != "abandoned" and not recorded.answer.pieces:

@@ -11,6 +11,7 @@ from replay_engine.jsontext import Json
 from replay_engine.options import ReplayPlan
 from replay_engine.rules import Rules
 from replay_engine.runs.deltas import Requests
+from replay_engine.runs.details import MissingContent, RunDetails
 from replay_engine.runs.steps import ModelStep, Sample, Step, ToolStep, ValueStep
 from replay_engine.schemas.trace import (
     UNSEQUENCED,
@@ -36,6 +37,13 @@ StopKind: TypeAlias = Literal[
 ]
 
 _NO_RULES = Rules()
+
+# Release 0.1.0 stored what an import lacked only as these notes. They must never change.
+_RELEASED_NOTES: dict[str, MissingContent] = {
+    "the source has no prompt for some model calls": "prompts",
+    "the source has no response for some model calls": "responses",
+    "the source has no arguments for some tool calls": "arguments",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +131,26 @@ class Run:
 
     @cached_property
     def details(self) -> Mapping[str, Json]:
+        """The `details` of the run's events as plain JSON. The engine reads `typed_details`."""
         texts = (event.details for event in (self.started, self.ended) if event and event.details)
         return {name: value for text in texts for name, value in json.loads(text).items()}
 
     @cached_property
+    def typed_details(self) -> RunDetails:
+        """Raises `CorruptRunError` if they are malformed."""
+        return RunDetails.parse(*(event.details for event in (self.started, self.ended) if event))
+
+    @property
+    def missing(self) -> tuple[MissingContent, ...]:
+        """For an imported run, the content that its source lacked for some calls."""
+        if self.origin is None or self.typed_details.missing is not None:
+            return self.typed_details.missing or ()
+        return tuple(part for note, part in _RELEASED_NOTES.items() if note in self.notes)
+
+    @property
     def plan(self) -> ReplayPlan | None:
         """For a candidate's run, the replay that it belongs to."""
-        return ReplayPlan.model_validate(self.details["plan"]) if "plan" in self.details else None
+        return self.typed_details.plan
 
     @cached_property
     def steps(self) -> list[Step]:

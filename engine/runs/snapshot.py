@@ -1,6 +1,5 @@
 """The state of a run at the moment when one of its steps began."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import ToolCall, Usage
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
-from replay_engine.stored import Stored
+from replay_engine.stored import Stored, parse_state
 
 _STATE = "state:"
 """Starts the name of the step in which `track_state` records the first value."""
@@ -97,6 +96,5 @@ def _state(answered: list[Step]) -> dict[str, Json]:
     for answer in sorted(answers, key=lambda answer: answer.seq):
         if answer.step_kind == "value" and answer.name.startswith(_STATE):
             state[answer.name.removeprefix(_STATE)] = Stored.parse(answer.payload, {}).value
-        changed = json.loads(answer.state or "{}")
-        state |= {name: Stored.from_json(value).value for name, value in changed.items()}
+        state |= {name: stored.value for name, stored in parse_state(answer.state).items()}
     return state

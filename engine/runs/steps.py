@@ -7,13 +7,13 @@ from itertools import takewhile
 from typing import ClassVar, Literal, TypeAlias
 
 from replay_engine import providers
-from replay_engine.calls import Outcome, Response
+from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall, Usage
 from replay_engine.rules import Effect
 from replay_engine.runs.deltas import Requests
 from replay_engine.schemas.trace import CallAnswered, CallMade, Sampled, Source, StepStatus
-from replay_engine.stored import Raised, Stored
+from replay_engine.stored import Raised, Stored, parse_state
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +71,13 @@ class _Step:
         answer = self.answer
         if answer is None or answer.status == "too_large" or answer.status == "missed":
             return None
-        state = json.loads(answer.state) if answer.state else {}
         return Outcome(
             answer.status,
             None if answer.payload is None else Stored.parse(answer.payload, answer.types),
             _response(answer, answer.pieces),
             self.error,
             answer.first_byte_us,
-            {name: Stored.from_json(value) for name, value in state.items()},
+            parse_state(answer.state),
             answer.duration_us,
         )
 
@@ -164,6 +163,12 @@ class ModelStep(_Step):
         """The whole body, parsed. `None` for a request without one, such as a poll."""
         body = self.body
         return json.loads(body) if body else None
+
+    @property
+    def invocation(self) -> ModelInvocation:
+        """The call as it crossed the boundary. Its URL comes from the log: never send it there."""
+        request = Request(self.call.method or "POST", self.url, self.body)
+        return ModelInvocation(self.provider, request, self.request)
 
     @property
     def prompt(self) -> Prompt:

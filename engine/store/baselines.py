@@ -10,6 +10,7 @@ from replay_engine.errors import InputError, RunNotFoundError, UnknownTopicError
 from replay_engine.log.protocol import BadRecord, Entry, Log, UnusableTopicError
 from replay_engine.options import ReplayPlan
 from replay_engine.rules import Rules
+from replay_engine.runs.details import BaselineOffsets
 from replay_engine.runs.run import Run, fold
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.settings import Settings
@@ -17,20 +18,9 @@ from replay_engine.store.records import trace_event, trace_events
 from replay_engine.store.stats import ReadStats
 from replay_engine.store.suite import read_suite
 
-SOURCE = "source"
-"""The key, in a candidate run's details, of its baseline's `BaselineOffsets`."""
-
 _CACHE_BYTES = 32 << 20
 _EVENT_BYTES = 2000
 _NEAR_RECORDS = 2000
-
-
-class BaselineOffsets(NamedTuple):
-    """Where a baseline lay when it was replayed."""
-
-    partition: int
-    first_offset: int
-    last_offset: int
 
 
 class MissingBaseline(NamedTuple):
@@ -93,7 +83,7 @@ class Baselines:
         topic, rules = plan.topic or "traces", plan.options.rules
         ids = {candidate.baseline_id or "" for candidate in candidates}
         events: dict[str, list[TraceEvent]] = defaultdict(list)
-        if sources := [source for run in candidates if (source := _source(run))]:
+        if sources := [source for run in candidates if (source := run.typed_details.source)]:
             for partition, span in _stretches(sources, self._log.spans(topic)):
                 for event in _events(topic, self._log.read(topic, {partition: span})):
                     if event.run_id in ids:
@@ -103,13 +93,6 @@ class Baselines:
             if some := list(_events(topic, self._log.find(topic, run_id))):
                 runs[run_id] = fold(some, rules)
         return runs
-
-
-def _source(candidate: Run) -> BaselineOffsets | None:
-    match candidate.details.get(SOURCE):
-        case [int(partition), int(first), int(last)]:
-            return BaselineOffsets(partition, first, last)
-    return None
 
 
 def _stretches(

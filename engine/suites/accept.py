@@ -10,11 +10,11 @@ from replay_engine import providers
 from replay_engine.clock import now_us
 from replay_engine.diffing import diff_runs
 from replay_engine.errors import RunNotFoundError, UnknownTopicError, UsageError
-from replay_engine.jsontext import dumps
 from replay_engine.log.protocol import BadRecord, Log
 from replay_engine.results.reader import resolve_replay
 from replay_engine.results.tally import Tally
 from replay_engine.rules import Rules
+from replay_engine.runs.details import Acceptance
 from replay_engine.runs.run import Run, fold
 from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.results import Verdict
@@ -127,18 +127,15 @@ def _verdicts(log: Log, topic: str, coverage: ReadStats) -> Iterator[Verdict]:
         return
 
 
-_OF_THE_ATTEMPT = ("plan", "tools")
-
-
 def accepted_attempt(baseline: Run) -> str | None:
     """The attempt that this run was made from, if it was accepted."""
-    attempt_id: str | None = baseline.details.get("accepted", {}).get("attempt_id")
-    return attempt_id
+    accepted = baseline.typed_details.accepted
+    return accepted.attempt_id if accepted else None
 
 
 def objection(baseline: Run, candidate: Run) -> str | None:
     """Why `candidate` cannot stand in for `baseline`: it would record what never happened."""
-    if candidate.started_us < baseline.details.get("accepted", {}).get("at_us", 0):
+    if (accepted := baseline.typed_details.accepted) and candidate.started_us < accepted.at_us:
         return "it was replayed before the suite's run was last renewed. Replay it again"
     if candidate.stop and candidate.stop.kind == "miss":
         asks_model = any(s.kind == "model" and s.status == "missed" for s in candidate.steps)
@@ -200,8 +197,11 @@ def _rewritten(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEven
         yield event.model_copy(update=changes)
 
 
-def _details(baseline: Run, candidate: Run, now_us: int) -> str:
-    details = {key: value for key, value in candidate.details.items() if key not in _OF_THE_ATTEMPT}
-    if "utc_offset" in baseline.details:
-        details.setdefault("utc_offset", baseline.details["utc_offset"])
-    return dumps(details | {"accepted": {"attempt_id": candidate.id, "at_us": now_us}})
+def _details(baseline: Run, candidate: Run, now_us: int) -> str | None:
+    changes: dict[str, object] = {
+        "plan": None,
+        "tools": {},
+        "utc_offset": baseline.typed_details.utc_offset,
+        "accepted": Acceptance(attempt_id=candidate.id, at_us=now_us),
+    }
+    return candidate.typed_details.model_copy(update=changes).dumps()

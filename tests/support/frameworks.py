@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from replay_engine import replay_run
-from replay_engine.capture import run_state
+from replay_engine.capture import ambient
 from tests.support.model_server import ModelServer, Say
 from tests.support.recording import finish, record, record_all
 
@@ -84,7 +84,7 @@ def stage(monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
-    monkeypatch.setattr(run_state, "_remembered", {})
+    monkeypatch.setattr(ambient, "_latest", {})
     stage = Stage(server, monkeypatch)
     yield stage
     stage.stop()

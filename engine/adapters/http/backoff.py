@@ -1,11 +1,10 @@
 """Spares a replay the SDKs' waits between retries. An answer from the log needs no patience."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import Scope, current_scope
 from replay_engine.capture.finalizers import assign
 
@@ -38,31 +37,17 @@ class _Sleeper:
         return self._module.sleep(0 if _is_hurried() else seconds, *args, **kwargs)
 
 
-def _patch_sleep(module: ModuleType) -> None:
+def patch_sleep(module: ModuleType) -> None:
     for name in ("time", "anyio", "asyncio"):
         if isinstance(clock := getattr(module, name, None), ModuleType):
             setattr(module, name, _Sleeper(clock))
 
 
-def _patch_tenacity(module: ModuleType) -> None:
+def patch_tenacity(module: ModuleType) -> None:
     """google-genai waits through tenacity, as do the retries of several frameworks."""
     for name in ("wait_exponential_jitter", "wait_exponential", "wait_random_exponential"):
-        strategy = getattr(module, name)
-        strategy.__call__ = _unless_hurried(strategy.__call__)
+        wrap(getattr(module, name), "__call__", _wait)
 
 
-def _unless_hurried(wait: Callable[..., float]) -> Callable[..., float]:
-    @wraps(wait)
-    def seconds(*args: Any, **kwargs: Any) -> float:
-        return 0.0 if _is_hurried() else wait(*args, **kwargs)
-
-    return seconds
-
-
-PATCHES = (
-    ("openai._base_client", _patch_sleep),
-    ("anthropic._base_client", _patch_sleep),
-    ("botocore.endpoint", _patch_sleep),
-    ("google.genai._api_client", _patch_sleep),
-    ("tenacity.wait", _patch_tenacity),
-)
+def _wait(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return 0.0 if _is_hurried() else method(*args, **kwargs)

@@ -1,55 +1,55 @@
 """boto3's Bedrock runtime. Calls to other AWS services are not steps."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.http import urllib3
 from replay_engine.adapters.http.exchange import Outgoing, open_exchange
+from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
-from replay_engine.capture.boundary import watching
 
 
-def _patch(module: ModuleType) -> None:
+def patch(module: ModuleType) -> None:
+    wrap(module.Endpoint, "create_request", _create_request)
+    wrap(module.Endpoint, "_send", _send)
+
+
+def _create_request(method: Any, endpoint: Any, params: Any, operation_model: Any = None) -> Any:
+    """Marks a Bedrock request with a function that signs a changed copy, for live replays."""
+
+    def signed(changed: Request) -> Any:
+        again = params | {"url": changed.url, "body": changed.body}
+        return method(endpoint, again | {"context": dict(params["context"])}, operation_model)
+
+    request = method(endpoint, params, operation_model)
+    if operation_model and operation_model.service_model.service_name == "bedrock-runtime":
+        request.replay_engine_signed = signed
+    return request
+
+
+def _send(method: Any, endpoint: Any, request: Any) -> Any:
     from botocore.awsrequest import AWSResponse
 
-    create, send = module.Endpoint.create_request, module.Endpoint._send
-
-    @wraps(create)
-    def create_request(endpoint: Any, params: Any, operation_model: Any = None) -> Any:
-        def signed(changed: Request) -> Any:
-            again = params | {"url": changed.url, "body": changed.body}
-            return create(endpoint, again | {"context": dict(params["context"])}, operation_model)
-
-        request = create(endpoint, params, operation_model)
-        service = operation_model and operation_model.service_model.service_name
-        if service == "bedrock-runtime" and watching():
-            request.replay_engine_signed = signed
-        return request
-
-    @wraps(send)
-    def _send(endpoint: Any, request: Any) -> Any:
-        is_bedrock = hasattr(request, "replay_engine_signed")
-        describe = partial(_outgoing, request, partial(send, endpoint))
-        exchange = open_exchange(describe) if is_bedrock else None
-        if exchange is None:
-            return send(endpoint, request)
-        if exchange.answered:
-            raw = urllib3.played(exchange.playback(request=request, response=None, kwargs={}))
-            return AWSResponse(request.url, raw.status, raw.headers, raw)
-        with exchange.sending():
-            response = send(endpoint, request)
-        with exchange.guarded():
-            if request.stream_output:
-                urllib3.tap(exchange, response.raw)
-            else:
-                tap = exchange.tap(response.status_code, response.headers)
-                tap.feed(response.content)
-                tap.end()
-        return response
-
-    module.Endpoint.create_request, module.Endpoint._send = create_request, _send
+    is_bedrock = hasattr(request, "replay_engine_signed")
+    describe = partial(_outgoing, request, partial(method, endpoint))
+    exchange = open_exchange(describe) if is_bedrock else None
+    if exchange is None:
+        return method(endpoint, request)
+    if exchange.answered:
+        raw = urllib3.played(exchange.playback(request=request, response=None, kwargs={}))
+        return AWSResponse(request.url, raw.status, raw.headers, raw)
+    with exchange.sending():
+        response = method(endpoint, request)
+    with exchange.guarded():
+        if request.stream_output:
+            urllib3.tap(exchange, response.raw)
+        else:
+            tap = exchange.tap(response.status_code, response.headers)
+            tap.feed(response.content)
+            tap.end()
+    return response
 
 
 def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
@@ -61,6 +61,3 @@ def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
     headers = {k: v.decode() if isinstance(v, bytes) else v for k, v in request.headers.items()}
     known = bytes(body) if isinstance(body, bytes | bytearray) else b""
     return Outgoing(Request(request.method, request.url, known, headers), send, only_models=True)
-
-
-PATCHES = (("botocore.endpoint", _patch),)

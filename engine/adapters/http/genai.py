@@ -13,8 +13,8 @@ from typing import Any
 
 from replay_engine.adapters.http.exchange import Outgoing, Playback, aopen_exchange, from_any_thread
 from replay_engine.adapters.http.tap import Tap
+from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
-from replay_engine.capture.boundary import watching
 
 
 class _Session:
@@ -170,15 +170,8 @@ def _played_class() -> type:
     return type("PlayedResponse", (_Played, ClientResponse), {})
 
 
-def _patch(module: ModuleType) -> None:
-    original = module.BaseApiClient._get_aiohttp_session
+def patch(module: ModuleType) -> None:
+    async def get_session(method: Any, client: Any) -> Any:
+        return _Session(await method(client))
 
-    @functools.wraps(original)
-    async def get_aiohttp_session(client: Any) -> Any:
-        session = await original(client)
-        return _Session(session) if watching() else session
-
-    module.BaseApiClient._get_aiohttp_session = get_aiohttp_session
-
-
-PATCHES = (("google.genai._api_client", _patch),)
+    wrap(module.BaseApiClient, "_get_aiohttp_session", get_session)

@@ -5,7 +5,7 @@ earlier or later, after authentication and once for each redirect.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from functools import partial, wraps
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +18,8 @@ from replay_engine.adapters.http.exchange import (
     open_exchange,
 )
 from replay_engine.adapters.http.tap import Tap
+from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
-from replay_engine.capture.boundary import watching
 
 
 class _Library:
@@ -122,7 +122,7 @@ class _PlayedStream:
             yield piece
 
 
-class _Transport:
+class _CapturingTransport:
     """Stands for a client's transport during one request."""
 
     def __init__(self, library: _Library, transport_for: Callable[[Any], Any], url: Any) -> None:
@@ -171,23 +171,11 @@ class _Transport:
         return self._library.tapped(exchange, response)
 
 
-def _patch(module: ModuleType) -> None:
+def patch(module: ModuleType) -> None:
     library = _Library(module)
+
+    def transport_for_url(method: Any, client: Any, url: Any) -> Any:
+        return _CapturingTransport(library, partial(method, client), url)
+
     for client in (module.Client, module.AsyncClient):
-        # One library may be installed under the other's name.
-        if not hasattr(client._transport_for_url, "replay_engine"):
-            client._transport_for_url = _hook(library, client._transport_for_url)
-
-
-def _hook(library: _Library, original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    @wraps(original)
-    def transport_for_url(client: Any, url: Any) -> Any:
-        if not watching():
-            return original(client, url)
-        return _Transport(library, partial(original, client), url)
-
-    vars(transport_for_url)["replay_engine"] = True
-    return transport_for_url
-
-
-PATCHES = (("httpx", _patch), ("httpx2", _patch))
+        wrap(client, "_transport_for_url", transport_for_url)

@@ -1,37 +1,34 @@
 """requests, hooked below authentication and redirects, at `HTTPAdapter.send`."""
 
 from collections.abc import Callable
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.http import urllib3
 from replay_engine.adapters.http.exchange import Outgoing, open_exchange
+from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
-from replay_engine.capture.boundary import watching
 
 
-def _patch(module: ModuleType) -> None:
-    original = module.HTTPAdapter.send
+def patch(module: ModuleType) -> None:
+    wrap(module.HTTPAdapter, "send", _send)
 
-    @wraps(original)
-    def send(adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        def really_send(prepared: Any) -> Any:
-            return original(adapter, prepared, *args, **kwargs)
 
-        exchange = open_exchange(lambda: _outgoing(request, really_send)) if watching() else None
-        if exchange is None:
-            return really_send(request)
-        if exchange.answered:
-            playback = exchange.playback(request=request, response=None)
-            return adapter.build_response(request, urllib3.played(playback))
-        with exchange.sending():
-            response = really_send(request)
-        with exchange.guarded():
-            urllib3.tap(exchange, response.raw)
-        return response
+def _send(method: Any, adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    def really_send(prepared: Any) -> Any:
+        return method(adapter, prepared, *args, **kwargs)
 
-    module.HTTPAdapter.send = send
+    exchange = open_exchange(lambda: _outgoing(request, really_send))
+    if exchange is None:
+        return really_send(request)
+    if exchange.answered:
+        playback = exchange.playback(request=request, response=None)
+        return adapter.build_response(request, urllib3.played(playback))
+    with exchange.sending():
+        response = really_send(request)
+    with exchange.guarded():
+        urllib3.tap(exchange, response.raw)
+    return response
 
 
 def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
@@ -47,6 +44,3 @@ def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
     known = isinstance(body, bytes | bytearray)
     described = Request(request.method, request.url, bytes(body) if known else b"", request.headers)
     return Outgoing(described, send, streamed=not known)
-
-
-PATCHES = (("requests.adapters", _patch),)

@@ -24,8 +24,8 @@ from replay_engine.adapters.storage import (
     within_storage,
 )
 from replay_engine.calls import Outcome
+from replay_engine.capture.boundary import current_state
 from replay_engine.capture.invocation import ResultCodec, invoke
-from replay_engine.capture.run_state import note_issued
 from replay_engine.capture.values.encode import store
 
 _STATE: ResultCodec[Any] = ResultCodec(load=load_state)
@@ -125,8 +125,8 @@ def _put(
     for value in checkpoint["channel_values"].values():
         if type(value).__name__ == "_TranscriptWrite":
             known.transcripts.add(value.transcript_id)
-    note_issued(checkpoint["id"])
-    note_issued(checkpoint["ts"])
+    current_state().add_issued_id(checkpoint["id"])
+    current_state().add_issued_id(checkpoint["ts"])
     return StorageAccess(stand_in=lambda: known.copy.put(config, checkpoint, metadata))
 
 
@@ -134,7 +134,7 @@ def _put_writes(
     saver: Any, config: Config, writes: Any, task_id: str, task_path: str = ""
 ) -> StorageAccess:
     copy = _known(saver).copy
-    note_issued(task_id)
+    current_state().add_issued_id(task_id)
     return StorageAccess(
         stand_in=lambda: copy.put_writes(Address.of(config), writes, task_id, task_path)
     )

@@ -9,7 +9,7 @@ from replay_engine.adapters.langgraph.commands import StateMessages
 from replay_engine.adapters.patch import wrap
 from replay_engine.adapters.tools import named_by
 from replay_engine.calls import Outcome
-from replay_engine.capture.boundary import current_scope
+from replay_engine.capture.boundary import current_state
 from replay_engine.capture.values.decode import restore
 from replay_engine.stored import Stored
 
@@ -21,6 +21,10 @@ _OWN_CLASSES = {
     "langgraph.store.base": "Item",
     "langgraph.types": "Command Interrupt Overwrite Send",
 }
+
+
+class _Graphs(dict[int, Any]):
+    """The compiled graphs that a run has invoked, by `id`."""
 
 
 def patch(module: ModuleType) -> None:
@@ -58,14 +62,12 @@ def load_state(outcome: Outcome) -> Any:
 
 
 def _note(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if scope := current_scope():
-        scope.shared.setdefault("graphs", {})[id(graph)] = graph
+    current_state().get(_Graphs)[id(graph)] = graph
     return method(graph, *args, **kwargs)
 
 
 def _graphs() -> list[Any]:
-    scope = current_scope()
-    return list(scope.shared.get("graphs", {}).values()) if scope else []
+    return list(current_state().get(_Graphs).values())
 
 
 def _declared(graph: Any) -> Iterator[Any]:

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 from replay_engine.adapters.mcp.transports import ServerId, server_behind
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import ToolInvocation
-from replay_engine.capture.boundary import current_scope, entered, for_real
+from replay_engine.capture.ambient import Question
+from replay_engine.capture.boundary import current_scope, current_state, entered, for_real
 from replay_engine.capture.invocation import ResultCodec, ainvoke
-from replay_engine.capture.run_state import Question, recall, remember
 from replay_engine.capture.tools import ToolSpec
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import RefusedError
@@ -101,14 +101,14 @@ async def _ask(question: Question, send: _SendRequest) -> Json:
         result = await _unseen(send)
     except sys.modules["mcp.shared.exceptions"].MCPError as error:
         # An older server refuses `server/discover`, and the client goes on from there.
-        remember(question, {"error": error.error.model_dump(mode="json")})
+        current_state().ambient.record(question, {"error": error.error.model_dump(mode="json")})
         raise
-    remember(question, {"result": result})
+    current_state().ambient.record(question, {"result": result})
     return result
 
 
 async def _recall(question: Question) -> Json:
-    if (answer := recall(question)) is None:
+    if (answer := current_state().ambient.replay(question)) is None:
         return await _unanswered(question)
     if "error" in answer:
         error = answer["error"]

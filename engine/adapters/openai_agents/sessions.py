@@ -16,7 +16,7 @@ from replay_engine.stored import Stored
 _WRITES = ("add_items", "clear_session", "run_compaction")
 
 
-def patch_sessions(module: ModuleType) -> None:
+def patch(module: ModuleType) -> None:
     wrap(module, "_call_session_method", _call)
 
 

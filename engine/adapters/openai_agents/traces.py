@@ -7,7 +7,7 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import entered, for_real
 
 
-def patch_tracing(module: ModuleType) -> None:
+def patch(module: ModuleType) -> None:
     processor = module.BatchTraceProcessor
     wrap(processor, "_export_batches", _export)
     # Dropped before they are queued: the queue may be sent after the replay has ended.

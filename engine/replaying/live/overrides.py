@@ -21,12 +21,6 @@ def model_of(call: ModelInvocation) -> str | None:
     return providers.read_settings(call.provider, call.request.url, _parsed(call))[0]
 
 
-def recorded_call(step: ModelStep) -> ModelInvocation:
-    """A step's request. Its URL is the log's, so it needs an address before it is sent."""
-    request = Request(step.call.method or "POST", step.url, step.body)
-    return ModelInvocation(step.provider, request, step.request)
-
-
 def applies(call: ModelInvocation, options: ReplayOptions) -> bool:
     """Whether the user's changes are meant for this call."""
     if call.provider == "embeddings" or not call.request.body:

@@ -87,7 +87,7 @@ def only_misses(runs: Iterable[Run], options: ReplayOptions) -> bool:
     for run in runs:
         with suppress(CorruptRunError):
             for step in _sent(run):
-                if overrides.applies(overrides.recorded_call(step), options):
+                if overrides.applies(step.invocation, options):
                     return False
                 spared = True
     return spared
@@ -129,7 +129,7 @@ def _add_run(total: Estimate, run: Run, options: ReplayOptions) -> None:
             continue
         usage = _usage(step)
         total.add(usage, options.repeat or 0, step.revision, step.model)
-        if options.model and overrides.applies(overrides.recorded_call(step), options):
+        if options.model and overrides.applies(step.invocation, options):
             total.add(Usage(usage.input, None, usage.output), options.repeat or 1, options.model)
         else:
             total.add(usage, options.repeat or 1, step.revision, step.model)

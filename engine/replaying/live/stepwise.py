@@ -149,7 +149,7 @@ def _retrace(baseline: Run, replayer: Answerer, policy: StepwisePolicy) -> None:
             return
         place = StepPosition(own_index.get(recorded.parent), recorded.agent, recorded.branch)
         if isinstance(recorded, ModelStep):
-            call = policy.prepare(overrides.recorded_call(recorded))
+            call = policy.prepare(recorded.invocation)
             step = journal.call(call, place)
             turn = PendingModelCall(
                 replayer, step, call, recorded, step.event.digest == recorded.call.digest
@@ -159,7 +159,7 @@ def _retrace(baseline: Run, replayer: Answerer, policy: StepwisePolicy) -> None:
         own_index[recorded.index] = step.index
         # What an import left unanswered stays so.
         if recorded.answer is not None:
-            journal.reuse(step, recorded.answer, recorded.outcome or Outcome())
+            journal.reuse(step, recorded.answer)
         if turn is not None:
             policy.sample(turn)
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from replay_engine import adapters
+from replay_engine.adapters import registry
 from replay_engine.calls import Call, ToolInvocation
 from replay_engine.capture import child_processes
 from replay_engine.capture.boundary import guarding_strays
@@ -64,7 +64,7 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
         with _lock:
             if not _users:
                 _process = os.getpid()
-                adapters.install()
+                registry.install()
                 with ExitStack() as stack:
                     stack.enter_context(guarding_strays(_refuse_stray))
                     stack.enter_context(child_processes.marking_children())

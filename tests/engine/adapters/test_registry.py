@@ -9,7 +9,7 @@ from types import ModuleType
 
 import pytest
 
-from replay_engine import adapters, agent, now, replay_run
+from replay_engine import agent, now, replay_run
 from replay_engine.adapters import patch, registry
 from replay_engine.adapters.langgraph import graphs, interrupts
 from tests.support.recording import record
@@ -57,7 +57,7 @@ USED = [
 
 
 def find(target):
-    adapters.install()
+    registry.install()
     module, _, path = target.partition(":")
     return reduce(getattr, path.split("."), import_module(module))
 
@@ -83,7 +83,7 @@ def test_an_mcp_transport_is_replaced_from_within(target):
 
 
 def test_every_watched_module_exists():
-    watched = registry._EARLY | registry._LATER
+    watched = [name for one in registry.ADAPTERS for name in one.patches if name != "uvloop"]
     assert [import_module(name).__name__ for name in watched] == list(watched)
 
 
@@ -96,9 +96,9 @@ def test_a_checkpointer_has_no_method_that_a_replay_would_leave_real():
 
 def test_an_agent_without_a_framework_imports_none():
     program = (
-        "import sys; from replay_engine import agent; agent(lambda: 1)();"
+        "import re, sys; from replay_engine import agent; agent(lambda: 1)();"
         "print([m for m in sys.modules if m.startswith(('lang', 'agents', 'mcp', 'pydantic_ai'))"
-        " or m.startswith('replay_engine.adapters.lang')])"
+        " or re.match(r'replay_engine.adapters.(lang|mcp|openai|pydantic|tools|storage)', m)])"
     )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (printed.stdout, printed.stderr) == ("[]\n", "")
@@ -109,7 +109,9 @@ def test_a_framework_that_cannot_be_captured_records_but_is_not_replayed(monkeyp
     support = agent(lambda: [now(), ran.append("a tool")])
     monkeypatch.setattr(registry, "_uncaptured", [])
     monkeypatch.setitem(sys.modules, "older_agents", ModuleType("older_agents"))
-    registry._watch({"older_agents": "openai_agents.tools:patch_function_tools"})
+    registry._register(
+        registry.Adapter("openai_agents.tools", {"older_agents": "patch_function_tools"})
+    )
 
     result = replay_run(record(support), support)
 

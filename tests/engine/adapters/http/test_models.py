@@ -27,7 +27,8 @@ from replay_engine import (
     replay_run,
     tool,
 )
-from replay_engine.adapters.http import install, tap
+from replay_engine.adapters.http import tap
+from replay_engine.adapters.registry import install
 from tests.support.model_answers import render
 from tests.support.model_server import Raw, Say, fail
 from tests.support.sdks import SDKS

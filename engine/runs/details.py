@@ -1,0 +1,94 @@
+"""The `details` field of a run's first and last events, as one typed model.
+
+The event schema never changes, so a new fact about a run becomes a field here. The field names are
+stored, and must stay as they are. A field that this release does not know is kept.
+"""
+
+import json
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from replay_engine.calls import AmbientAnswers
+from replay_engine.errors import CorruptRunError, UsageError
+from replay_engine.jsontext import dumps
+from replay_engine.options import ReplayPlan
+from replay_engine.rules import Effect
+
+MissingContent: TypeAlias = Literal["prompts", "responses", "arguments"]
+
+MISSING_CONTENT: dict[MissingContent, str] = {
+    "prompts": "no prompt for some model calls",
+    "responses": "no response for some model calls",
+    "arguments": "no arguments for some tool calls",
+}
+"""How each kind of missing content is put to the user, after the words `the source has`."""
+
+
+class BaselineOffsets(NamedTuple):
+    """Where a recorded run's events lay in their topic when the run was replayed."""
+
+    partition: int
+    first_offset: int
+    last_offset: int
+
+
+class ToolDeclaration(BaseModel):
+    """What `@tool` declared about a tool."""
+
+    effect: Effect | None
+    ignore: tuple[str, ...]
+
+
+class Acceptance(BaseModel):
+    """Which attempt `accept` turned into this recording, and when."""
+
+    attempt_id: str
+    at_us: int
+
+
+class RunDetails(BaseModel):
+    """Facts that replay-engine stores with a run for its own use. Subscribers can ignore them."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    utc_offset: int | None = None
+    """The recording machine's time zone, in seconds east of UTC."""
+    issued: tuple[str, ...] = ()
+    """Ids that a framework generated, which a diff masks. `x*` stands for `x` and any UUID."""
+    ambient: tuple[AmbientAnswers, ...] = ()
+    """Answers that the process had cached, such as an MCP server's list of tools."""
+    yielded_at: tuple[tuple[int, int], ...] = ()
+    """For a generator: how many events the run had, and how many items it yielded at that point."""
+    left_after: int | None = None
+    """For a generator whose caller stopped reading early, the number of items that it read."""
+
+    redaction_key: str | None = None
+    """Identifies the key that made the run's placeholders, without revealing it."""
+    redacted_late: dict[str, int] = Field(default_factory=dict)
+    """The length of each secret, by placeholder, that was stored before it was known to be one."""
+
+    missing: tuple[MissingContent, ...] | None = None
+    """For an imported run, the content that its source lacked. Read it through `Run.missing`."""
+
+    plan: ReplayPlan | None = None
+    """For a candidate's run, the replay that it belongs to."""
+    tools: dict[str, ToolDeclaration] = Field(default_factory=dict)
+    """For a stepwise attempt, all declared tools, since a sample may call one that no step does."""
+    source: BaselineOffsets | None = None
+    """For a candidate's run, where the diff consumer can find its baseline without searching."""
+    accepted: Acceptance | None = None
+
+    @classmethod
+    def parse(cls, *texts: str | None) -> Self:
+        """Reads the `details` of one or more events. Raises `CorruptRunError`."""
+        try:
+            documents = [json.loads(text) for text in texts if text]
+            return cls.model_validate({k: v for one in documents for k, v in one.items()})
+        except (ValueError, AttributeError, UsageError) as error:
+            raise CorruptRunError(f"A run's details cannot be read: {error}") from None
+
+    def dumps(self) -> str | None:
+        """The text to store in an event, or `None` if there is nothing to say."""
+        document = self.model_dump(exclude_defaults=True)
+        return dumps(document) if document else None
