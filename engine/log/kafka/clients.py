@@ -18,6 +18,8 @@ from replay_engine.log.kafka.probe import require_broker
 from replay_engine.log.protocol import UnusableTopicError
 
 _REACH_S = 4.0
+_SLOW_S = 30.0
+"""How long a broker that accepts the connection may take to answer, and again to log a user in."""
 _THREAD = "replay-engine-kafka"
 """A replay lets the engine's own threads connect, and knows them by their names."""
 _COMMON = {
@@ -55,6 +57,11 @@ _LASTING = (
     errors.TopicAuthorizationFailedError,
     errors.UnsupportedCodecError,
 )
+_LOGIN_REFUSALS = (
+    errors.IllegalSaslStateError,
+    errors.SaslAuthenticationFailedError,
+    errors.UnsupportedSaslMechanismError,
+)
 _LOGGERS_OF_SECRETS = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
 
 
@@ -70,6 +77,17 @@ class _NetClient(KafkaNetClient):  # type: ignore[misc]
         # The clients' option of this name never gets here. A topic that a broker makes by itself
         # has the default retention, which is seven days.
         self.cluster.config["allow_auto_create_topics"] = False
+        self._latest: Any = None
+        self._open, self._manager.get_connection = self._manager.get_connection, self._connection
+
+    def _connection(self, *args: Any, **options: Any) -> Any:
+        # kafka-python repeats a refused first login until its time is up, and then reports only
+        # the time-out, so that a wrong password and a slow broker would look the same.
+        error = self._latest and self._latest.init_future.exception
+        if isinstance(error, _LOGIN_REFUSALS) and not self.cluster.brokers():
+            raise error
+        self._latest = connection = self._open(*args, **options)
+        return connection
 
     def connection_delay(self, node_id: object) -> float:
         # The sender takes these seconds for milliseconds, and spins while a broker is frozen.
@@ -200,8 +218,9 @@ class Clients:
         return kind(f"Cannot {doing} at {self.url}: {why}.")
 
     def _connect(self, client: Any, defaults: dict[str, Any]) -> Any:
-        require_broker(self._destination, self._config.tls, _REACH_S)
-        options = {**_COMMON, **defaults, **self._config.options}
+        require_broker(self._destination, self._config.tls, _REACH_S, _SLOW_S)
+        login = {"bootstrap_timeout_ms": int(_SLOW_S * 1000)} if self._config.user else {}
+        options = {**_COMMON, **login, **defaults, **self._config.options}
         networks: list[_NetClient] = []
 
         def network(**configs: Any) -> _NetClient:
@@ -226,8 +245,13 @@ class Clients:
 
     def _refusal(self, error: Exception) -> LogError:
         """Why a broker that has just answered would not let a client in."""
-        if self._config.user:
+        if isinstance(error, _LOGIN_REFUSALS):
             return self._failed_login()
+        if self._config.user:
+            return LogError(
+                f"The login to {self.url} did not finish ({error}). Check that the brokers are "
+                "not overloaded, and the SASL settings in --kafka-config."
+            )
         return LogError(
             f"Kafka at {self.url} answers, but would not serve this client ({error}). "
             "If it wants a login, give the SASL settings with --kafka-config."

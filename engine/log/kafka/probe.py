@@ -9,6 +9,7 @@ import socket
 import ssl
 import struct
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from replay_engine.errors import LogError
@@ -23,20 +24,36 @@ class _MismatchError(Exception):
     """Something answers, but waiting would not make it usable."""
 
 
-def require_broker(destination: Destination, tls: ssl.SSLContext | None, patience: float) -> None:
-    """Raises `LogError` unless a broker answers. Keeps trying for `patience` seconds."""
+class _SilentError(TimeoutError):
+    """The connection was accepted, but nothing came back in time."""
+
+
+def require_broker(
+    destination: Destination, tls: ssl.SSLContext | None, patience: float, slow_patience: float
+) -> None:
+    """Raises `LogError` unless a broker answers. Keeps trying for `patience` seconds.
+
+    Brokers that accept a connection may only be busy, so they then get `slow_patience` seconds.
+    """
     servers = destination.servers
     deadline = time.monotonic() + patience
-    while True:
-        share = (max(deadline - time.monotonic(), 1) if patience else _ANSWER_S) / len(servers)
-        causes: dict[str, Exception] = {}
-        for server in servers:
+    causes: dict[str, Exception] = {}
+
+    def any_answers(asked: Sequence[str], seconds: float) -> bool:
+        for server in asked:
             try:
-                return _greet(server, tls, share)
+                _greet(server, tls, seconds / len(asked))
+                return True
             except (OSError, UnicodeError, _MismatchError) as error:
                 causes[server] = error
+        return False
+
+    while not any_answers(servers, max(deadline - time.monotonic(), 1) if patience else _ANSWER_S):
         hopeless = all(isinstance(cause, _MismatchError) for cause in causes.values())
         if hopeless or time.monotonic() + _PAUSE_S >= deadline:
+            silent = [at for at, cause in causes.items() if isinstance(cause, _SilentError)]
+            if any_answers(silent, slow_patience):
+                return
             explained = (f"Cannot reach Kafka at {at}: {_why(c)}" for at, c in causes.items())
             raise LogError(" ".join(explained))
         time.sleep(_PAUSE_S)
@@ -52,6 +69,8 @@ def _greet(server: str, tls: ssl.SSLContext | None, timeout: float) -> None:
                 connection = stack.enter_context(tls.wrap_socket(connection, server_hostname=host))
             connection.sendall(_API_VERSIONS)
             answer = stack.enter_context(connection.makefile("rb")).read(8)
+        except TimeoutError:
+            raise _SilentError from None
         except ssl.SSLCertVerificationError as error:
             raise _MismatchError(
                 f"its TLS certificate is not trusted ({error.verify_message}). In --kafka-config, "

@@ -89,7 +89,8 @@ class Shipper:
             from replay_engine.log.kafka.config import read_config
             from replay_engine.log.kafka.probe import require_broker
         # Importing kafka takes a third of a second, which is not spent on a broker that is down.
-        require_broker(self._route, read_config(self._route.kafka_config).tls, patience=0)
+        tls = read_config(self._route.kafka_config).tls
+        require_broker(self._route, tls, patience=0, slow_patience=self._patience)
         with _importing:
             from replay_engine.log.kafka.log import KafkaLog
         return KafkaLog(self._route, patience=self._patience)

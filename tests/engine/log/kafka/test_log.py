@@ -5,8 +5,10 @@ import io
 import json
 import random
 import socket
+import socketserver
 import threading
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.resources import files
 
 import fastavro
@@ -18,8 +20,10 @@ from kafka.errors import KafkaTimeoutError
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.log import open_log
+from replay_engine.log.destination import Destination
 from replay_engine.log.kafka import clients, lookup
 from replay_engine.log.kafka.fetcher import Fetcher
+from replay_engine.log.kafka.probe import require_broker
 from replay_engine.log.kafka.records import to_records
 from replay_engine.log.protocol import UnusableTopicError
 from replay_engine.schemas import codec
@@ -303,17 +307,41 @@ def test_a_client_leaves_no_thread_behind_and_the_agents_random_numbers_alone(se
 def test_a_broker_that_cannot_be_reached_is_named_with_the_cause(
     listening, answer, cause, monkeypatch
 ):
-    def serve():
-        with server.accept()[0] as connection:
-            connection.recv(100)
-            connection.sendall(answer)
-
     monkeypatch.setattr(clients, "_REACH_S", 0.3)
-    with socket.socket() as server:
-        server.bind(("127.0.0.1", port := free_port()))
-        if listening:
-            server.listen()
+    with ExitStack() as stack:
         if answer:
-            threading.Thread(target=serve).start()
+            port = stack.enter_context(answering(lambda _: answer))
+        else:
+            monkeypatch.setattr(clients, "_SLOW_S", 0.3)
+            server = stack.enter_context(socket.socket())
+            server.bind(("127.0.0.1", port := free_port()))
+            if listening:
+                server.listen()
         with pytest.raises(LogError, match=f"Cannot reach Kafka at 127.0.0.1:{port}: .*{cause}"):
             open_log(Settings(log=f"kafka://127.0.0.1:{port}")).spans("traces")
+
+
+def test_a_broker_that_accepts_the_connection_is_given_longer_to_answer():
+    def slowly(request):
+        time.sleep(1.2)
+        return bytes(4) + request[8:12]
+
+    with answering(slowly) as port:
+        destination = Destination(f"kafka://127.0.0.1:{port}")
+        require_broker(destination, None, patience=0.1, slow_patience=90)
+
+
+@contextmanager
+def answering(reply):
+    """Yields the port of a server that answers each connection with `reply(request)`."""
+
+    def handle(connection, *_):
+        with suppress(OSError):
+            connection.sendall(reply(connection.recv(100)))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handle) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

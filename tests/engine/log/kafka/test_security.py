@@ -119,10 +119,21 @@ def test_a_login_works_and_its_password_is_never_logged(login, topic, mechanism,
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
 def test_a_wrong_password_is_named_as_a_failed_login(login, mechanism, caplog):
     caplog.set_level(logging.DEBUG)
-    settings = login("ada", "hunter2", mechanism, "{trust}\nbootstrap.timeout.ms=1000")
+    # A refusal is not waited out, however long a login may take.
+    settings = login("ada", "hunter2", mechanism, "{trust}\nbootstrap.timeout.ms=120000")
     with pytest.raises(LogError, match=r"login .* failed.*'ada'.*password") as raised:
         open_log(settings).spans("traces")
     assert "hunter2" not in caplog.text + str(raised.getrepr(style="native"))
+
+
+def test_a_mechanism_that_the_broker_lacks_is_named_as_a_failed_login(login):
+    with pytest.raises(LogError, match=r"login .* failed.*SCRAM-SHA-256.*sasl\.mechanism"):
+        open_log(login(mechanism="SCRAM-SHA-256")).spans("traces")
+
+
+def test_a_login_that_runs_out_of_time_is_not_blamed_on_the_password(login):
+    with pytest.raises(LogError, match=r"login .* did not finish"):
+        open_log(login(more="{trust}\nbootstrap.timeout.ms=1")).spans("traces")
 
 
 def test_an_untrusted_certificate_is_named(login):
