@@ -43,18 +43,18 @@ def step_document(step: Step) -> Json:
     return document | {"error": _error(step.error), "source": step.source}
 
 
-def moment_document(run: Run, moment: RunSnapshot) -> Json:
-    prompt = moment.model_step.prompt if moment.model_step else None
+def snapshot_document(run: Run, snapshot: RunSnapshot) -> Json:
+    prompt = snapshot.model_step.prompt if snapshot.model_step else None
     return {
         "id": run.id,
-        "step": step_document(moment.step),
-        "model_step": moment.model_step and moment.model_step.index,
+        "step": step_document(snapshot.step),
+        "model_step": snapshot.model_step and snapshot.model_step.index,
         "system": prompt.system if prompt else "",
         "messages": [asdict(message) for message in prompt.messages] if prompt else [],
-        "in_flight": [_call(step) for step in moment.in_flight],
-        "requested": [asdict(call) for call in moment.requested],
-        "usage": asdict(moment.usage),
-        "state": moment.state,
+        "in_flight": [_call(step) for step in snapshot.in_flight],
+        "requested": [asdict(call) for call in snapshot.requested],
+        "usage": asdict(snapshot.usage),
+        "state": snapshot.state,
     }
 
 

@@ -44,9 +44,9 @@ def command(
     from replay_engine.log import open_log
     from replay_engine.suites.accept import renew_suite
 
-    coverage = common.reporting()
+    stats = common.reporting()
     with closing(open_log(settings)) as log:
-        renewals = renew_suite(suite, log, settings, coverage, replay_id=replay_id, fragments=runs)
+        renewals = renew_suite(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
     counts = Counter(renewal.outcome for renewal in renewals)
     if as_json:
         for renewal in renewals:
@@ -64,6 +64,4 @@ def command(
                 page.row([label, f"{common.short_id(renewal.id)}  "], renewal.reason or "", lines=6)
         totals = ", ".join(f"{counts[o]:,} {o}" for o in ("accepted", "unchanged", "refused"))
         page.line(f"{suite}, from the replay {common.one_line(renewals[0].replay_id)}: {totals}.")
-    return exits.worst(
-        exits.NO_ANSWER if counts["refused"] else exits.OK, common.exit_code(coverage)
-    )
+    return exits.worst(exits.NO_ANSWER if counts["refused"] else exits.OK, common.exit_code(stats))

@@ -44,8 +44,8 @@ def command(
     from replay_engine.diffing import diff_runs
     from replay_engine.schemas import codec
 
-    coverage = common.reporting()
-    recorded, candidate = named_runs(settings, suite, [recorded_id, candidate_id], coverage)
+    stats = common.reporting()
+    recorded, candidate = named_runs(settings, suite, [recorded_id, candidate_id], stats)
     result = diff_runs(recorded, candidate, compare)
     if as_json:
         for event in result.events():
@@ -61,4 +61,4 @@ def command(
         page.gap()
         print_result(page, result)
         page.finish()
-    return exits.worst(_CODES.get(result.verdict, exits.OK), common.exit_code(coverage))
+    return exits.worst(_CODES.get(result.verdict, exits.OK), common.exit_code(stats))

@@ -42,11 +42,11 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
         raise UsageError(
             f"--debug-cycle cannot be {debug_cycle!r}. Give a time such as 12h or 30d."
         )
-    coverage, examination = common.reporting(), Examination()
+    stats, examination = common.reporting(), Examination()
     findings: list[Finding] = []
     failure = None
     try:
-        _examine(settings, selection, cycle, coverage, examination, findings)
+        _examine(settings, selection, cycle, stats, examination, findings)
     except LogError as error:
         # What waits in the spool matters most when the log cannot be reached.
         failure = f"Error: {error}"
@@ -61,7 +61,7 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
     return exits.worst(
         exits.FAULT if any(finding.level == "fault" for finding in findings) else exits.OK,
         exits.NO_ANSWER if failure or not examination.runs else exits.OK,
-        common.exit_code(coverage),
+        common.exit_code(stats),
     )
 
 
@@ -69,7 +69,7 @@ def _examine(
     settings: Settings,
     selection: Selection,
     cycle: timedelta,
-    coverage: ReadStats,
+    stats: ReadStats,
     examination: "Examination",
     findings: list["Finding"],
 ) -> None:
@@ -78,13 +78,13 @@ def _examine(
     from replay_engine.store.reader import select_runs
 
     if selection.suite is not None:
-        for run in select_runs(settings, selection, coverage):
+        for run in select_runs(settings, selection, stats):
             examination.add(run)
         return
     findings += spool_findings(spool_status(settings), now_us())
     with closing(open_log(settings)) as log:
         findings += topic_findings(settings.topic, log.describe(settings.topic), cycle)
-        for run in select_runs(settings, selection, coverage, log):
+        for run in select_runs(settings, selection, stats, log):
             examination.add(run)
 
 

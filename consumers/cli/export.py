@@ -41,9 +41,9 @@ def command(
 
     if str(file) == "-":
         raise UsageError("A suite cannot go to standard output. Name a file, such as suite.avro.")
-    coverage = common.reporting()
-    done = export_runs(file, settings, selection, coverage, sample=sample, replace=replace)
-    code = common.exit_code(coverage)
+    stats = common.reporting()
+    done = export_runs(file, settings, selection, stats, sample=sample, replace=replace)
+    code = common.exit_code(stats)
     if not done.selected:
         common.warn(f"No run was selected, so {file} was not written.")
         return exits.NO_ANSWER

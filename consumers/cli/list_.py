@@ -21,8 +21,8 @@ def command(settings: Settings, selection: Selection, as_json: bool) -> int:
     from replay_engine.log import is_kafka
     from replay_engine.store.reader import select_runs
 
-    coverage = common.reporting()
-    with closing(select_runs(settings, selection, coverage)) as runs:
+    stats = common.reporting()
+    with closing(select_runs(settings, selection, stats)) as runs:
         if as_json:
             from replay_engine.consumers.documents import entry_document
 
@@ -39,4 +39,4 @@ def command(settings: Settings, selection: Selection, as_json: bool) -> int:
             if line is None:
                 source = selection.suite or f"the topic {settings.topic!r}"
                 common.warn(f"No run in {source} matches.")
-    return common.exit_code(coverage)
+    return common.exit_code(stats)

@@ -15,29 +15,29 @@ from replay_engine.store.stats import ReadStats
 
 
 def named_runs(
-    settings: Settings, suite: str | None, fragments: Sequence[str], coverage: ReadStats
+    settings: Settings, suite: str | None, fragments: Sequence[str], stats: ReadStats
 ) -> list[Run]:
     """Looks in the suite if there is one, then among recorded runs, then among candidates'."""
-    return [_named(settings, suite, fragment, coverage) for fragment in fragments]
+    return [_named(settings, suite, fragment, stats) for fragment in fragments]
 
 
-def _named(settings: Settings, suite: str | None, fragment: str, coverage: ReadStats) -> Run:
+def _named(settings: Settings, suite: str | None, fragment: str, stats: ReadStats) -> Run:
     if suite is None:
-        return _in_log(settings, fragment, coverage)
+        return _in_log(settings, fragment, stats)
     try:
         [run] = select_runs(settings, Selection(suite=Path(suite), runs=(fragment,)))
     except RunNotFoundError as not_in_suite:
         # A replay of a suite keeps its candidate runs in the log, if there is a log.
         try:
             with closing(open_log(settings)) as log:
-                return find_run(log, settings.replay_topic, fragment, settings.rules, coverage)
+                return find_run(log, settings.replay_topic, fragment, settings.rules, stats)
         except ReplayEngineError:
             listing = f"list --suite {shlex.quote(suite)}`"
             raise RunNotFoundError(str(not_in_suite).replace("list`", listing)) from None
     return run
 
 
-def _in_log(settings: Settings, fragment: str, coverage: ReadStats) -> Run:
+def _in_log(settings: Settings, fragment: str, stats: ReadStats) -> Run:
     with closing(open_log(settings)) as log:
         topics = [settings.topic, settings.replay_topic]
-        return find_run(log, topics, fragment, settings.rules, coverage)
+        return find_run(log, topics, fragment, settings.rules, stats)

@@ -29,31 +29,31 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
     from replay_engine.results.reader import ResultReader, resolve_replay
     from replay_engine.store.stats import ReadStats
 
-    topic, coverage, listing = settings.results_topic, common.reporting(), Listing(as_json)
+    topic, stats, listing = settings.results_topic, common.reporting(), Listing(as_json)
     with open_log(settings) as log:
         if follow and topic == Settings().results_topic:
             log.create(topic)
         held = log.spans(topic)
-        standings = ResultReader(topic, replay, coverage)
-        listing.print(standings.read(log.read(topic, held)))
-        if replay is not None and replay not in standings.replay_ids:
+        reader = ResultReader(topic, replay, stats)
+        listing.print(reader.read(log.read(topic, held)))
+        if replay is not None and replay not in reader.replay_ids:
             try:
-                whole = resolve_replay(standings.replay_ids, replay)
+                whole = resolve_replay(reader.replay_ids, replay)
             except UsageError:
                 if not follow:  # Otherwise it may be a replay that is yet to begin.
                     raise
             else:
-                standings = ResultReader(topic, whole, ReadStats(lambda _: None))
-                listing.print(standings.read(log.read(topic, held)))
-        elif not standings.replay_ids and not follow:
+                reader = ResultReader(topic, whole, ReadStats(lambda _: None))
+                listing.print(reader.read(log.read(topic, held)))
+        elif not reader.replay_ids and not follow:
             common.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")
         if not follow:
-            return common.exit_code(coverage)
+            return common.exit_code(stats)
         ends = {partition: span.stop for partition, span in held.items()}
         with closing(log.subscribe(topic, ends, None)) as subscription, on_signals() as stopping:
             while not stopping.requested:
                 records = subscription.poll(_POLL_S)
-                listing.print(standings.read(records))
+                listing.print(reader.read(records))
                 try:
                     if not records:
                         subscription.lag()  # To `poll`, an outage looks like a quiet topic.

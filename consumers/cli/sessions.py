@@ -62,7 +62,7 @@ def estimate(orders: ReplayCommand) -> int:
     from replay_engine.replaying.live import preflight
 
     loading = replace(orders, workers=1, settings=replace(orders.settings, setup=None))
-    settings, coverage = orders.settings, common.reporting()
+    settings, stats = orders.settings, common.reporting()
     with ExitStack() as stack:
         pool = stack.enter_context(setup.start_workers(loading, CallBudget(0)))
         log = None if orders.selection.suite else stack.enter_context(open_log(settings))
@@ -71,7 +71,7 @@ def estimate(orders: ReplayCommand) -> int:
         bounded.check_changes(orders, log, selection)
         pool.ready()
         judged = _judged(log, orders)
-        runs = select_runs(settings, selection, coverage, log)
+        runs = select_runs(settings, selection, stats, log)
         expected = preflight.estimate((run for run in runs if run.id not in judged), orders.options)
         if not (expected.runs or judged):
             common.warn(counts.why_empty(log, settings, selection))
@@ -79,7 +79,7 @@ def estimate(orders: ReplayCommand) -> int:
         common.print_json({"kind": "estimate", **asdict(expected)})
     else:
         click.echo(expected.sentence())
-    return common.exit_code(coverage) if expected.runs or judged else exits.NO_ANSWER
+    return common.exit_code(stats) if expected.runs or judged else exits.NO_ANSWER
 
 
 def _judged(log: Log | None, orders: ReplayCommand) -> set[str]:
@@ -113,12 +113,12 @@ def follow(orders: ReplayCommand, files: Files, host: str, port: int | None) -> 
             view.began(plan, tally)
 
             def show(event: ResultEvent) -> None:
-                if event.replay_id == plan.replay_id and (standing := tally.add(event)):
-                    view.stands(standing)
+                if event.replay_id == plan.replay_id and (current := tally.add(event)):
+                    view.judged(current)
 
             member.work(stopping, show)
-        coverage = member.coverage
-        summary = tally.summary(skipped=coverage.skipped, undecodable=coverage.undecodable)
+        stats = member.stats
+        summary = tally.summary(skipped=stats.skipped, undecodable=stats.undecodable)
         # Only a replay that ends has a summary, and one member cannot speak for its group.
         if ended := not stopping.requested and group is None:
             member.log.append(orders.settings.results_topic, [summary])

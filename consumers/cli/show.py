@@ -24,22 +24,22 @@ def command(
     from replay_engine.consumers.cli.naming import named_runs
     from replay_engine.runs.snapshot import snapshot_at
 
-    coverage = common.reporting()
-    [run] = named_runs(settings, suite, [run_id], coverage)
-    moment = None if at is None else snapshot_at(run, at)
+    stats = common.reporting()
+    [run] = named_runs(settings, suite, [run_id], stats)
+    snapshot = None if at is None else snapshot_at(run, at)
     if as_json:
-        from replay_engine.consumers.documents import moment_document, run_document
+        from replay_engine.consumers.documents import run_document, snapshot_document
 
-        common.print_json(moment_document(run, moment) if moment else run_document(run))
+        common.print_json(snapshot_document(run, snapshot) if snapshot else run_document(run))
     else:
         from replay_engine.consumers.terminal.page import Page
         from replay_engine.consumers.terminal.snapshot import print_state
         from replay_engine.consumers.terminal.timeline import print_timeline
 
         page = Page(common.console(), full=full)
-        if moment:
-            print_state(page, run, moment)
+        if snapshot:
+            print_state(page, run, snapshot)
         else:
             print_timeline(page, run)
         page.finish()
-    return common.exit_code(coverage)
+    return common.exit_code(stats)

@@ -26,9 +26,9 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     from replay_engine.store.reader import find_run
 
     tags = parse_tags(pairs)
-    coverage = common.reporting()
+    stats = common.reporting()
     with closing(open_log(settings)) as log:
-        run = find_run(log, settings.topic, run_id, settings.rules, coverage)
+        run = find_run(log, settings.topic, run_id, settings.rules, stats)
         # These tags must win even if an earlier one came from a clock that runs ahead.
         earlier = (event.timestamp_us + 1 for event in run.events if event.seq == UNSEQUENCED)
         at = max([now_us(), *earlier])
@@ -41,4 +41,4 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     else:
         given = " ".join(f"{key}={value}" for key, value in event.tags.items())
         click.echo(f"Tagged {common.one_line(run.id)} with {common.one_line(given)}.")
-    return common.exit_code(coverage)
+    return common.exit_code(stats)

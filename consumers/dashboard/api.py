@@ -113,9 +113,11 @@ def _verdicts(request: Request) -> Response:
 
 
 def _verdict(request: Request) -> Response:
-    standing = dashboard_of(request).standing(segment(request, "replay"), segment(request, "run"))
-    divergences = list(map(event_document, standing.divergences))
-    return json_response({"verdict": event_document(standing.verdict), "divergences": divergences})
+    current = dashboard_of(request).current_verdict(
+        segment(request, "replay"), segment(request, "run")
+    )
+    divergences = list(map(event_document, current.divergences))
+    return json_response({"verdict": event_document(current.verdict), "divergences": divergences})
 
 
 def _runs(request: Request) -> Response:

@@ -79,8 +79,8 @@ class Board:
         replay_id = cast(ResultEvent, entry.event).replay_id
         if replay_id not in self.replays:
             self.replays[replay_id] = ReplayIndex(replay_id)
-        standing = self.replays[replay_id].add(entry)
-        for event in standing if live else ():
+        events = self.replays[replay_id].add(entry)
+        for event in events if live else ():
             self.feed.add(event)
 
     def newest_first(self) -> list[ReplayIndex]:

@@ -73,7 +73,7 @@ class Follower:
         self.state: State = "loading"
         self.problem: str | None = None
         self.changes = 0
-        self._coverage = ReadStats(_report)
+        self._stats = ReadStats(_report)
         self._connection = connection
         self._fold = fold
         self._stopping = threading.Event()
@@ -81,7 +81,7 @@ class Follower:
 
     @property
     def unreadable(self) -> int:
-        return self._coverage.undecodable
+        return self._stats.undecodable
 
     def start(self) -> None:
         self._thread.start()
@@ -158,14 +158,12 @@ class Follower:
                 return
             except (ValueError, LookupError, TypeError) as error:
                 reason = f"one of its fields is malformed ({error!r:.200})"
-        self._coverage.bad(
-            BadRecord(self.topic, record.partition, record.offset, None, None, reason)
-        )
+        self._stats.bad(BadRecord(self.topic, record.partition, record.offset, None, None, reason))
 
     def _clear(self) -> None:
         with self.lock:
             self._fold.clear()
-        self._coverage = ReadStats(_report)
+        self._stats = ReadStats(_report)
 
     def _enter(self, state: State, problem: str | None = None) -> None:
         if (state, problem) != (self.state, self.problem):

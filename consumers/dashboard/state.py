@@ -13,7 +13,7 @@ from replay_engine.consumers.pages.reproduce import reproduce_command
 from replay_engine.consumers.pages.views import Attempt
 from replay_engine.errors import UnknownTopicError
 from replay_engine.options import ReplayPlan
-from replay_engine.results.index import ReplayIndex, read_standing
+from replay_engine.results.index import ReplayIndex, read_current_verdict
 from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
@@ -56,23 +56,23 @@ class Dashboard:
         with self.results.lock:
             yield self.board.replay(replay_id)
 
-    def standing(self, replay_id: str, run_id: str) -> CurrentVerdict:
+    def current_verdict(self, replay_id: str, run_id: str) -> CurrentVerdict:
         with self.replay(replay_id) as replay:
-            if run_id not in replay.places:
+            if run_id not in replay.offsets:
                 raise NotFoundError(f"The replay {replay_id!r} has no verdict on {run_id!r}.")
-            row, place = replay.tally.rows[run_id], replay.places[run_id]
-        return read_standing(self.connection.log(), self.results.topic, row, place)
+            row, offsets = replay.tally.rows[run_id], replay.offsets[run_id]
+        return read_current_verdict(self.connection.log(), self.results.topic, row, offsets)
 
     def attempt(self, replay_id: str, run_id: str) -> Attempt:
         """The latest is kept, since opening each of its folds asks for it again."""
-        standing, latest = self.standing(replay_id, run_id), self._latest_attempt
-        if latest and latest.standing == standing and latest.rows:
+        current, latest = self.current_verdict(replay_id, run_id), self._latest_attempt
+        if latest and latest.current == current and latest.rows:
             return latest
         sources = self._sources(replay_id)
         self._latest_attempt = attempt = Attempt(
-            standing,
+            current,
             sources.baseline(run_id),
-            sources.candidate(standing.verdict.attempt_id),
+            sources.candidate(current.verdict.attempt_id),
             reproduce_command(sources.plan, run_id, self.settings),
         )
         return attempt

@@ -118,9 +118,9 @@ class Fold:
     unsampled: int = 0
 
 
-def rows_of(recorded: Run, candidate: Run, standing: CurrentVerdict) -> list[Row]:
+def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]:
     """Every divergence lands on exactly one row."""
-    verdict, divergences = standing
+    verdict, divergences = current
     outcomes = {one["step"]: one["candidate"] for one in json.loads(verdict.samples or "[]")}
     pairs = align(recorded, candidate)
     reached = max((at for at, pair in enumerate(pairs) if pair.candidate), default=-1)

@@ -37,7 +37,7 @@ _HEADINGS = {
 class Attempt:
     """A verdict that stands, and those of its runs that could be found."""
 
-    standing: CurrentVerdict
+    current: CurrentVerdict
     recorded: Run | None
     candidate: Run | None
     command: str
@@ -47,7 +47,7 @@ class Attempt:
         """Empty unless both runs were found."""
         if self.recorded is None or self.candidate is None:
             return []
-        return comparison.rows_of(self.recorded, self.candidate, self.standing)
+        return comparison.rows_of(self.recorded, self.candidate, self.current)
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +163,7 @@ def group_view(
 def comparison_view(
     attempt: Attempt, position: Position | None, links: Links, span: range | None = None
 ) -> View:
-    verdict, divergences = attempt.standing
+    verdict, divergences = attempt.current
     return view(
         f"{verdict.verdict.capitalize()}: run {short_id(verdict.run_id)}",
         "comparison.html",

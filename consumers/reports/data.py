@@ -7,7 +7,7 @@ from replay_engine.consumers.pages.reproduce import reproduce_command
 from replay_engine.errors import LogError
 from replay_engine.log.protocol import BadRecord, Log
 from replay_engine.options import ReplayPlan
-from replay_engine.results.index import ReplayIndex, read_standing
+from replay_engine.results.index import ReplayIndex, read_current_verdict
 from replay_engine.results.reader import resolve_replay
 from replay_engine.results.tally import CurrentVerdict
 from replay_engine.settings import Settings
@@ -24,21 +24,21 @@ class ReportData:
     def plan(self) -> ReplayPlan:
         return self.replay.plan
 
-    def standing(self, run_id: str) -> CurrentVerdict:
-        row, place = self.replay.tally.rows[run_id], self.replay.places[run_id]
-        return read_standing(self.log, self.settings.results_topic, row, place)
+    def current_verdict(self, run_id: str) -> CurrentVerdict:
+        row, offsets = self.replay.tally.rows[run_id], self.replay.offsets[run_id]
+        return read_current_verdict(self.log, self.settings.results_topic, row, offsets)
 
     def command(self, run_id: str) -> str:
         return reproduce_command(self.plan, run_id, self.settings)
 
 
 def read_report_data(
-    log: Log, settings: Settings, replay_id: str, coverage: ReadStats | None = None
+    log: Log, settings: Settings, replay_id: str, stats: ReadStats | None = None
 ) -> ReportData:
     replay = ReplayIndex(replay_id)
     for record in log.read(settings.results_topic):
         if isinstance(record, BadRecord):
-            (coverage or ReadStats()).bad(record)
+            (stats or ReadStats()).bad(record)
         elif getattr(record.event, "replay_id", None) == replay_id:
             replay.add(record)
     return ReportData(log, settings, replay)

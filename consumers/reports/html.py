@@ -33,9 +33,9 @@ def html_report(subject: ReportData) -> str:
     for group in groups:
         shown[f"group-{digest(views.group_key(group))}"] = views.group_view(replay, group, links)
     for run_id in held:
-        standing, recorded = subject.standing(run_id), recordings.get(run_id)
-        candidate = sources.candidate(standing.verdict.attempt_id)
-        attempt = views.Attempt(standing, recorded, candidate, subject.command(run_id))
+        current, recorded = subject.current_verdict(run_id), recordings.get(run_id)
+        candidate = sources.candidate(current.verdict.attempt_id)
+        attempt = views.Attempt(current, recorded, candidate, subject.command(run_id))
         position = views.position_of(replay, run_id)
         shown[f"run-{digest(run_id)}"] = views.comparison_view(attempt, position, links)
         if recorded:

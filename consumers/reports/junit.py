@@ -45,14 +45,14 @@ def _add_case(suite: Element, subject: ReportData, row: VerdictRow, within_noise
     case = SubElement(suite, "testcase", classname=_text(row.name), name=_text(row.run_id))
     if row.verdict not in ("diverged", "unjudged"):
         return
-    finding = _text(subject.replay.places[row.run_id].finding)
+    headline = _text(subject.replay.offsets[row.run_id].headline)
     if row.verdict == "diverged" and within_noise:
-        SubElement(case, "skipped", message=f"Within the model's own noise: {finding}")
+        SubElement(case, "skipped", message=f"Within the model's own noise: {headline}")
         return
     kind = row.group.example.type if isinstance(row.group, Group) else row.verdict
     outcome = "failure" if row.verdict == "diverged" else "error"
-    body = f"{finding}\n\nReproduce it with:\n{_text(subject.command(row.run_id))}"
-    SubElement(case, outcome, type=kind, message=finding).text = body
+    body = f"{headline}\n\nReproduce it with:\n{_text(subject.command(row.run_id))}"
+    SubElement(case, outcome, type=kind, message=headline).text = body
 
 
 def _text(text: str) -> str:

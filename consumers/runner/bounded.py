@@ -56,14 +56,14 @@ def replay_once(
     tally = Tally(plan.replay_id)
     if orders.replay_id is not None:
         for event in resume.earlier_results(log, settings.results_topic, plan):
-            if (standing := tally.add(event)) and standing.verdict.verdict != "unjudged":
-                watcher.stands(standing)
+            if (current := tally.add(event)) and current.verdict.verdict != "unjudged":
+                watcher.judged(current)
     watcher.began(plan, tally)
 
-    coverage = ReadStats(watcher.unreadable)
+    stats = ReadStats(watcher.unreadable)
     awaited: set[str] = set()
     with (
-        closing(select_runs(settings, selection, coverage, log)) as selected,
+        closing(select_runs(settings, selection, stats, log)) as selected,
         closing(_own_attempts(orders, log)) as follower,
         on_signals(interactive=orders.interactive) as stopping,
     ):
@@ -71,14 +71,14 @@ def replay_once(
         diffs = setup.diff_consumer(orders, log, follower, judge, lambda r: r.id in awaited)
         baselines = (run for run in selected if not tally.settled(run.id))
         for event in _results(baselines, replays, diffs, awaited, stopping):
-            if standing := tally.add(event):
-                watcher.stands(standing)
+            if current := tally.add(event):
+                watcher.judged(current)
 
-    summary = tally.summary(skipped=coverage.skipped, undecodable=coverage.undecodable)
+    summary = tally.summary(skipped=stats.skipped, undecodable=stats.undecodable)
     if stopping.requested:
         return Replayed(plan, tally, summary, stopping.signal)
     if not summary.runs:
-        why = counts.why_empty(log, settings, selection, coverage.undecodable)
+        why = counts.why_empty(log, settings, selection, stats.undecodable)
         summary = summary.model_copy(update={"notes": (why,)})
         watcher.remark(why)
     log.append(settings.results_topic, [summary])
@@ -133,7 +133,7 @@ def check_changes(orders: ReplayCommand, log: Log | None, selection: Selection) 
 def _own_attempts(orders: ReplayCommand, log: Log) -> Follower:
     topic = orders.settings.replay_topic
     ends = {partition: span.stop for partition, span in log.spans(topic).items()}
-    assembler = Assembler(topic, orders.options.rules, coverage=ReadStats(lambda _: None))
+    assembler = Assembler(topic, orders.options.rules, stats=ReadStats(lambda _: None))
     return Follower(log, topic, log.subscribe(topic, ends, None), assembler, dead_letters=False)
 
 

@@ -47,7 +47,7 @@ class ContinuousRunner:
     budget: CallBudget
     feed: Feed | None = None
     diffs: DiffConsumer | None = None
-    coverage: ReadStats = field(default_factory=lambda: ReadStats(_report))
+    stats: ReadStats = field(default_factory=lambda: ReadStats(_report))
     log_errors: int = 0
     out_of_calls: bool = False
     _awaited: dict[str, float] = field(default_factory=dict)
@@ -187,7 +187,7 @@ class ContinuousRunner:
             topic,
             self.orders.options.rules,
             selection,
-            self.coverage if topic == self.orders.settings.topic else ReadStats(_report),
+            self.stats if topic == self.orders.settings.topic else ReadStats(_report),
             find=lambda run_id: self.log.find(topic, run_id),
             idle_us=round(self.orders.idle * 1e6),
         )

@@ -11,7 +11,7 @@ class Watcher:
     def began(self, plan: ReplayPlan, tally: Tally) -> None:
         """The candidate is loaded. `tally` holds what an earlier command has settled."""
 
-    def stands(self, standing: CurrentVerdict) -> None:
+    def judged(self, current: CurrentVerdict) -> None:
         """A verdict has come to stand."""
 
     def unreadable(self, record: BadRecord) -> None:

@@ -68,8 +68,8 @@ def reporting() -> ReadStats:
     return ReadStats(lambda record: warn(f"Skipped a record that cannot be read: {record}"))
 
 
-def exit_code(coverage: ReadStats) -> int:
+def exit_code(stats: ReadStats) -> int:
     """Tells the user of runs that a reading left out, and returns the exit code that it earns."""
-    if coverage.skipped:
-        warn(f"Skipped {counted(coverage.skipped, 'run')} only partly in the range read.")
-    return exits.NO_ANSWER if coverage.undecodable else exits.OK
+    if stats.skipped:
+        warn(f"Skipped {counted(stats.skipped, 'run')} only partly in the range read.")
+    return exits.NO_ANSWER if stats.undecodable else exits.OK

@@ -42,15 +42,15 @@ class View(Watcher):
         elif sys.stderr.isatty() and not orders.interactive and not json_on_screen:
             self._bar = ProgressBar(tally, plan.planned or orders.selection.limit)
 
-    def stands(self, standing: CurrentVerdict) -> None:
+    def judged(self, current: CurrentVerdict) -> None:
         if self._orders.as_json:
-            for event in standing.events():
+            for event in current.events():
                 common.print_json(codec.to_record(event))
         elif self._following:
             from replay_engine.consumers.terminal.page import Page
             from replay_engine.consumers.terminal.verdicts import print_verdict
 
-            print_verdict(Page(common.console()), standing.verdict)
+            print_verdict(Page(common.console()), current.verdict)
         if self._bar:
             self._bar.update()
 

@@ -12,26 +12,26 @@ _ROLE_STYLES = {"system": "yellow", "user": "green", "assistant": "magenta", "to
 _LINES = 6
 
 
-def print_state(page: Page, run: Run, moment: RunSnapshot) -> None:
+def print_state(page: Page, run: Run, snapshot: RunSnapshot) -> None:
     print_heading(page, run)
-    so_far = tokens(moment.usage) or "no token counts"
-    page.line((f"As step {moment.step.index} of {len(run.steps)} began · {so_far} so far", "dim"))
-    if (model_step := moment.model_step) is not None:
+    so_far = tokens(snapshot.usage) or "no token counts"
+    page.line((f"As step {snapshot.step.index} of {len(run.steps)} began · {so_far} so far", "dim"))
+    if (model_step := snapshot.model_step) is not None:
         _print_conversation(page, model_step)
-        if model_step is not moment.step:
+        if model_step is not snapshot.step:
             _section(page, "It answered")
             print_reply(page, ["  "], model_step.reply, _LINES)
     _section(page, "Pending")
-    for step in moment.in_flight:
+    for step in snapshot.in_flight:
         title: list[Part] = [(step.name, "bold")]
         if not isinstance(step, ModelStep):
             title = as_call(step.name, step.arguments)
         page.row(_label(f"step {step.index}"), *title, lines=_LINES)
-    for call in moment.requested:
+    for call in snapshot.requested:
         page.row(_label("not begun"), *as_call(call.name, call.arguments), lines=_LINES)
-    if moment.state:
+    if snapshot.state:
         _section(page, "Tracked state")
-        for name, value in moment.state.items():
+        for name, value in snapshot.state.items():
             page.row(_label(one_line(name, 30)), as_json(value), lines=_LINES)
 
 

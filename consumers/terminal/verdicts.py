@@ -48,13 +48,13 @@ class Listing:
                 word = answer(result).word
                 page.line((f"{word:<12}", ANSWER_STYLES[word]), *counts(result))
             else:
-                _print_standing(page, result)
+                _print_current(page, result)
 
 
-def _print_standing(page: Page, standing: CurrentVerdict) -> None:
-    verdict = standing.verdict
-    print_verdict(page, verdict, reason=verdict.verdict == "unjudged" or not standing.divergences)
-    for divergence in standing.divergences:
+def _print_current(page: Page, current: CurrentVerdict) -> None:
+    verdict = current.verdict
+    print_verdict(page, verdict, reason=verdict.verdict == "unjudged" or not current.divergences)
+    for divergence in current.divergences:
         text = f"{' ' * 12}{divergence.type}: {one_line(headline(divergence))}"
         page.line(text if divergence.counts else (f"{text} (does not count)", "dim"))
 

@@ -46,21 +46,21 @@ def align(recorded: Run, candidate: Run) -> list[Pair]:
     return list(aligned(recorded, candidate, DiffContext(recorded, candidate)).rows)
 
 
-def aligned(recorded: Run, candidate: Run, terms: DiffContext) -> Alignment:
-    before, after = _compared_steps(recorded, candidate, terms.linked)
+def aligned(recorded: Run, candidate: Run, context: DiffContext) -> Alignment:
+    before, after = _compared_steps(recorded, candidate, context.linked)
     stopped_at = _first_miss(candidate, after)
     if stopped_at:
         # Whatever missed after the first miss did so because the attempt was over.
         after = [step for step in after if step.status != "missed" or step is stopped_at]
     kinds = [run.error and run.error.type for run in (recorded, candidate)]
     broke_down = candidate.status == "failed" and (recorded.status == "ok" or kinds[0] != kinds[1])
-    pairing = Pairing(before, after, terms, halted=candidate.stop is not None or broke_down)
-    if terms.linked:
+    pairing = Pairing(before, after, context, halted=candidate.stop is not None or broke_down)
+    if context.linked:
         pairing.by_link(guesses=False)
         pairing.reopen_repeats()
     if len(pairing.partner) < len(after):
         pairing.by_content()
-        if terms.linked:
+        if context.linked:
             pairing.by_link(guesses=True)
         pairing.models_by_position()
         pairing.calls_by_likeness(but=stopped_at)
@@ -111,11 +111,11 @@ def _first_miss(candidate: Run, steps: list[Step]) -> Step | None:
 
 class Pairing:
     def __init__(
-        self, before: list[Step], after: list[Step], terms: DiffContext, halted: bool
+        self, before: list[Step], after: list[Step], context: DiffContext, halted: bool
     ) -> None:
         self.before = before
         self.after = after
-        self.terms = terms
+        self.context = context
         self.halted = halted
         self.partner: dict[Step, Step] = {}
         """The recorded step of each paired step of the candidate."""
@@ -313,17 +313,19 @@ class Pairing:
     def _content(self, step: Step) -> Hashable:
         if isinstance(step, ModelStep):
             return step.call.digest
-        return step.kind, self.terms.key(step)
+        return step.kind, self.context.key(step)
 
     def _likeness(self, recorded: Step, candidate: Step) -> int:
         if isinstance(recorded, ModelStep) or isinstance(candidate, ModelStep):
             return 0
-        return likeness(self.terms.made(recorded).arguments, self.terms.made(candidate).arguments)
+        return likeness(
+            self.context.made(recorded).arguments, self.context.made(candidate).arguments
+        )
 
     def _renamed(self, recorded: Step, candidate: Step) -> bool:
         if isinstance(recorded, ModelStep) or isinstance(candidate, ModelStep):
             return False
-        old, new = self.terms.made(recorded), self.terms.made(candidate)
+        old, new = self.context.made(recorded), self.context.made(candidate)
         return bool(new.arguments) and old.key[1] == new.key[1]
 
     def _dropped_for(self, missed: Step) -> set[str]:

@@ -21,7 +21,7 @@ class Origin(NamedTuple):
     position: int
 
 
-def origins(steps: Sequence[Step], terms: DiffContext) -> dict[ToolStep, Origin]:
+def origins(steps: Sequence[Step], context: DiffContext) -> dict[ToolStep, Origin]:
     """Traces tool steps to the calls that models asked for. Ids are no help: runs reuse them."""
     asked: list[tuple[Origin, Action]] = []
     found = {}
@@ -33,11 +33,11 @@ def origins(steps: Sequence[Step], terms: DiffContext) -> dict[ToolStep, Origin]
             latest[lane] = step.index
             asked = [entry for entry in asked if entry[0].model_step != stale]
             asked[:0] = [
-                (Origin(step.index, position), terms.decided(call, step.index))
+                (Origin(step.index, position), context.decided(call, step.index))
                 for position, call in enumerate(step.tool_calls)
             ]
         elif isinstance(step, ToolStep) and (named := [e for e in asked if e[1].name == step.name]):
-            made = terms.made(step).arguments
+            made = context.made(step).arguments
             best = max(named, key=lambda entry: likeness(entry[1].arguments, made))
             asked.remove(best)
             found[step] = best[0]
@@ -68,7 +68,7 @@ def compare_calls(
     before: Action | None,
     after: Action | None,
     step: int,
-    terms: DiffContext,
+    context: DiffContext,
     note: str | None = None,
 ) -> list[Difference]:
     """What differs between two calls, either of which may be missing."""
@@ -78,7 +78,7 @@ def compare_calls(
     base = Difference(
         step,
         "arguments_changed",
-        terms.counts(before, after),
+        context.counts(before, after),
         candidate_step=after.step if after else None,
         tool=named.name,
         detail=note,
@@ -94,7 +94,7 @@ def compare_calls(
         detail = f"{called}\n{note}" if note else called
         changed = replace(base, type="tool_changed", detail=detail)
         return [replace(changed, recorded=before.name, candidate=after.name)]
-    fields = changed_fields(before.arguments, after.arguments, before.lost + after.lost, terms)
+    fields = changed_fields(before.arguments, after.arguments, before.lost + after.lost, context)
     if after.missed and len(fields) > 1:
         # A miss is one divergence.
         others = [f"Also {_described(field)}" for field in fields[1:]]
@@ -104,10 +104,10 @@ def compare_calls(
 
 
 def changed_fields(
-    recorded: Json, candidate: Json, lost: Sequence[str], terms: DiffContext
+    recorded: Json, candidate: Json, lost: Sequence[str], context: DiffContext
 ) -> list[Change]:
     """The first fields that differ. Of a part that could not be stored, nothing is known."""
-    found = json_diff(recorded, candidate, terms.rules)
+    found = json_diff(recorded, candidate, context.rules)
     known = (field for field in found if not any(within(field.path, part) for part in lost))
     return list(islice(known, MAX_FIELDS))
 

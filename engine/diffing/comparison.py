@@ -27,8 +27,8 @@ class Comparison:
     """Everything that a verdict is drawn from."""
 
     alignment: Alignment
-    findings: list[Difference] = field(default_factory=list)
-    doubts: list[UnjudgedReason] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    unjudged_reasons: list[UnjudgedReason] = field(default_factory=list)
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
@@ -36,44 +36,48 @@ class Comparison:
 
 
 def compare_runs(
-    recorded: Run, candidate: Run, terms: DiffContext, judge: Judge | None
+    recorded: Run, candidate: Run, context: DiffContext, judge: Judge | None
 ) -> Comparison:
     try:
-        return _compare(recorded, candidate, terms, judge)
+        return _compare(recorded, candidate, context, judge)
     except RecursionError:
-        doubt = UnjudgedReason("too large", "a value is nested too deeply to compare")
-        return Comparison(Alignment([], [], [], True, frozenset()), doubts=[doubt])
+        reason = UnjudgedReason("too large", "a value is nested too deeply to compare")
+        return Comparison(Alignment([], [], [], True, frozenset()), unjudged_reasons=[reason])
 
 
-def _compare(recorded: Run, candidate: Run, terms: DiffContext, judge: Judge | None) -> Comparison:
-    alignment = aligned(recorded, candidate, terms)
+def _compare(
+    recorded: Run, candidate: Run, context: DiffContext, judge: Judge | None
+) -> Comparison:
+    alignment = aligned(recorded, candidate, context)
     if hopeless := unjudged.incomparable(recorded, candidate):
-        return Comparison(alignment, doubts=[hopeless])
+        return Comparison(alignment, unjudged_reasons=[hopeless])
     interruption = unjudged.stopped(candidate.stop) if candidate.stop else None
     if candidate.status == "failed":
         interruption = interruption or unjudged.outage(alignment)
-    reader = TextComparer(terms, judge)
+    comparer = TextComparer(context, judge)
     end = recorded.steps[-1].index + 1 if recorded.steps else 1
 
     answer = last_decision(alignment.recorded) if recorded.output is None else None
-    findings = compare_inputs(recorded, candidate, terms)
-    steps = StepDiff(alignment, terms, reader, end)
-    findings += steps.findings(final=answer)
-    findings += compare_order(alignment, terms)
-    if terms.level == "effects":
-        findings = weigh_effects(findings, *steps.actions(), halted=alignment.halted)
+    differences = compare_inputs(recorded, candidate, context)
+    steps = StepDiff(alignment, context, comparer, end)
+    differences += steps.differences(final=answer)
+    differences += compare_order(alignment, context)
+    if context.level == "effects":
+        differences = weigh_effects(differences, *steps.actions(), halted=alignment.halted)
 
-    result = Comparison(alignment, findings, [interruption] if interruption else [])
-    _compare_requests(result, terms)
-    _compare_decisions(result, terms, reader)
+    result = Comparison(alignment, differences, [interruption] if interruption else [])
+    _compare_requests(result, context)
+    _compare_decisions(result, context, comparer)
     if not interruption:
-        result.findings += compare_endings(recorded, candidate, alignment, terms, reader, end)
+        result.differences += compare_endings(
+            recorded, candidate, alignment, context, comparer, end
+        )
 
-    result.findings, rekeyed = unjudged.without_rekeyed(result.findings, recorded, candidate)
-    result.findings.sort(key=_position)
-    result.doubts += filter(None, (reader.doubt, rekeyed))
-    result.doubts += unjudged.blind_spots(recorded, candidate, alignment, terms)
-    result.unchecked_texts = len(reader.unchecked)
+    result.differences, rekeyed = unjudged.without_rekeyed(result.differences, recorded, candidate)
+    result.differences.sort(key=_position)
+    result.unjudged_reasons += filter(None, (comparer.judge_failure, rekeyed))
+    result.unjudged_reasons += unjudged.blind_spots(recorded, candidate, alignment, context)
+    result.unchecked_texts = len(comparer.unchecked)
     return result
 
 
@@ -85,9 +89,9 @@ def _model_pairs(alignment: Alignment) -> list[tuple[ModelStep, ModelStep]]:
     ]
 
 
-def _compare_requests(result: Comparison, terms: DiffContext) -> None:
-    requests = RequestDiff(terms)
-    first = min(map(_position, result.findings), default=None)
+def _compare_requests(result: Comparison, context: DiffContext) -> None:
+    requests = RequestDiff(context)
+    first = min(map(_position, result.differences), default=None)
     for before, after in _model_pairs(result.alignment):
         if "too_large" in (before.status, after.status):
             continue
@@ -95,9 +99,9 @@ def _compare_requests(result: Comparison, terms: DiffContext) -> None:
         try:
             requests.add(before, after, off_track=off_track)
         except CorruptRunError as error:
-            result.doubts.append(UnjudgedReason("corrupt run", str(error)))
+            result.unjudged_reasons.append(UnjudgedReason("corrupt run", str(error)))
             break
-    result.findings += requests.findings
+    result.differences += requests.differences
     result.changes += requests.changes
     unasked = (
         after.answered_by
@@ -105,40 +109,40 @@ def _compare_requests(result: Comparison, terms: DiffContext) -> None:
         if isinstance(after, ModelStep) and after.source == "log" and not after.samples
         if after.answered_by not in (None, before and before.index)
     )
-    if (step := requests.unseen or next(unasked, None)) and terms.linked:
+    if (step := requests.unseen or next(unasked, None)) and context.linked:
         why = f"no model has seen the request of step {step}. Try --mode stepwise or --mode live"
-        result.doubts.append(UnjudgedReason("changed request", why))
+        result.unjudged_reasons.append(UnjudgedReason("changed request", why))
 
 
-def _compare_decisions(result: Comparison, terms: DiffContext, reader: TextComparer) -> None:
+def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextComparer) -> None:
     decisions = [pair for pair in _model_pairs(result.alignment) if pair[0].is_decision]
-    if terms.options.mode != "stepwise" or not terms.linked:
+    if context.options.mode != "stepwise" or not context.linked:
         result.compared = sum(
             after.status != "missed" if after.source == "log" else after.is_decision
             for _, after in decisions
         )
         return
-    samples = SampleDiff(result.alignment, terms, reader)
+    samples = SampleDiff(result.alignment, context, comparer)
     last = last_decision(result.alignment.recorded)
     for before, after in decisions:
         if samples.add(before, after, final=before is last):
             result.compared += 1
         else:
-            result.doubts.append(unjudged.not_compared(before))
+            result.unjudged_reasons.append(unjudged.not_compared(before))
     if last is None:
-        result.doubts.append(
+        result.unjudged_reasons.append(
             UnjudgedReason("no decisions", "the recording has none to put to a model")
         )
     if result.compared < len(decisions) or result.alignment.unreached:
         # Were part of a run to stand only when it diverged, the test against noise would lean.
-        samples.findings = [
+        samples.differences = [
             replace(one, counts=False, consistent=None) if one.consistent else one
-            for one in samples.findings
+            for one in samples.differences
         ]
-    result.findings += samples.findings
+    result.differences += samples.differences
     result.labels = samples.labels
 
 
-def _position(finding: Difference) -> tuple[int, int]:
-    decided_here = finding.after is not None and finding.after.decided
-    return finding.step, 2 if decided_here else _RANKS.get(finding.type, 2)
+def _position(difference: Difference) -> tuple[int, int]:
+    decided_here = difference.after is not None and difference.after.decided
+    return difference.step, 2 if decided_here else _RANKS.get(difference.type, 2)

@@ -17,15 +17,15 @@ _Spent: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
 
 
 def measures(
-    recorded: Run, candidate: Run, alignment: Alignment, terms: DiffContext
+    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
 ) -> dict[str, Any]:
     """Fields of the verdict."""
     compared = set(alignment.recorded)
     inside = (s for s in _models(recorded.steps) if s not in compared and not s.retried)
-    live = sum(_live_calls(step) for step in _models(candidate.steps)) if terms.linked else 0
-    old, new = _spending(alignment, terms)
+    live = sum(_live_calls(step) for step in _models(candidate.steps)) if context.linked else 0
+    old, new = _spending(alignment, context)
     # The price list takes a while to load, and an offline replay spends nothing.
-    priced = terms.options.mode != "offline" or not terms.linked
+    priced = context.options.mode != "offline" or not context.linked
     return {
         "decisions": sum(step.is_decision for step in _models(alignment.recorded)),
         "not_exercised": sum(1 for _ in inside),
@@ -59,11 +59,11 @@ def _live_calls(step: ModelStep) -> int:
     return len(step.samples) + (step.source == "executed" and step.status != "missed")
 
 
-def _spending(alignment: Alignment, terms: DiffContext) -> tuple[list[_Spent], list[_Spent]]:
+def _spending(alignment: Alignment, context: DiffContext) -> tuple[list[_Spent], list[_Spent]]:
     """What one pass over the same stretch of the run takes on each side."""
     old: list[_Spent] = []
     new: list[_Spent] = []
-    stepwise = terms.linked and terms.options.mode == "stepwise"
+    stepwise = context.linked and context.options.mode == "stepwise"
     for before, after in alignment.rows:
         recorded: list[_Spent] = []
         if isinstance(before, ModelStep) and before.answer and before not in alignment.unreached:

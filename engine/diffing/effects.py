@@ -9,7 +9,7 @@ from replay_engine.diffing.differences import Difference
 
 
 def weigh_effects(
-    findings: Sequence[Difference],
+    differences: Sequence[Difference],
     recorded: Iterable[Action],
     candidate: Iterable[Action],
     *,
@@ -19,19 +19,19 @@ def weigh_effects(
 
     A candidate that was halted may have been about to make the writes that it lacks.
     """
-    about_calls = [finding for finding in findings if finding.type != "order_changed"]
-    before = _writes([*recorded, *(finding.before for finding in about_calls)])
-    after = _writes([*candidate, *(finding.after for finding in about_calls)])
+    about_calls = [difference for difference in differences if difference.type != "order_changed"]
+    before = _writes([*recorded, *(difference.before for difference in about_calls)])
+    after = _writes([*candidate, *(difference.after for difference in about_calls)])
     surplus = Counter(a.key for a in after) - Counter(a.key for a in before)
     lacking = Counter(a.key for a in before) - Counter(a.key for a in after)
-    decisive = _blamed((finding.after for finding in about_calls), surplus)
+    decisive = _blamed((difference.after for difference in about_calls), surplus)
     if not halted:
-        decisive |= _blamed((finding.before for finding in about_calls), lacking)
+        decisive |= _blamed((difference.before for difference in about_calls), lacking)
     return [
-        replace(finding, counts=True)
-        if finding.type != "order_changed" and {finding.before, finding.after} & decisive
-        else finding
-        for finding in findings
+        replace(difference, counts=True)
+        if difference.type != "order_changed" and {difference.before, difference.after} & decisive
+        else difference
+        for difference in differences
     ]
 
 

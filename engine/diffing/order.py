@@ -13,35 +13,39 @@ from replay_engine.runs.steps import ModelStep, Step, ToolStep
 _MatchedSteps: TypeAlias = tuple[Step, Step]
 
 
-def compare_order(alignment: Alignment, terms: DiffContext) -> Iterator[Difference]:
+def compare_order(alignment: Alignment, context: DiffContext) -> Iterator[Difference]:
     """One finding for each step that moved, however many steps it moved past."""
     pairs = alignment.pairs
     stayed = set(longest_rising([candidate.index for _, candidate in pairs]))
-    asked_that_way = _reordered_by_model(alignment, terms)
+    asked_that_way = _reordered_by_model(alignment, context)
     reported = set()
     for position, moved in enumerate(pairs):
         if position in stayed:
             continue
         crossings = [(other, moved) for other in pairs[:position]]
         crossings += [(moved, other) for other in pairs[position + 1 :]]
-        findings = (
-            _order_difference(first, second, terms)
+        differences = (
+            _order_difference(first, second, context)
             for first, second in crossings
             if second[1].precedes(first[1])
             and first[0].precedes(second[0])
             and not asked_that_way(first, second)
         )
-        finding = max(findings, key=lambda one: (one.counts, one.effect == "write"), default=None)
-        if finding and finding.step not in reported:
-            reported.add(finding.step)
-            yield finding
+        difference = max(
+            differences, key=lambda one: (one.counts, one.effect == "write"), default=None
+        )
+        if difference and difference.step not in reported:
+            reported.add(difference.step)
+            yield difference
 
 
 def _reordered_by_model(
-    alignment: Alignment, terms: DiffContext
+    alignment: Alignment, context: DiffContext
 ) -> Callable[[_MatchedSteps, _MatchedSteps], bool]:
     """Calls of one decision are parallel, even if the agent works through them one by one."""
-    traced = cache(lambda: origins(alignment.recorded, terms) | origins(alignment.candidate, terms))
+    traced = cache(
+        lambda: origins(alignment.recorded, context) | origins(alignment.candidate, context)
+    )
 
     def reordered(first: _MatchedSteps, second: _MatchedSteps) -> bool:
         ways = set()
@@ -58,17 +62,17 @@ def _reordered_by_model(
 
 
 def _order_difference(
-    first: _MatchedSteps, second: _MatchedSteps, terms: DiffContext
+    first: _MatchedSteps, second: _MatchedSteps, context: DiffContext
 ) -> Difference:
     due, early = first[0], second[1]
-    before = None if isinstance(due, ModelStep) else terms.made(due)
-    after = None if isinstance(early, ModelStep) else terms.made(early)
+    before = None if isinstance(due, ModelStep) else context.made(due)
+    after = None if isinstance(early, ModelStep) else context.made(early)
     late = first[1]
     notes = [note for step in (early, late) if step.answer for note in step.answer.notes]
     return Difference(
         due.index,
         "order_changed",
-        terms.counts(before) and terms.counts(after),
+        context.counts(before) and context.counts(after),
         recorded=[due.name, early.name],
         candidate=[early.name, due.name],
         candidate_step=early.index,

@@ -17,14 +17,14 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 
 
-def compare_inputs(recorded: Run, candidate: Run, terms: DiffContext) -> list[Difference]:
+def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[Difference]:
     """A replay is given the recorded input. Two recordings may each have had their own."""
-    if terms.linked:
+    if context.linked:
         return []
     lost = [*recorded.stored_input.lost, *candidate.stored_input.lost]
     return [
-        Difference(0, "arguments_changed", terms.exact, before, after, path=path)
-        for path, before, after in changed_fields(recorded.input, candidate.input, lost, terms)
+        Difference(0, "arguments_changed", context.exact, before, after, path=path)
+        for path, before, after in changed_fields(recorded.input, candidate.input, lost, context)
     ]
 
 
@@ -32,37 +32,37 @@ def compare_endings(
     recorded: Run,
     candidate: Run,
     alignment: Alignment,
-    terms: DiffContext,
-    reader: TextComparer,
+    context: DiffContext,
+    comparer: TextComparer,
     end: int,
 ) -> list[Difference]:
     """`end` is the index that a further recorded step would have had."""
     if recorded.status != "ok" or candidate.status != "ok":
         step = min((step.index for step in alignment.unreached), default=end)
-        return _statuses(recorded, candidate, step, terms)
+        return _statuses(recorded, candidate, step, context)
     at = Difference(end, "output_changed", False, path="")
     last, other_last = last_decision(alignment.recorded), last_decision(alignment.candidate)
     if recorded.output is None and candidate.output is None:
         if last and other_last and (last, other_last) not in alignment.pairs:
             # With no output, the last thing said is the answer, whichever step said it.
             at = replace(at, type="text_changed", step=last.index, path=None)
-            return reader.compare(last.text, other_last.text, at, final=True)
+            return comparer.compare(last.text, other_last.text, at, final=True)
         return []
-    output = in_recorded_order(recorded, candidate.output, terms.rules)
+    output = in_recorded_order(recorded, candidate.output, context.rules)
     old, new = _text_of(recorded.output, last), _text_of(output, other_last)
     lost = (*recorded.stored_output.lost, *candidate.stored_output.lost)
     if old is not None and new is not None and not lost:
-        found = reader.compare(old, new, at, final=True)
+        found = comparer.compare(old, new, at, final=True)
     else:
-        found = reader.compare_structured(recorded.output, output, at, lost)
+        found = comparer.compare_structured(recorded.output, output, at, lost)
     if found or recorded.origin or candidate.origin:
         return found
-    compared = without(recorded.output, terms.rules.ignore)
-    at = replace(at, counts=terms.exact)
+    compared = without(recorded.output, context.rules.ignore)
+    at = replace(at, counts=context.exact)
     return retyped(recorded.stored_output, candidate.stored_output, compared, at)
 
 
-def _statuses(recorded: Run, candidate: Run, step: int, terms: DiffContext) -> list[Difference]:
+def _statuses(recorded: Run, candidate: Run, step: int, context: DiffContext) -> list[Difference]:
     old, new = recorded.error, candidate.error
     detail = "\n".join(
         f"The {side} raised {error!s:.2000}"
@@ -72,10 +72,10 @@ def _statuses(recorded: Run, candidate: Run, step: int, terms: DiffContext) -> l
     at = Difference(step, "status_changed", True, recorded.status, candidate.status, detail=detail)
     if recorded.status != candidate.status:
         return [at]
-    if not changed_fields(str(old), str(new), (), terms):
+    if not changed_fields(str(old), str(new), (), context):
         return []
     fails_otherwise = (old and old.type) != (new and new.type)
-    counts = terms.exact or fails_otherwise
+    counts = context.exact or fails_otherwise
     return [replace(at, counts=counts, recorded=f"failed: {old}", candidate=f"failed: {new}")]
 
 

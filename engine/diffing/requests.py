@@ -44,12 +44,12 @@ class _Edit(NamedTuple):
 class RequestDiff:
     """Is shown a run's pairs of model steps, in order."""
 
-    def __init__(self, terms: DiffContext) -> None:
-        self._terms = terms
+    def __init__(self, context: DiffContext) -> None:
+        self._context = context
         self._listed: set[object] = set()
         self._last_edit: _Edit | None = None
         self._calls_reordered = False
-        self.findings: list[Difference] = []
+        self.differences: list[Difference] = []
         self.changes: dict[str, None] = {}
         """What the candidate changed, in words."""
         self.unseen: int | None = None
@@ -66,10 +66,10 @@ class RequestDiff:
     def _compare(
         self, recorded: ModelStep, candidate: ModelStep, moved: list[Change], off_track: bool
     ) -> None:
-        rules = self._terms.rules
-        sampled = self._terms.options.mode == "stepwise" and candidate.provider != "embeddings"
+        rules = self._context.rules
+        sampled = self._context.options.mode == "stepwise" and candidate.provider != "embeddings"
         shown = candidate.source != "log" or sampled
-        if self.findings and (shown or self.unseen):
+        if self.differences and (shown or self.unseen):
             bodies = recorded.body, candidate.body
             if self._last_edit and self._last_edit.explains(*bodies) and not moved:
                 return
@@ -83,8 +83,8 @@ class RequestDiff:
             old = _without_history(old) | {"history": _history(recorded.prompt)}
             new = _without_history(new) | {"history": _history(candidate.prompt)}
         fields = [*moved, *islice(json_diff(old, new, rules), MAX_FIELDS)]
-        counts = self._terms.exact and self._terms.options.mode == "offline"
-        known = len(self.findings)
+        counts = self._context.exact and self._context.options.mode == "offline"
+        known = len(self.differences)
         for path, before, after in fields:
             are_texts = isinstance(before, str) and isinstance(after, str)
             detail = changed_lines(before, after) if are_texts else None
@@ -93,7 +93,7 @@ class RequestDiff:
             ) in self._listed:
                 continue
             self._listed.add(identity)
-            self.findings.append(
+            self.differences.append(
                 Difference(
                     recorded.index,
                     "request_changed",
@@ -105,12 +105,12 @@ class RequestDiff:
                     detail=detail,
                 )
             )
-        if len(self.findings) > known:
+        if len(self.differences) > known:
             if recorded.provider == candidate.provider:
                 prompts = _with_rest(recorded, whole_old), _with_rest(candidate, whole_new)
             else:
                 prompts = recorded.prompt, candidate.prompt
-            self.changes |= dict.fromkeys(_described(*prompts, self._terms))
+            self.changes |= dict.fromkeys(_described(*prompts, self._context))
 
 
 def _route(recorded: ModelStep, candidate: ModelStep) -> list[Change]:
@@ -184,29 +184,29 @@ def _with_rest(step: ModelStep, body: Json) -> Prompt:
     return replace(prompt, parameters={**rest, **prompt.parameters})
 
 
-def _described(recorded: Prompt, candidate: Prompt, terms: DiffContext) -> Iterator[str]:
+def _described(recorded: Prompt, candidate: Prompt, context: DiffContext) -> Iterator[str]:
     if recorded.model != candidate.model:
         yield f"model: {recorded.model} → {candidate.model}"
-    for name, old, new in _unequal(recorded.parameters, candidate.parameters, terms):
+    for name, old, new in _unequal(recorded.parameters, candidate.parameters, context):
         yield f"parameter {name}: {_setting(old)} → {_setting(new)}"
-    old_prompt, new_prompt = (terms.rules.masked(p.system) for p in (recorded, candidate))
+    old_prompt, new_prompt = (context.rules.masked(p.system) for p in (recorded, candidate))
     if old_prompt != new_prompt:
         yield f"system prompt:\n{changed_lines(old_prompt, new_prompt)}"
     before, after = ({t.name: asdict(t) for t in p.tools} for p in (recorded, candidate))
-    for name, old, new in _unequal(before, after, terms):
+    for name, old, new in _unequal(before, after, context):
         if old is ABSENT or new is ABSENT:
             yield f"tool definition {name}: {'added' if old is ABSENT else 'removed'}"
         else:
-            parts = [part for part, _, _ in _unequal(old, new, terms)]
+            parts = [part for part, _, _ in _unequal(old, new, context)]
             yield f"tool definition {name}: {' and '.join(parts)} changed"
 
 
 def _unequal(
-    recorded: Mapping[str, Json], candidate: Mapping[str, Json], terms: DiffContext
+    recorded: Mapping[str, Json], candidate: Mapping[str, Json], context: DiffContext
 ) -> Iterator[tuple[str, Json, Json]]:
     for name in {**recorded, **candidate}:
         old, new = recorded.get(name, ABSENT), candidate.get(name, ABSENT)
-        if any(json_diff(old, new, terms.rules)):
+        if any(json_diff(old, new, context.rules)):
             yield name, old, new
 
 

@@ -34,15 +34,15 @@ class SampleDiff:
     """Is shown each recorded decision with the candidate's step that stands for it."""
 
     alignment: Alignment
-    terms: DiffContext
-    reader: TextComparer
-    findings: list[Difference] = field(default_factory=list)
+    context: DiffContext
+    comparer: TextComparer
+    differences: list[Difference] = field(default_factory=list)
     labels: list[Json] = field(default_factory=list)
     """With repeats, what goes into the verdict's `samples`."""
 
     def add(self, recorded: ModelStep, step: ModelStep, *, final: bool) -> bool:
         """Returns whether there were enough samples to compare the decision."""
-        repeat = self.terms.options.repeat
+        repeat = self.context.options.repeat
         candidate, control = answers(step, "candidate"), answers(step, "control")
         if len(candidate) < (repeat or 1) or len(control) < (repeat or 0):
             return False
@@ -51,13 +51,13 @@ class SampleDiff:
             for sample in (*candidate[: repeat or 1], *control[: repeat or 0])
         ]
         if repeat is None:
-            self.findings += found[0]
+            self.differences += found[0]
         else:
             self._weigh(recorded.index, found, repeat)
         return True
 
     def _weigh(self, step: int, found: list[list[Difference]], repeat: int) -> None:
-        outcomes = [self._outcome(findings) for findings in found]
+        outcomes = [self._outcome(differences) for differences in found]
         # Numbered in an order that does not depend on which side gave them.
         numbers = {outcome: n for n, outcome in enumerate(sorted({"", *outcomes}))}
         labels = [numbers[outcome] for outcome in outcomes]
@@ -65,7 +65,7 @@ class SampleDiff:
         self.labels.append({"step": step, "candidate": candidate, "control": control})
         differing = Counter(label for label in candidate if label != statistics.AGREES)
         if not differing:
-            self.findings += next(filter(None, found[:repeat]), [])
+            self.differences += next(filter(None, found[:repeat]), [])
             return
         consistent = statistics.table(candidate, control).consistent
         count = (
@@ -73,22 +73,29 @@ class SampleDiff:
             f"{repeat - control.count(statistics.AGREES)} of {repeat} control samples "
             "differ from the recording."
         )
-        for finding in found[candidate.index(differing.most_common(1)[0][0])]:
-            if finding.counts:
-                detail = f"{count}\n{finding.detail}" if finding.detail else count
-                finding = replace(finding, counts=consistent, consistent=consistent, detail=detail)
-            self.findings.append(finding)
+        for difference in found[candidate.index(differing.most_common(1)[0][0])]:
+            if difference.counts:
+                detail = f"{count}\n{difference.detail}" if difference.detail else count
+                difference = replace(
+                    difference, counts=consistent, consistent=consistent, detail=detail
+                )
+            self.differences.append(difference)
 
-    def _outcome(self, findings: Iterable[Difference]) -> str:
+    def _outcome(self, differences: Iterable[Difference]) -> str:
         """Equal for samples that decide alike, and empty if they decide as recorded."""
         parts: list[Hashable] = []
-        for finding in findings:
-            if finding.counts:
+        for difference in differences:
+            if difference.counts:
                 # No two samples word a text alike, so only that it differs can be counted.
-                prose = finding.type == "text_changed" and finding.path is None
-                value = None if prose or finding.candidate is ABSENT else finding.candidate
+                prose = difference.type == "text_changed" and difference.path is None
+                value = None if prose or difference.candidate is ABSENT else difference.candidate
                 parts.append(
-                    (finding.type, finding.tool, finding.path, self.terms.rules.key(value))
+                    (
+                        difference.type,
+                        difference.tool,
+                        difference.path,
+                        self.context.rules.key(value),
+                    )
                 )
         return "".join(sorted(map(repr, parts)))
 
@@ -99,22 +106,22 @@ class SampleDiff:
             # Only as much is known of the recorded answer as the agent read.
             calls = reply.tool_calls[: len(recorded.tool_calls)]
             reply = replace(reply, text=reply.text[: len(recorded.text)], tool_calls=calls)
-        before = decided_calls(recorded.reply, recorded.index, self.terms, final=final)
-        after = decided_calls(reply, step, self.terms, final=final)
-        findings = []
+        before = decided_calls(recorded.reply, recorded.index, self.context, final=final)
+        after = decided_calls(reply, step, self.context, final=final)
+        differences = []
         for old, new in unequal_calls(before, after):
-            found = compare_calls(old, new, recorded.index, self.terms)
-            if self.terms.level == "effects":
+            found = compare_calls(old, new, recorded.index, self.context)
+            if self.context.level == "effects":
                 failed = old and Origin(recorded.index, before.index(old)) in self._failed
                 lacks = old is not None and old.changes_world and not failed
                 adds = new is not None and new.changes_world and not self._made_later(new, recorded)
-                found = [replace(finding, counts=lacks or adds) for finding in found]
-            findings += [replace(finding, candidate_step=step) for finding in found]
-        if said_instead_of_called(recorded.reply, reply) and any(f.counts for f in findings):
-            return findings
+                found = [replace(difference, counts=lacks or adds) for difference in found]
+            differences += [replace(difference, candidate_step=step) for difference in found]
+        if said_instead_of_called(recorded.reply, reply) and any(f.counts for f in differences):
+            return differences
         at = Difference(recorded.index, "text_changed", False, candidate_step=step)
         final = final and not recorded.reply.tool_calls
-        return findings + self.reader.compare(
+        return differences + self.comparer.compare(
             recorded.text, reply.text, at, final=final, tested=tested
         )
 
@@ -128,21 +135,21 @@ class SampleDiff:
             action.key: step.index
             for step in self.alignment.recorded
             if isinstance(step, ModelStep)
-            for action in decided_calls(step.reply, step.index, self.terms)
+            for action in decided_calls(step.reply, step.index, self.context)
         }
 
     @cached_property
     def _failed(self) -> set[Origin]:
-        traced = origins(self.alignment.recorded, self.terms)
-        return {origin for step, origin in traced.items() if not self.terms.took_effect(step)}
+        traced = origins(self.alignment.recorded, self.context)
+        return {origin for step, origin in traced.items() if not self.context.took_effect(step)}
 
 
 def decided_calls(
-    reply: Reply, step: int, terms: DiffContext, *, final: bool = False
+    reply: Reply, step: int, context: DiffContext, *, final: bool = False
 ) -> list[Action]:
     """The calls of a decision. Those that the provider ran itself come last."""
     calls = (*reply.tool_calls, *reply.provider_calls)
-    return [terms.decided(call, step, final=final) for call in calls]
+    return [context.decided(call, step, final=final) for call in calls]
 
 
 def said_instead_of_called(recorded: Reply, candidate: Reply) -> bool:

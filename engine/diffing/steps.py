@@ -25,16 +25,16 @@ class StepDiff:
     """A call that was both decided on and made is compared once, as it was made."""
 
     def __init__(
-        self, alignment: Alignment, terms: DiffContext, reader: TextComparer, end: int
+        self, alignment: Alignment, context: DiffContext, comparer: TextComparer, end: int
     ) -> None:
         self._alignment = alignment
-        self._terms = terms
-        self._reader = reader
+        self._context = context
+        self._comparer = comparer
         self._end = end
         self._carried_out: list[Difference] = []
         self._decided_at: dict[ModelStep, list[Action]] = {}
 
-    def findings(self, final: Step | None) -> list[Difference]:
+    def differences(self, final: Step | None) -> list[Difference]:
         """`final` is the recorded decision whose text is the run's answer, if one is."""
         rows = self._alignment.rows
         found: list[Difference] = []
@@ -45,16 +45,16 @@ class StepDiff:
                 continue
             if before is None or after is None:
                 unpaired.add((before is None, step.index))
-                is_write = isinstance(step, ToolStep) and self._terms.made(step).changes_world
+                is_write = isinstance(step, ToolStep) and self._context.made(step).changes_world
                 if (before is None, step.parent) in unpaired and not is_write:
                     continue  # It came or went with the tool around it.
             if isinstance(before, ModelStep | None) and isinstance(after, ModelStep | None):
                 found += self._models(before, after, index, final=before is final)
             elif not isinstance(before, ModelStep) and not isinstance(after, ModelStep):
                 found += self._calls(before, after, index)
-        if not any(finding.type != "text_changed" for finding in found):
+        if not any(difference.type != "text_changed" for difference in found):
             # The agent made the same calls of different decisions.
-            found += [replace(one, counts=self._terms.exact) for one in self._carried_out]
+            found += [replace(one, counts=self._context.exact) for one in self._carried_out]
         return found
 
     def actions(self) -> tuple[list[Action], list[Action]]:
@@ -62,10 +62,10 @@ class StepDiff:
         sides = []
         runs = (self._alignment.recorded, self._alignment.candidate)
         for steps, made in zip(runs, self._origins, strict=True):
-            actions = [self._terms.made(step) for step in steps if isinstance(step, ToolStep)]
+            actions = [self._context.made(step) for step in steps if isinstance(step, ToolStep)]
             last = last_decision(steps)
             # To be told by the log to make a call, and not to make it, is to drop it.
-            if last and not (steps is runs[1] and self._terms.linked and last.source == "log"):
+            if last and not (steps is runs[1] and self._context.linked and last.source == "log"):
                 calls = enumerate(self._decided(last))
                 actions += [call for at, call in calls if Origin(last.index, at) not in made]
             sides.append(actions)
@@ -83,22 +83,22 @@ class StepDiff:
     def _calls(
         self, before: ToolStep | ValueStep | None, after: ToolStep | ValueStep | None, index: int
     ) -> list[Difference]:
-        terms = self._terms
+        context = self._context
         same_text = before and after and before.call.payload == after.call.payload
         if same_text and before and after and before.name == after.name:
             return self._types(before, after) or self._outcomes(before, after)
-        old, new = (terms.made(step) if step else None for step in (before, after))
-        found = compare_calls(old, new, index, terms, _why_missed(after))
+        old, new = (context.made(step) if step else None for step in (before, after))
+        found = compare_calls(old, new, index, context, _why_missed(after))
         if found or not before or not after:
             return found
         return self._types(before, after) or self._outcomes(before, after)
 
     def _types(self, before: ToolStep | ValueStep, after: ToolStep | ValueStep) -> list[Difference]:
         """Only a replay is sure to know the Python types on both sides."""
-        if before.call.types == after.call.types or not self._terms.linked:
+        if before.call.types == after.call.types or not self._context.linked:
             return []
-        old, new = self._terms.made(before), self._terms.made(after)
-        at = Difference(before.index, "arguments_changed", self._terms.counts(old, new))
+        old, new = self._context.made(before), self._context.made(after)
+        at = Difference(before.index, "arguments_changed", self._context.counts(old, new))
         at = replace(at, candidate_step=after.index, tool=after.name, before=old, after=new)
         return retyped(before.stored_arguments, after.stored_arguments, old.arguments, at)
 
@@ -106,12 +106,16 @@ class StepDiff:
         self, before: ToolStep | ValueStep, after: ToolStep | ValueStep
     ) -> list[Difference]:
         """The same call, really made in both runs, may have turned out differently."""
-        terms = self._terms
-        if terms.linked and after.source == "log":
+        context = self._context
+        if context.linked and after.source == "log":
             return []
-        old, new = terms.made(before), terms.made(after)
+        old, new = context.made(before), context.made(after)
         at = Difference(
-            before.index, "output_changed", terms.exact, candidate_step=after.index, tool=after.name
+            before.index,
+            "output_changed",
+            context.exact,
+            candidate_step=after.index,
+            tool=after.name,
         )
         interrupted = self._alignment.halted and after.status not in ("ok", "failed")
         unknown = new.missed or interrupted or "too_large" in (before.status, after.status)
@@ -121,12 +125,12 @@ class StepDiff:
             return []
         if before.status != "ok" or after.status != "ok":
             ends = _outcome(before), _outcome(after)
-            if before.status == after.status and not changed_fields(*ends, (), terms):
+            if before.status == after.status and not changed_fields(*ends, (), context):
                 return []
             return [replace(at, recorded=ends[0], candidate=ends[1])]
         lost = [*before.stored_result.lost, *after.stored_result.lost]
         # A result is no decision, so one field is enough to show that it differs.
-        fields = changed_fields(before.result, after.result, lost, terms)[:1]
+        fields = changed_fields(before.result, after.result, lost, context)[:1]
         if not fields and at.before:
             return [replace(at, recorded=before.result, candidate=after.result)]
         return [replace(at, path=path, recorded=a, candidate=b) for path, a, b in fields]
@@ -134,9 +138,9 @@ class StepDiff:
     def _models(
         self, before: ModelStep | None, after: ModelStep | None, index: int, final: bool
     ) -> Iterator[Difference]:
-        exact = self._terms.exact
+        exact = self._context.exact
         if before and after:
-            if not _same_answer(before, after, self._terms.linked):
+            if not _same_answer(before, after, self._context.linked):
                 yield from self._replies(before, after, final)
         elif before:
             yield Difference(index, "model_call_removed", exact, recorded=_gist(before))
@@ -158,15 +162,15 @@ class StepDiff:
             differing = list(unequal_calls(*(self._decided(step) for step in (before, after))))
             if differing:
                 yield from self._decisions(before, after, before.index)
-            counted = any(self._terms.counts(*calls) for calls in differing)
+            counted = any(self._context.counts(*calls) for calls in differing)
             if not (counted and said_instead_of_called(before.reply, after.reply)):
                 final = final and not before.tool_calls
-                yield from self._reader.compare(before.text, after.text, at, final=final)
+                yield from self._comparer.compare(before.text, after.text, at, final=final)
         elif self._alignment.halted and not after.is_decision:
             return
         elif (before.status, before.is_decision) != (after.status, after.is_decision):
             yield replace(
-                at, counts=self._terms.exact, recorded=_gist(before), candidate=_gist(after)
+                at, counts=self._context.exact, recorded=_gist(before), candidate=_gist(after)
             )
             yield from self._decisions(before, after, before.index)
 
@@ -175,7 +179,9 @@ class StepDiff:
             return []
         if step not in self._decided_at:
             final = step in self._last
-            self._decided_at[step] = decided_calls(step.reply, step.index, self._terms, final=final)
+            self._decided_at[step] = decided_calls(
+                step.reply, step.index, self._context, final=final
+            )
         return self._decided_at[step]
 
     def _decisions(
@@ -183,21 +189,21 @@ class StepDiff:
     ) -> Iterator[Difference]:
         """The calls that were decided differently and that no tool step shows."""
         if (before is None or after is None) and (text := _said(before or after)):
-            self._reader.unread(text)
-        if after is not None and self._terms.linked and after.source == "log":
+            self._comparer.unread(text)
+        if after is not None and self._context.linked and after.source == "log":
             return
         old_calls, new_calls = self._decided(before), self._decided(after)
         for old, new in unequal_calls(old_calls, new_calls):
-            found = compare_calls(old, new, index, self._terms)
+            found = compare_calls(old, new, index, self._context)
             old_made = old and Origin(old.step, old_calls.index(old)) in self._origins[0]
             new_made = new and Origin(new.step, new_calls.index(new)) in self._origins[1]
             if new_made or (old_made and new is None):
                 self._carried_out += found
                 if old and not old_made and not self._alignment.halted:
-                    yield from compare_calls(old, None, index, self._terms)
+                    yield from compare_calls(old, None, index, self._context)
             elif old_made:
                 # The recorded call is weighed as the step that made it.
-                yield from (replace(finding, before=None) for finding in found)
+                yield from (replace(difference, before=None) for difference in found)
             else:
                 yield from found
 
@@ -205,8 +211,8 @@ class StepDiff:
     def _origins(self) -> tuple[set[Origin], set[Origin]]:
         recorded, candidate = self._alignment.recorded, self._alignment.candidate
         return (
-            set(origins(recorded, self._terms).values()),
-            set(origins(candidate, self._terms).values()),
+            set(origins(recorded, self._context).values()),
+            set(origins(candidate, self._context).values()),
         )
 
     @cached_property

@@ -22,62 +22,62 @@ Judge: TypeAlias = Callable[[str, str], bool]
 class TextComparer:
     """Reads the texts of one attempt. The judge sees each pair of texts once."""
 
-    def __init__(self, terms: DiffContext, judge: Judge | None) -> None:
-        self._terms = terms
-        self._judge = judge if terms.level == "decisions" else None
+    def __init__(self, context: DiffContext, judge: Judge | None) -> None:
+        self._context = context
+        self._judge = judge if context.level == "decisions" else None
         self._rulings: dict[tuple[str, str], bool | None] = {}
         self.unchecked: set[tuple[str, str]] = set()
-        self.doubt: UnjudgedReason | None = None
+        self.judge_failure: UnjudgedReason | None = None
 
     def compare(
         self, recorded: str, candidate: str, at: Difference, *, final: bool, tested: bool = True
     ) -> list[Difference]:
         """Fills in `at`. A control's texts are not `tested`: that nobody read them is no gap."""
-        terms = self._terms
+        context = self._context
         if recorded == candidate:
             return []
-        old, new = terms.rules.masked(recorded), terms.rules.masked(candidate)
+        old, new = context.rules.masked(recorded), context.rules.masked(candidate)
         if old == new:
             return []
         fields = structured(recorded), structured(candidate)
         if None not in fields:
             return self.compare_structured(*fields, at)
-        finding = replace(
+        difference = replace(
             at,
-            counts=terms.exact,
+            counts=context.exact,
             recorded=recorded,
             candidate=candidate,
             detail=changed_lines(recorded, candidate),
         )
-        if terms.exact:
-            return [finding]
-        if terms.level == "decisions" and (why := _plain_difference(old, new, fields, final)):
-            return [replace(finding, counts=True, detail=f"{why}\n{finding.detail}")]
+        if context.exact:
+            return [difference]
+        if context.level == "decisions" and (why := _plain_difference(old, new, fields, final)):
+            return [replace(difference, counts=True, detail=f"{why}\n{difference.detail}")]
         same = self._ruling(old, new)
         if same is None:
             if tested:
                 self.unchecked.add((old, new))
-            return [finding]
-        return [replace(finding, counts=not same, model_judged=True)]
+            return [difference]
+        return [replace(difference, counts=not same, model_judged=True)]
 
     def compare_structured(
         self, recorded: Json, candidate: Json, at: Difference, lost: tuple[str, ...] = ()
     ) -> list[Difference]:
-        terms = self._terms
-        old, new = without(recorded, terms.rules.ignore), without(candidate, terms.rules.ignore)
-        counts = terms.level != "effects"
+        context = self._context
+        old, new = without(recorded, context.rules.ignore), without(candidate, context.rules.ignore)
+        counts = context.level != "effects"
         return [
             replace(at, counts=counts, path=path, recorded=before, candidate=after)
-            for path, before, after in changed_fields(old, new, lost, terms)
+            for path, before, after in changed_fields(old, new, lost, context)
         ]
 
     def unread(self, text: str) -> None:
         """Notes a text that only one run has, so that there is nothing to read it against."""
-        if not self._terms.exact:
+        if not self._context.exact:
             self.unchecked.add((text, ""))
 
     def _ruling(self, recorded: str, candidate: str) -> bool | None:
-        if self._judge is None or self.doubt:
+        if self._judge is None or self.judge_failure:
             return self._rulings.get((recorded, candidate))
         if (recorded, candidate) not in self._rulings:
             self._rulings[recorded, candidate] = self._ask(self._judge, recorded, candidate)
@@ -87,11 +87,13 @@ class TextComparer:
         try:
             same: object = judge(recorded, candidate)
         except Exception as error:
-            self.doubt = UnjudgedReason("the judge failed", f"{type(error).__name__}: {error}")
+            self.judge_failure = UnjudgedReason(
+                "the judge failed", f"{type(error).__name__}: {error}"
+            )
             return None
         if same not in (True, False):
             # "no" and "different" are true to Python, and would pass every text.
-            self.doubt = UnjudgedReason(
+            self.judge_failure = UnjudgedReason(
                 "the judge failed", f"it returned {same!r:.80}, not True or False"
             )
             return None

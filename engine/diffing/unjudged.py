@@ -69,7 +69,7 @@ def outage(alignment: Alignment) -> UnjudgedReason | None:
 
 
 def blind_spots(
-    recorded: Run, candidate: Run, alignment: Alignment, terms: DiffContext
+    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
 ) -> Iterator[UnjudgedReason]:
     """What the log lacks, so that it could not be compared."""
     if not recorded.steps:
@@ -89,16 +89,16 @@ def blind_spots(
                     yield UnjudgedReason("incomplete recording", why)
         for path in run.stored_input.lost:
             yield _unstored(f"the {side}'s input", path)
-        output = without(run.output, terms.rules.ignore) if run.stored_output.lost else None
+        output = without(run.output, context.rules.ignore) if run.stored_output.lost else None
         for path in lost_parts(run.stored_output, output):
             yield _unstored(f"the {side}'s output", path)
         for step in steps:
             if step.status == "too_large":
                 yield UnjudgedReason("too large", f"step {step.index} of the {side} was not stored")
             elif not isinstance(step, ModelStep) and step.call.types:
-                for path in terms.made(step).lost:
+                for path in context.made(step).lost:
                     yield _unstored(f"the arguments of step {step.index} of the {side}", path)
-    if terms.exact:
+    if context.exact:
         for before, after in alignment.pairs:
             if after.source == "executed" and not isinstance(before, ModelStep):
                 for path in before.stored_result.lost:
@@ -106,24 +106,24 @@ def blind_spots(
 
 
 def without_rekeyed(
-    findings: Sequence[Difference], recorded: Run, candidate: Run
+    differences: Sequence[Difference], recorded: Run, candidate: Run
 ) -> tuple[list[Difference], UnjudgedReason | None]:
     """Placeholders made with different keys differ whether or not their secrets do."""
     keys = {run.typed_details.redaction_key for run in (recorded, candidate)}
     if None in keys or len(keys) == 1:
-        return list(findings), None
-    unsure = [finding for finding in findings if _only_placeholders(finding)]
-    doubt = UnjudgedReason(
+        return list(differences), None
+    unsure = [difference for difference in differences if _only_placeholders(difference)]
+    reason = UnjudgedReason(
         "redacted with different keys", "the values behind placeholders are not known"
     )
-    weighed = [replace(one, counts=False) if one in unsure else one for one in findings]
-    return weighed, doubt if unsure else None
+    weighed = [replace(one, counts=False) if one in unsure else one for one in differences]
+    return weighed, reason if unsure else None
 
 
-def _only_placeholders(finding: Difference) -> bool:
-    if finding.recorded is ABSENT or finding.candidate is ABSENT:
+def _only_placeholders(difference: Difference) -> bool:
+    if difference.recorded is ABSENT or difference.candidate is ABSENT:
         return False
-    old, new = dumps(finding.recorded), dumps(finding.candidate)
+    old, new = dumps(difference.recorded), dumps(difference.candidate)
     return old != new and _PLACEHOLDER.sub("", old) == _PLACEHOLDER.sub("", new)
 
 

@@ -70,15 +70,15 @@ def diff_runs(
     """
     if compare not in (None, *get_args(Compare)):
         raise UsageError(f"compare must be exact, decisions or effects, not {compare!r}.")
-    terms = DiffContext(recorded, candidate, compare, options)
-    comparison = compare_runs(recorded, candidate, terms, judge)
+    context = DiffContext(recorded, candidate, compare, options)
+    comparison = compare_runs(recorded, candidate, context, judge)
     plan = candidate.plan or ReplayPlan(replay_id="")
     now = clock.now_us()
     divergences = [
-        _divergence(finding, plan.replay_id, recorded.id, candidate.id, now)
-        for finding in comparison.findings
+        _divergence(difference, plan.replay_id, recorded.id, candidate.id, now)
+        for difference in comparison.differences
     ]
-    measured = measures(recorded, candidate, comparison.alignment, terms)
+    measured = measures(recorded, candidate, comparison.alignment, context)
     verdict, reason = _verdict(divergences, comparison, measured["substituted"])
     revisions = unasked_revisions(comparison.alignment)
     event = Verdict(
@@ -95,12 +95,12 @@ def diff_runs(
         confounded=bool(revisions),
         unchecked_texts=comparison.unchecked_texts,
         model_judged=any(one.model_judged for one in divergences),
-        samples=dumps(comparison.labels) if terms.options.repeat else None,
+        samples=dumps(comparison.labels) if context.options.repeat else None,
         changes=_remarks([*comparison.changes, *revisions, *_commits(recorded, candidate)]),
-        notes=_remarks([*_mask_suggestions(comparison.findings, terms), *candidate.notes]),
+        notes=_remarks([*_mask_suggestions(comparison.differences, context), *candidate.notes]),
         agent=plan.agent,
-        mode=terms.options.mode,
-        compare=terms.level,
+        mode=context.options.mode,
+        compare=context.level,
         fingerprint=plan.fingerprint,
         details=_details(candidate.plan),
         planned=plan.planned,
@@ -115,37 +115,37 @@ def _verdict(
     first = leading(divergences)
     if first and first.counts:
         return "diverged", headline(first)
-    if comparison.doubts:
-        return "unjudged", str(comparison.doubts[0])
+    if comparison.unjudged_reasons:
+        return "unjudged", str(comparison.unjudged_reasons[0])
     if first:
         return "equivalent", headline(first)
     return ("equivalent", "an answer was substituted") if substituted else ("identical", None)
 
 
 def _divergence(
-    finding: Difference, replay_id: str, run_id: str, attempt_id: str, now: int
+    difference: Difference, replay_id: str, run_id: str, attempt_id: str, now: int
 ) -> Divergence:
-    recorded, candidate = _json(finding.recorded), _json(finding.candidate)
+    recorded, candidate = _json(difference.recorded), _json(difference.candidate)
     cut = [text and _cut(text, MAX_VALUE_BYTES) for text in (recorded, candidate)]
     return Divergence(
         replay_id=replay_id,
         timestamp_us=now,
         run_id=run_id,
         attempt_id=attempt_id,
-        step=finding.step,
-        candidate_step=finding.candidate_step,
-        type=finding.type,
-        tool=finding.tool and _cut(finding.tool, _MAX_REMARK_BYTES),
-        effect=finding.effect,
-        path=finding.path and _cut(finding.path, _MAX_REMARK_BYTES),
+        step=difference.step,
+        candidate_step=difference.candidate_step,
+        type=difference.type,
+        tool=difference.tool and _cut(difference.tool, _MAX_REMARK_BYTES),
+        effect=difference.effect,
+        path=difference.path and _cut(difference.path, _MAX_REMARK_BYTES),
         recorded=cut[0],
         candidate=cut[1],
         truncated=cut != [recorded, candidate],
-        counts=finding.counts,
-        detail=_cut(finding.detail, MAX_VALUE_BYTES) if finding.detail else None,
-        model_judged=finding.model_judged,
-        consistent=finding.consistent,
-        missed=finding.missed,
+        counts=difference.counts,
+        detail=_cut(difference.detail, MAX_VALUE_BYTES) if difference.detail else None,
+        model_judged=difference.model_judged,
+        consistent=difference.consistent,
+        missed=difference.missed,
     )
 
 
@@ -167,12 +167,12 @@ def _commits(recorded: Run, candidate: Run) -> Iterator[str]:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
 
 
-def _mask_suggestions(findings: Sequence[Difference], terms: DiffContext) -> Iterator[str]:
-    for finding in findings[:_MAX_REMARKS]:
-        old, new = finding.recorded, finding.candidate
+def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -> Iterator[str]:
+    for difference in differences[:_MAX_REMARKS]:
+        old, new = difference.recorded, difference.candidate
         # Where a model was asked anew, another date may be another decision.
-        asked_anew = not terms.linked or terms.options.mode != "offline"
-        decided = asked_anew and finding.type != "request_changed"
+        asked_anew = not context.linked or context.options.mode != "offline"
+        decided = asked_anew and difference.type != "request_changed"
         if isinstance(old, str) and isinstance(new, str) and not decided:
             yield from filter(None, [mask_suggestion(old, new)])
 

@@ -24,25 +24,25 @@ def exit_code(summary: Summary) -> int:
 
 def answer(summary: Summary) -> Answer:
     """Whether the candidate is safe to ship, as far as this replay can say, and why."""
-    doubts = _gaps(summary)
+    gaps = _gaps(summary)
     if summary.unchecked_texts:
         texts = _counted(summary.unchecked_texts, "reworded text")
         # The runs may be unjudged because the judge that was given failed.
         remedy = "" if summary.unjudged else " Add --judge under --compare decisions."
-        doubts.append(f"No judge read {texts}.{remedy}")
+        gaps.append(f"No judge read {texts}.{remedy}")
     caveats = _caveats(summary)
     if _changed(summary):
-        return Answer("changed", (_finding(summary), *doubts, *caveats))
-    if doubts:
-        return Answer("cannot tell", (*doubts, *caveats))
-    return Answer("safe", (_finding(summary), *caveats))
+        return Answer("changed", (_conclusion(summary), *gaps, *caveats))
+    if gaps:
+        return Answer("cannot tell", (*gaps, *caveats))
+    return Answer("safe", (_conclusion(summary), *caveats))
 
 
 def _changed(summary: Summary) -> bool:
     return summary.diverged > 0 if summary.changed is None else summary.changed
 
 
-def _finding(summary: Summary) -> str:
+def _conclusion(summary: Summary) -> str:
     runs = _counted(summary.runs, "run")
     if summary.p_value is None and (summary.runs, summary.diverged) == (1, 0):
         return "The one run did not diverge."

@@ -27,7 +27,7 @@ class VerdictOffsets(NamedTuple):
     partition: int
     first_offset: int
     last_offset: int
-    finding: str
+    headline: str
     """One line on what first differed, or on why the run is unjudged."""
 
 
@@ -51,7 +51,7 @@ class ReplayIndex:
     def __init__(self, replay_id: str) -> None:
         self.id = replay_id
         self.tally = Tally(replay_id)
-        self.places: dict[str, VerdictOffsets] = {}
+        self.offsets: dict[str, VerdictOffsets] = {}
         self.by_agent: Counter[tuple[str, VerdictName]] = Counter()
         self.latest_us = 0
         self.revision = 0
@@ -74,18 +74,18 @@ class ReplayIndex:
             return []
         first_offset = self._first_offsets.pop(event.attempt_id, entry.offset)
         replaced = self.tally.rows.get(event.run_id)
-        if (standing := self.tally.add(event)) is None:
+        if (current := self.tally.add(event)) is None:
             return []
         if replaced:
             self.by_agent[replaced.name, replaced.verdict] -= 1
         self.by_agent[event.name, event.verdict] += 1
         if event.verdict != "unjudged":
             self._rate(event)
-        self.places[event.run_id] = VerdictOffsets(
-            entry.partition, first_offset, entry.offset, sys.intern(finding(standing))
+        self.offsets[event.run_id] = VerdictOffsets(
+            entry.partition, first_offset, entry.offset, sys.intern(_headline(current))
         )
         self._note(event)
-        return standing.events()
+        return current.events()
 
     @property
     def ended(self) -> bool:
@@ -140,23 +140,25 @@ class ReplayIndex:
         self.revision += 1
 
 
-def finding(standing: CurrentVerdict) -> str:
-    first = leading(standing.divergences)
-    if standing.verdict.verdict == "unjudged" or first is None:
-        return (standing.verdict.reason or "")[:300]
+def _headline(current: CurrentVerdict) -> str:
+    first = leading(current.divergences)
+    if current.verdict.verdict == "unjudged" or first is None:
+        return (current.verdict.reason or "")[:300]
     return headline(first)
 
 
-def read_standing(log: Log, topic: str, row: VerdictRow, place: VerdictOffsets) -> CurrentVerdict:
+def read_current_verdict(
+    log: Log, topic: str, row: VerdictRow, offsets: VerdictOffsets
+) -> CurrentVerdict:
     """Fetches the events of a run's standing verdict."""
     tally = Tally()
-    span = {place.partition: range(place.first_offset, place.last_offset + 1)}
+    span = {offsets.partition: range(offsets.first_offset, offsets.last_offset + 1)}
     for record in log.read(topic, span):
         if (
             isinstance(record, Entry)
             and isinstance(record.event, Divergence | Verdict)
             and record.event.attempt_id == row.attempt_id
-            and (standing := tally.add(record.event))
+            and (current := tally.add(record.event))
         ):
-            return standing
+            return current
     raise LogError(f"The verdict on run {row.run_id} is no longer in the topic {topic!r}.")

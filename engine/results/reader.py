@@ -12,12 +12,12 @@ from replay_engine.store.stats import ReadStats
 class ResultReader:
     """Of one replay, or with `None` of all."""
 
-    def __init__(self, topic: str, replay_id: str | None, coverage: ReadStats) -> None:
+    def __init__(self, topic: str, replay_id: str | None, stats: ReadStats) -> None:
         self.replay_ids: dict[str, None] = {}
         """Every replay seen, wanted or not."""
         self._topic = topic
         self._replay_id = replay_id
-        self._coverage = coverage
+        self._stats = stats
         self._tallies: dict[str, Tally] = {}
         self._summaries: dict[str, Summary] = {}
 
@@ -29,10 +29,10 @@ class ResultReader:
             if (tally := self._tallies.get(event.replay_id)) is None:
                 tally = self._tallies[event.replay_id] = Tally(event.replay_id)
             touched[event.replay_id] = tally
-            if standing := tally.add(event):
-                key = event.replay_id, standing.verdict.run_id
-                unjudged[key] = standing
-                if standing.verdict.verdict != "unjudged":
+            if current := tally.add(event):
+                key = event.replay_id, current.verdict.run_id
+                unjudged[key] = current
+                if current.verdict.verdict != "unjudged":
                     yield unjudged.pop(key)
         yield from unjudged.values()
         for replay_id, tally in touched.items():
@@ -45,11 +45,11 @@ class ResultReader:
     ) -> Iterator[Divergence | Verdict | Summary]:
         for record in records:
             if isinstance(record, BadRecord):
-                self._coverage.bad(record)
+                self._stats.bad(record)
             elif not isinstance(event := record.event, Divergence | Verdict | Summary):
                 reason = "it is a trace event, not a result. Check --results-topic."
-                place = self._topic, record.partition, record.offset
-                self._coverage.bad(BadRecord(*place, None, None, reason))
+                position = self._topic, record.partition, record.offset
+                self._stats.bad(BadRecord(*position, None, None, reason))
             else:
                 self.replay_ids[event.replay_id] = None
                 if self._replay_id in (None, event.replay_id):

@@ -105,17 +105,13 @@ class Tally:
         if not self._gives_way(event):
             return None
         # A writer that died before its verdict may have left divergences of the same attempt.
-        standing = CurrentVerdict(event, pending[max(0, len(pending) - event.divergences) :])
-        self._count(standing)
-        return standing
+        current = CurrentVerdict(event, pending[max(0, len(pending) - event.divergences) :])
+        self._count(current)
+        return current
 
     def settled(self, run_id: str) -> bool:
         """Whether the run has a verdict that no later attempt can replace."""
         return run_id in self.rows and self.rows[run_id].verdict != "unjudged"
-
-    def stands(self, event: Divergence | Verdict) -> bool:
-        """Whether the event belongs to the attempt that stands for its run."""
-        return event.run_id in self.rows and self.rows[event.run_id].attempt_id == event.attempt_id
 
     def groups(self) -> list[Group]:
         """Judged runs by their first divergence, the most important first."""
@@ -183,11 +179,11 @@ class Tally:
         self._provisional.add(self._replaceable.pop(row.run_id), -1)
         return True
 
-    def _count(self, standing: CurrentVerdict) -> None:
-        verdict = self.latest = standing.verdict
+    def _count(self, current: CurrentVerdict) -> None:
+        verdict = self.latest = current.verdict
         self._newest_us = max(self._newest_us, verdict.timestamp_us)
         self.counts[verdict.verdict] += 1
-        share = _Share.of(standing)
+        share = _Share.of(current)
         group: Group | UnjudgedGroup | None
         if verdict.verdict == "unjudged":
             reason = sys.intern(verdict.reason or "no reason given")
@@ -197,12 +193,12 @@ class Tally:
             self._replaceable[verdict.run_id] = share
             self._provisional.add(share)
         else:
-            group = self._grouped(standing)
+            group = self._grouped(current)
             self._judged.add(share)
         if verdict.first_step is not None:
             self.first_steps[verdict.first_step] += 1
         if verdict.samples is not None:
-            self._weigh(standing, verdict.samples)
+            self._weigh(current, verdict.samples)
         self.rows[verdict.run_id] = VerdictRow(
             verdict.run_id,
             verdict.attempt_id,
@@ -213,8 +209,8 @@ class Tally:
             verdict.timestamp_us,
         )
 
-    def _grouped(self, standing: CurrentVerdict) -> Group | None:
-        first = leading(standing.divergences)
+    def _grouped(self, current: CurrentVerdict) -> Group | None:
+        first = leading(current.divergences)
         if first is None:
             return None
         key = groups.key_of(first)
@@ -223,14 +219,14 @@ class Tally:
         self._groups[key].add(first)
         return self._groups[key]
 
-    def _weigh(self, standing: CurrentVerdict, samples: str) -> None:
+    def _weigh(self, current: CurrentVerdict, samples: str) -> None:
         self._evidence = self._evidence or statistics.Evidence()
-        if standing.verdict.verdict != "unjudged":
+        if current.verdict.verdict != "unjudged":
             self._evidence.add([(one["candidate"], one["control"]) for one in json.loads(samples)])
             self._p_value = None
         # What the agent's own code did differently is no matter of chance.
         self._diverged_for_certain |= any(
-            one.counts and one.consistent is None for one in standing.divergences
+            one.counts and one.consistent is None for one in current.divergences
         )
 
     def _noise_test(self) -> dict[str, Any]:
@@ -257,13 +253,13 @@ class _Share(NamedTuple):
     misses: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, standing: CurrentVerdict) -> "_Share":
-        verdict = standing.verdict
+    def of(cls, current: CurrentVerdict) -> "_Share":
+        verdict = current.verdict
         return cls(
             tuple(getattr(verdict, name) for name in _SUMMED),
             tuple(map(sys.intern, verdict.changes)),
             tuple(map(sys.intern, verdict.notes)),
-            tuple({miss for one in standing.divergences if (miss := groups.ignorable(one))}),
+            tuple({miss for one in current.divergences if (miss := groups.ignorable(one))}),
         )
 
 

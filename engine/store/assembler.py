@@ -59,7 +59,7 @@ class Assembler:
 
     A run comes out when it is whole, or as `incomplete` once its partition's log time has moved
     `idle_us` past its last event. Repeats that arrive later are dropped. A run that began before
-    the first record seen never comes out; it counts in `coverage.skipped`.
+    the first record seen never comes out; it counts in `stats.skipped`.
 
     `find` fetches all of a run's records. With it, a run also comes out when a late tag makes it
     selected, and again, whole, if it ends after it was closed as idle.
@@ -70,32 +70,32 @@ class Assembler:
         topic: str,
         rules: Rules,
         selection: Selection | None = None,
-        coverage: ReadStats | None = None,
+        stats: ReadStats | None = None,
         *,
         find: Find | None = None,
         idle_us: int = IDLE_US,
     ) -> None:
-        self.coverage = coverage or ReadStats()
+        self.stats = stats or ReadStats()
         self._topic = topic
         self._rules = rules
         self._selection = selection or Selection()
         self._find = find
         self._idle_us = idle_us
-        self._waiting = EventBuffer(rules)
+        self._buffer = EventBuffer(rules)
         self._partitions: dict[int, _Partition] = {}
 
     def add(self, record: Entry | BadRecord) -> list[AssembledRun]:
-        """The runs that this record completes, or shows to be idle. Bad ones go to `coverage`."""
+        """The runs that this record completes, or shows to be idle. Bad ones go to `stats`."""
         number = record.partition
         if (partition := self._partitions.get(number)) is None:
             partition = self._partitions[number] = _Partition(from_the_start=record.offset == 0)
         partition.position = max(partition.position, record.offset + 1)
-        event = trace_event(self._topic, record, self.coverage)
+        event = trace_event(self._topic, record, self.stats)
         if event is None or isinstance(record, BadRecord):
             return []
-        ready = self._place(partition, record, event)
-        while (oldest := self._waiting.overflow()) is not None:
-            self._waiting.shelve(oldest)
+        ready = self._add_to_run(partition, record, event)
+        while (oldest := self._buffer.overflow()) is not None:
+            self._buffer.shelve(oldest)
         return [*ready, *self._idle(number, record.log_time_us)]
 
     def expire(self, now_us: int) -> list[AssembledRun]:
@@ -114,7 +114,7 @@ class Assembler:
                 [
                     partition.position,
                     *partition.unacknowledged.values(),
-                    *(place.first_offset for place in partition.open.values()),
+                    *(open_run.first_offset for open_run in partition.open.values()),
                 ]
             )
             for number, partition in self._partitions.items()
@@ -125,25 +125,27 @@ class Assembler:
         for number in partitions:
             if partition := self._partitions.pop(number, None):
                 for run_id in partition.open:
-                    self._waiting.drop(run_id)
+                    self._buffer.drop(run_id)
 
     def close(self) -> None:
-        self._waiting.close()
+        self._buffer.close()
 
-    def _place(self, partition: _Partition, entry: Entry, event: TraceEvent) -> list[AssembledRun]:
+    def _add_to_run(
+        self, partition: _Partition, entry: Entry, event: TraceEvent
+    ) -> list[AssembledRun]:
         run_id = event.run_id
-        if (place := partition.open.get(run_id)) is None:
+        if (open_run := partition.open.get(run_id)) is None:
             if event.seq == UNSEQUENCED or run_id in partition.closed:
                 return self._revisit(partition, entry, event)
             if event.seq and not partition.from_the_start:
                 partition.closed.add(run_id)
-                self.coverage.skipped += 1
+                self.stats.skipped += 1
                 return []
-            place = partition.open[run_id] = _OpenRun(entry.offset, entry.offset, 0)
-        place.last_offset, place.active_us = entry.offset, entry.log_time_us
+            open_run = partition.open[run_id] = _OpenRun(entry.offset, entry.offset, 0)
+        open_run.last_offset, open_run.active_us = entry.offset, entry.log_time_us
         partition.open.move_to_end(run_id)
-        self._waiting.add(event)
-        run = self._waiting.whole(run_id)
+        self._buffer.add(event)
+        run = self._buffer.whole(run_id)
         return self._close(entry.partition, run) if run else []
 
     def _revisit(
@@ -168,17 +170,19 @@ class Assembler:
     def _idle(self, number: int, now_us: int) -> Iterator[AssembledRun]:
         partition = self._partitions[number]
         while partition.open:
-            run_id, place = next(iter(partition.open.items()))
-            if now_us - place.active_us <= self._idle_us:
+            run_id, open_run = next(iter(partition.open.items()))
+            if now_us - open_run.active_us <= self._idle_us:
                 return
             partition.given_up.add(run_id)
-            yield from self._close(number, self._waiting.take(run_id))
+            yield from self._close(number, self._buffer.take(run_id))
 
     def _close(self, number: int, run: Run) -> list[AssembledRun]:
         partition = self._partitions[number]
-        place = partition.open.pop(run.id)
+        open_run = partition.open.pop(run.id)
         partition.closed.add(run.id)
-        return self._hand_out(AssembledRun(run, number, place.first_offset, place.last_offset))
+        return self._hand_out(
+            AssembledRun(run, number, open_run.first_offset, open_run.last_offset)
+        )
 
     def _hand_out(self, ready: AssembledRun) -> list[AssembledRun]:
         if not self._selection.matches(ready.run):

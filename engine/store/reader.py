@@ -48,14 +48,14 @@ class RunEntry:
 def select_runs(
     settings: Settings,
     selection: Selection,
-    coverage: ReadStats | None = None,
+    stats: ReadStats | None = None,
     log: Log | None = None,
 ) -> Generator[Run, None, None]:
     """Streams the selected runs of `settings.topic`, or of the selection's suite.
 
     Without a `log`, one is opened if it is needed, and closed when the stream ends.
     """
-    coverage = coverage or ReadStats()
+    stats = stats or ReadStats()
     topic, rules = settings.topic, settings.rules
     with ExitStack() as stack:
         if selection.suite is not None:
@@ -63,9 +63,9 @@ def select_runs(
         else:
             source = log or stack.enter_context(closing(open_log(settings)))
             if selection.runs:
-                runs = _named(source, topic, selection.runs, rules, coverage)
+                runs = _named(source, topic, selection.runs, rules, stats)
             else:
-                runs = scan(source, topic, selection.from_offset, rules, coverage)
+                runs = scan(source, topic, selection.from_offset, rules, stats)
         stack.enter_context(closing(runs))
         yield from islice(filter(selection.matches, runs), selection.limit)
 
@@ -73,11 +73,11 @@ def select_runs(
 def select_entries(
     settings: Settings,
     selection: Selection,
-    coverage: ReadStats | None = None,
+    stats: ReadStats | None = None,
     log: Log | None = None,
 ) -> Generator[RunEntry, None, None]:
     """`select_runs`, for callers that keep what they read."""
-    with closing(select_runs(settings, selection, coverage, log)) as runs:
+    with closing(select_runs(settings, selection, stats, log)) as runs:
         yield from map(RunEntry.of, runs)
 
 
@@ -86,10 +86,10 @@ def find_run(
     topics: str | Sequence[str],
     fragment: str,
     rules: Rules,
-    coverage: ReadStats | None = None,
+    stats: ReadStats | None = None,
 ) -> Run:
     """The run with this id, or unique prefix or suffix, in the first of `topics` that has one."""
-    return locate_run(log, topics, fragment, rules, coverage)[1]
+    return locate_run(log, topics, fragment, rules, stats)[1]
 
 
 def locate_run(
@@ -97,14 +97,14 @@ def locate_run(
     topics: str | Sequence[str],
     fragment: str,
     rules: Rules,
-    coverage: ReadStats | None = None,
+    stats: ReadStats | None = None,
 ) -> tuple[str, Run]:
     """`find_run`, and the topic that held it. The others need not exist."""
     topics = [topics] if isinstance(topics, str) else list(dict.fromkeys(topics))
     searched, absent = [], None
     for topic in topics:
         try:
-            run = _find(log, topic, fragment, rules, coverage or ReadStats())
+            run = _find(log, topic, fragment, rules, stats or ReadStats())
         except UnknownTopicError as error:
             absent = absent or error
             continue
@@ -116,7 +116,7 @@ def locate_run(
     raise _not_found(fragment, " or ".join(searched))
 
 
-def _find(log: Log, topic: str, fragment: str, rules: Rules, coverage: ReadStats) -> Run | None:
+def _find(log: Log, topic: str, fragment: str, rules: Rules, stats: ReadStats) -> Run | None:
     # A whole id can be sought, while a part of one may need a scan.
     if len(fragment) >= _UUID_LENGTH or not fragment:
         keys = [fragment]
@@ -125,7 +125,7 @@ def _find(log: Log, topic: str, fragment: str, rules: Rules, coverage: ReadStats
     if not keys:
         return None
     key = keys[0] if len(keys) == 1 else fragment
-    events = trace_events(topic, log.find(topic, key), coverage)
+    events = trace_events(topic, log.find(topic, key), stats)
     if any(event.seq != UNSEQUENCED for event in events):
         return fold(events, rules)
     if len(keys) > 1:
@@ -134,10 +134,10 @@ def _find(log: Log, topic: str, fragment: str, rules: Rules, coverage: ReadStats
 
 
 def _named(
-    log: Log, topic: str, fragments: Sequence[str], rules: Rules, coverage: ReadStats
+    log: Log, topic: str, fragments: Sequence[str], rules: Rules, stats: ReadStats
 ) -> Generator[Run, None, None]:
     # All are found before any is used, so that a mistyped id costs no half-done work.
-    found = [find_run(log, topic, fragment, rules, coverage) for fragment in fragments]
+    found = [find_run(log, topic, fragment, rules, stats) for fragment in fragments]
     yield from {run.id: run for run in found}.values()
 
 

@@ -8,22 +8,22 @@ from replay_engine.schemas.trace import TraceEvent
 from replay_engine.store.stats import ReadStats
 
 
-def trace_event(topic: str, record: Entry | BadRecord, coverage: ReadStats) -> TraceEvent | None:
+def trace_event(topic: str, record: Entry | BadRecord, stats: ReadStats) -> TraceEvent | None:
     """The record's event. Anything but a trace event is reported instead."""
     if isinstance(record, BadRecord):
-        coverage.bad(record)
+        stats.bad(record)
         return None
     event = record.event
     if event.kind == "divergence" or event.kind == "verdict" or event.kind == "summary":
-        coverage.bad(_misplaced(topic, record, event))
+        stats.bad(_misplaced(topic, record, event))
         return None
     return event
 
 
 def trace_events(
-    topic: str, records: Iterable[Entry | BadRecord], coverage: ReadStats
+    topic: str, records: Iterable[Entry | BadRecord], stats: ReadStats
 ) -> list[TraceEvent]:
-    events = (trace_event(topic, record, coverage) for record in records)
+    events = (trace_event(topic, record, stats) for record in records)
     return [event for event in events if event is not None]
 
 

@@ -18,7 +18,7 @@ _REMEMBERED_RUNS = 250_000
 
 
 def scan(
-    log: Log, topic: str, from_offset: str | None, rules: Rules, coverage: ReadStats
+    log: Log, topic: str, from_offset: str | None, rules: Rules, stats: ReadStats
 ) -> Generator[Run, None, None]:
     """Every run that starts in the range, once each, oldest first.
 
@@ -31,37 +31,37 @@ def scan(
     spans = {partition: range(starts[partition], span.stop) for partition, span in held.items()}
     late = _LateTags(log, topic, held)
     closed = RecentIds(_REMEMBERED_RUNS)
-    with closing(EventBuffer(rules)) as waiting:
+    with closing(EventBuffer(rules)) as buffer:
         for record in log.read(topic, spans):
-            event = trace_event(topic, record, coverage)
+            event = trace_event(topic, record, stats)
             if event is None or event.seq == UNSEQUENCED:
                 continue
-            if event.run_id not in waiting:
+            if event.run_id not in buffer:
                 if event.run_id in closed:
                     continue
                 if event.seq and starts[record.partition]:
                     closed.add(event.run_id)
-                    coverage.skipped += 1
+                    stats.skipped += 1
                     continue
-            waiting.add(event)
-            while (oldest := waiting.overflow()) is not None:
-                if run := waiting.whole(oldest, late.of(oldest)):
+            buffer.add(event)
+            while (oldest := buffer.overflow()) is not None:
+                if run := buffer.whole(oldest, late.of(oldest)):
                     closed.add(oldest)
                     yield run
                 else:
-                    waiting.shelve(oldest)
-        yield from _remaining(waiting, late, _still_going(log, topic, held, waiting), coverage)
+                    buffer.shelve(oldest)
+        yield from _remaining(buffer, late, _still_going(log, topic, held, buffer), stats)
 
 
 def _remaining(
-    waiting: EventBuffer, late: "_LateTags", still_going: set[str], coverage: ReadStats
+    buffer: EventBuffer, late: "_LateTags", still_going: set[str], stats: ReadStats
 ) -> Iterator[Run]:
     in_memory: list[Run] = []
-    for run_id in waiting:
-        on_disk = waiting.on_disk(run_id)
-        run = waiting.take(run_id, late.of(run_id))
+    for run_id in buffer:
+        on_disk = buffer.on_disk(run_id)
+        run = buffer.take(run_id, late.of(run_id))
         if run.ended is None and run_id in still_going:
-            coverage.skipped += 1
+            stats.skipped += 1
         elif on_disk:
             yield run
         else:
@@ -89,11 +89,11 @@ class _LateTags:
         ]
 
 
-def _still_going(log: Log, topic: str, read: Spans, waiting: EventBuffer) -> set[str]:
+def _still_going(log: Log, topic: str, read: Spans, buffer: EventBuffer) -> set[str]:
     """Runs that have gone on past the end of the range. They are cut off, not incomplete."""
     now = log.spans(topic)
     beyond = {p: range(span.stop, now[p].stop) for p, span in read.items() if p in now}
     records = log.read(topic, beyond) if any(beyond.values()) else ()
     quiet = ReadStats(lambda _: None)
     events = (trace_event(topic, record, quiet) for record in records)
-    return {e.run_id for e in events if e and e.seq != UNSEQUENCED and e.run_id in waiting}
+    return {e.run_id for e in events if e and e.seq != UNSEQUENCED and e.run_id in buffer}

@@ -120,14 +120,14 @@ def _events(blocks: Iterator[tuple[int, bytes]], schema: codec.Schema) -> Iterat
             yield cast(TraceEvent, event)
 
 
-def _runs(events: Iterator[TraceEvent], waiting: EventBuffer, *, together: bool) -> Iterator[Run]:
+def _runs(events: Iterator[TraceEvent], buffer: EventBuffer, *, together: bool) -> Iterator[Run]:
     """`export` keeps each run's events together. A container from another tool may not."""
     current = None
     for event in events:
         if together and current not in (None, event.run_id):
-            yield waiting.take(cast(str, current))
+            yield buffer.take(cast(str, current))
         current = event.run_id
-        waiting.add(event)
-        while not together and (oldest := waiting.overflow()) is not None:
-            waiting.shelve(oldest)
-    yield from map(waiting.take, waiting)
+        buffer.add(event)
+        while not together and (oldest := buffer.overflow()) is not None:
+            buffer.shelve(oldest)
+    yield from map(buffer.take, buffer)

@@ -41,7 +41,7 @@ def renew_suite(
     path: Path,
     log: Log,
     settings: Settings,
-    coverage: ReadStats,
+    stats: ReadStats,
     *,
     replay_id: str | None = None,
     fragments: Sequence[str] = (),
@@ -53,13 +53,13 @@ def renew_suite(
     """
     ids = [run.id for run in read_suite(path)]
     wanted = {resolve_id(ids, fragment, str(path)) for fragment in fragments} or set(ids)
-    tally = _replay(path, log, settings.results_topic, coverage, replay_id, wanted)
+    tally = _replay(path, log, settings.results_topic, stats, replay_id, wanted)
     renewals: list[Renewal] = []
 
     def runs() -> Iterator[Run]:
         for baseline in read_suite(path, settings.rules):
             if row := tally.rows.get(baseline.id):
-                candidate = _candidate(log, settings, row.attempt_id, coverage)
+                candidate = _candidate(log, settings, row.attempt_id, stats)
                 renewal = _weigh(baseline, candidate, tally.replay_id)
                 renewals.append(renewal)
                 if candidate and renewal.outcome == "accepted":
@@ -84,20 +84,20 @@ def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
     return Renewal(baseline.id, replay_id, "accepted", result.reason)
 
 
-def _candidate(log: Log, settings: Settings, attempt_id: str, coverage: ReadStats) -> Run | None:
+def _candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadStats) -> Run | None:
     try:
-        return find_run(log, settings.replay_topic, attempt_id, settings.rules, coverage)
+        return find_run(log, settings.replay_topic, attempt_id, settings.rules, stats)
     except RunNotFoundError:
         return None
 
 
 def _replay(
-    path: Path, log: Log, topic: str, coverage: ReadStats, asked: str | None, ids: Collection[str]
+    path: Path, log: Log, topic: str, stats: ReadStats, asked: str | None, ids: Collection[str]
 ) -> Tally:
     """The verdicts that stand for `ids` in the replay that is meant."""
     tallies: dict[str, Tally] = {}
     latest: tuple[bool, int, str] | None = None
-    for verdict in _verdicts(log, topic, coverage):
+    for verdict in _verdicts(log, topic, stats):
         if verdict.run_id in ids:
             tallies.setdefault(verdict.replay_id, Tally()).add(verdict)
             # A replay of this very file beats one that met the same runs in the log.
@@ -116,11 +116,11 @@ def _same_file(named: str | None, path: Path) -> bool:
     return named is not None and named in (str(path.absolute()), str(path.resolve()))
 
 
-def _verdicts(log: Log, topic: str, coverage: ReadStats) -> Iterator[Verdict]:
+def _verdicts(log: Log, topic: str, stats: ReadStats) -> Iterator[Verdict]:
     try:
         for record in log.read(topic, kinds={"verdict"}):
             if isinstance(record, BadRecord):
-                coverage.bad(record)
+                stats.bad(record)
             elif isinstance(record.event, Verdict):
                 yield record.event
     except UnknownTopicError:

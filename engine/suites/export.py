@@ -34,7 +34,7 @@ def export_runs(
     path: Path,
     settings: Settings,
     selection: Selection,
-    coverage: ReadStats,
+    stats: ReadStats,
     *,
     sample: int | None = None,
     replace: bool = False,
@@ -66,7 +66,7 @@ def export_runs(
 
     def runs() -> Iterator[Run]:
         yield from kept()
-        with closing(select_runs(settings, selection, coverage)) as selected:
+        with closing(select_runs(settings, selection, stats)) as selected:
             for run in selected:
                 if done.added == limit:
                     break

@@ -29,14 +29,14 @@ def write_suite(path: str | Path, runs: Iterable[Run]) -> int:
         raise InputError(f"Cannot write a suite to {path}: it is not a regular file.")
     before = _identity(target)
     with tempfile.TemporaryFile() as staged:
-        places: dict[str, tuple[int, str, int, int]] = {}
+        extents: dict[str, tuple[int, str, int, int]] = {}
         for run in runs:
             start = staged.tell()
             staged.writelines(_blocks(run))
-            places[run.id] = (run.started_us, run.id, start, staged.tell())
-        if not places:
+            extents[run.id] = (run.started_us, run.id, start, staged.tell())
+        if not extents:
             return 0
-        spans = [(start, stop) for _, _, start, stop in sorted(places.values())]
+        spans = [(start, stop) for _, _, start, stop in sorted(extents.values())]
         try:
             _publish(target, staged, spans, before)
         except OSError as error:

@@ -147,14 +147,14 @@ def test_a_replay_that_has_not_ended_is_never_called_safe(serve):
 def test_a_retry_replaces_an_unjudged_verdict_and_nothing_replaces_a_judged_one(serve):
     publisher, recorded = Publisher(), refund()
     publisher.attempt(recorded, refund(order="B2"), verdict="unjudged", reason="provider error")
-    standing = publisher.attempt(recorded, refund(amount=9999))
-    publisher.publish(*standing.events())
+    result = publisher.attempt(recorded, refund(amount=9999))
+    publisher.publish(*result.events())
     publisher.attempt(recorded, refund())
     client = serve()
     assert verdict_counts(client) == {("support", "diverged"): 1}
     assert client.get(f"/api/replays/nightly/runs/{recorded.id}").json() == {
-        "verdict": standing.event.model_dump(mode="json"),
-        "divergences": [one.model_dump(mode="json") for one in standing.divergences],
+        "verdict": result.event.model_dump(mode="json"),
+        "divergences": [one.model_dump(mode="json") for one in result.divergences],
     }
 
 

@@ -53,7 +53,7 @@ def test_an_attempt_that_is_delivered_twice_stands_once():
     events = attempt("1", "diverged", {}, {"path": "/id"})
     folded = Tally("r")
     stood = [s for event in [events[0], *events, *events] if (s := folded.add(event))]
-    assert [standing.events() for standing in stood] == [events]
+    assert [current.events() for current in stood] == [events]
 
 
 def test_runs_are_grouped_by_the_first_divergence_that_counts_with_writes_first():

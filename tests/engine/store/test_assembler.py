@@ -110,5 +110,5 @@ def test_tails_and_bad_records_are_counted_and_passed():
     assembler = following()
     log = [*entries(healthy().events[2:], 10), BadRecord("traces", 0, 16, None, b"?", "foreign")]
     assert feed(assembler, log) == []
-    assert (assembler.coverage.skipped, assembler.coverage.undecodable) == (1, 1)
+    assert (assembler.stats.skipped, assembler.stats.undecodable) == (1, 1)
     assert assembler.safe_offsets() == {0: 17}

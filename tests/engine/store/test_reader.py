@@ -68,15 +68,15 @@ def test_late_tags_select_a_run_and_the_latest_wins(log_url, topic):
 def test_a_run_that_began_before_the_offset_is_skipped():
     early, late = healthy(), healthy()
     settings = store(*early.events[:3], late, *early.events[3:], *early.events[3:])
-    coverage = ReadStats()
-    assert ids(select_runs(settings, Selection(from_offset="3"), coverage)) == [late.id]
-    assert coverage.skipped == 1
+    stats = ReadStats()
+    assert ids(select_runs(settings, Selection(from_offset="3"), stats)) == [late.id]
+    assert stats.skipped == 1
 
 
 def test_a_run_that_goes_on_past_the_end_is_skipped_and_a_dead_one_is_incomplete():
     going, dead = healthy(), Script().model("Hello")
     settings = store(*going.events[:3], dead)
-    coverage = ReadStats()
+    stats = ReadStats()
     with closing(open_log(settings)) as log:
         read = log.read
 
@@ -85,9 +85,9 @@ def test_a_run_that_goes_on_past_the_end_is_skipped_and_a_dead_one_is_incomplete
             return read(*arguments, **options)
 
         log.read = read_while_the_agent_writes
-        runs = list(select_runs(settings, Selection(), coverage, log))
+        runs = list(select_runs(settings, Selection(), stats, log))
     assert [(run.id, run.status) for run in runs] == [(dead.id, "incomplete")]
-    assert coverage.skipped == 1
+    assert stats.skipped == 1
 
 
 def test_a_gap_a_lost_start_and_a_conflict_after_the_end_are_incomplete():
@@ -145,9 +145,9 @@ def test_a_result_event_among_traces_is_reported_with_its_position():
     script = healthy()
     settings = store(Summary(replay_id="r", timestamp_us=0), script)
     reported = []
-    coverage = ReadStats(reported.append)
-    assert ids(select_runs(settings, Selection(), coverage)) == [script.id]
-    assert coverage.undecodable == 1
+    stats = ReadStats(reported.append)
+    assert ids(select_runs(settings, Selection(), stats)) == [script.id]
+    assert stats.undecodable == 1
     assert str(reported[0]).startswith("traces, partition 0, offset 0: it is a result event")
 
 
