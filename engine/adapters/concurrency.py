@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import Scope, current_scope, entered, scope_variable, thread_job
 from replay_engine.capture.branches import new_branch, watch_branch
-from replay_engine.capture.finalizers import assign
+from replay_engine.finalizers import assign
 
 _T = TypeVar("_T")
 

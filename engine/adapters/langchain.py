@@ -16,7 +16,7 @@ from replay_engine.adapters.langgraph.commands import Caller
 from replay_engine.adapters.langgraph.interrupts import Interrupts
 from replay_engine.adapters.patch import guarded, wrap, wrap_everywhere
 from replay_engine.adapters.tools import FrameworkToolCall, innermost, module_of
-from replay_engine.capture.finalizers import setting
+from replay_engine.finalizers import setting
 
 # Their step is made by the MCP client.
 _MCP = ("langchain.mcp.", "langchain_mcp_adapters.")

@@ -11,7 +11,7 @@ from typing import Any
 from replay_engine.adapters.patch import wrap_everywhere
 from replay_engine.adapters.tools import FrameworkToolCall
 from replay_engine.capture.boundary import current_state
-from replay_engine.capture.finalizers import setting
+from replay_engine.finalizers import setting
 
 _OWN = "pydantic_ai."
 _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset", default=None)

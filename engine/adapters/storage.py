@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 from replay_engine.adapters.patch import Around, guarded
 from replay_engine.calls import ToolInvocation
 from replay_engine.capture.boundary import current_state, for_real
-from replay_engine.capture.finalizers import setting
 from replay_engine.capture.invocation import PLAIN, ResultCodec, ainvoke, invoke
 from replay_engine.capture.values.encode import store
+from replay_engine.finalizers import setting
 
 _T = TypeVar("_T")
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope, entered, scope_variable
-from replay_engine.capture.finalizers import setting
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import is_context, name_of
 from replay_engine.capture.tools import ToolSpec, already_a_step, tool_spec
 from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
 from replay_engine.capture.values.encode import store
 from replay_engine.capture.values.exceptions import restore_error
+from replay_engine.finalizers import setting
 from replay_engine.stored import Stored
 
 

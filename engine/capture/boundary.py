@@ -26,8 +26,8 @@ from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
 
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
 from replay_engine.capture import child_processes
-from replay_engine.capture.finalizers import collecting, setting
 from replay_engine.capture.run_state import RunState
+from replay_engine.finalizers import collecting, setting
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

@@ -18,12 +18,12 @@ from replay_engine.capture.boundary import (
     scope_variable,
     watching,
 )
-from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.tracked_state import apply_state, changed_state
 from replay_engine.capture.values.decode import UnfaithfulError, restore
 from replay_engine.capture.values.encode import store, store_error
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import ReplayStopped
+from replay_engine.finalizers import collecting
 from replay_engine.stored import AWAITED, Raised, Stored
 
 _T = TypeVar("_T")

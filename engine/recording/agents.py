@@ -21,12 +21,12 @@ from replay_engine.capture.boundary import (
     on_event_loop,
     scope_variable,
 )
-from replay_engine.capture.finalizers import collecting
 from replay_engine.capture.generators import AsyncFollower, Items, follow
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
 from replay_engine.capture.values.encode import store, store_error
 from replay_engine.errors import RecordingError
+from replay_engine.finalizers import collecting
 
 if TYPE_CHECKING:
     from concurrent.futures import Future

@@ -8,8 +8,8 @@ from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from replay_engine.capture.boundary import entered
-from replay_engine.capture.finalizers import Signal
 from replay_engine.errors import RecordingError
+from replay_engine.finalizers import Signal
 from replay_engine.recording import counters
 from replay_engine.recording.counters import report
 from replay_engine.settings import Settings

@@ -6,7 +6,7 @@ from typing import Any
 
 from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import Scope, current_scope
-from replay_engine.capture.finalizers import assign
+from replay_engine.finalizers import assign
 
 _hurried: ContextVar[Scope | None] = ContextVar("replay_engine_hurried", default=None)
 

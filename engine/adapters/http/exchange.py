@@ -20,10 +20,10 @@ from replay_engine.adapters.http.tap import Decode, Received, Tap
 from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response
 from replay_engine.capture import boundary
 from replay_engine.capture.boundary import Scope, Ticket
-from replay_engine.capture.finalizers import setting
 from replay_engine.capture.values.encode import store_error
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import UsageError
+from replay_engine.finalizers import setting
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers import shapes
 from replay_engine.providers.credentials import without_echoes

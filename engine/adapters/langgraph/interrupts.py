@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 from replay_engine.adapters.patch import guarded
 from replay_engine.adapters.storage import value_step
 from replay_engine.calls import Outcome
-from replay_engine.capture.finalizers import setting
 from replay_engine.capture.invocation import ResultCodec, invoke
+from replay_engine.finalizers import setting
 
 _T = TypeVar("_T")
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from replay_engine.capture.boundary import entered, for_real
-from replay_engine.capture.finalizers import assign
+from replay_engine.finalizers import assign
 
 _INTERNAL_ERROR = -32603
 

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
@@ -16,12 +17,12 @@ from replay_engine.log.destination import Destination
 from replay_engine.log.kafka.config import ClientConfig
 from replay_engine.log.kafka.probe import require_broker
 from replay_engine.log.protocol import UnusableTopicError
+from replay_engine.permission import permitted
 
 _REACH_S = 4.0
 _SLOW_S = 30.0
 """How long a broker that accepts the connection may take to answer, and again to log a user in."""
 _THREAD = "replay-engine-kafka"
-"""A replay lets the engine's own threads connect, and knows them by their names."""
 _COMMON = {
     "client_id": "replay-engine",
     "bootstrap_timeout_ms": 6000,
@@ -70,6 +71,10 @@ class _Selector(NetworkSelector):  # type: ignore[misc]
         super().start()
         self._io_thread.name = _THREAD
 
+    def run_forever(self) -> None:
+        """The body of a consumer's or an admin client's I/O thread."""
+        _run_permitted(super().run_forever)
+
 
 class _NetClient(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, **configs: Any) -> None:
@@ -116,9 +121,11 @@ class Admin(KafkaAdminClient):  # type: ignore[misc]
 class Producer(KafkaProducer):  # type: ignore[misc]
     """Without the hooks that stall an exit, and that would run in a forked child too."""
 
-    def __init__(self, **configs: Any) -> None:
-        super().__init__(**configs)
-        self._sender.name = _THREAD
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The constructor makes the sender thread and starts it, with only this hook in between.
+        if name == "_sender":
+            value.name, value.run = _THREAD, partial(_run_permitted, value.run)
+        super().__setattr__(name, value)
 
     def _cleanup_factory(self) -> Callable[[], None]:
         return lambda: None
@@ -264,6 +271,12 @@ class Clients:
             f"{self._config.user!r} was refused. Check the user name, the password and "
             "sasl.mechanism in --kafka-config."
         )
+
+
+def _run_permitted(run: Callable[[], None]) -> None:
+    """Runs a client's thread, which must still connect while its process replays."""
+    with permitted():
+        run()
 
 
 def _above_debug(record: logging.LogRecord) -> bool:

@@ -13,6 +13,7 @@ from replay_engine.log import blocks
 from replay_engine.log.destination import Destination
 from replay_engine.log.spool.queue import Spool
 from replay_engine.log.spool.shipper import Shipper
+from replay_engine.permission import permitted
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.settings import Settings
 
@@ -102,8 +103,8 @@ class SpoolOutbox:
         return self._processes[pid]
 
     def _ship(self, process: _Process) -> None:
-        backoff = _GATHER_S
-        with closing(self._spool), closing(Shipper(self._spool, self._destination)) as shipper:
+        backoff, shipper = _GATHER_S, Shipper(self._spool, self._destination)
+        with permitted(), closing(self._spool), closing(shipper):
             while not self._closed:
                 process.work.clear()
                 process.hurry.clear()

@@ -15,9 +15,9 @@ from replay_engine.calls import Request
 from replay_engine.diffing import Judge
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.jsontext import Json, dumps
+from replay_engine.permission import permitted
 from replay_engine.replaying.live import retries, transport
 from replay_engine.replaying.live.budget import Budget
-from replay_engine.replaying.sandbox.network import permitted
 
 _INSTRUCTIONS = """\
 You compare two things that an AI agent wrote at the same point of its work. The user's message \

@@ -13,8 +13,8 @@ from replay_engine.calls import Outcome, Request, Response
 from replay_engine.capture.boundary import entered
 from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import UsageError
+from replay_engine.permission import permitted
 from replay_engine.replaying.live.budget import Budget
-from replay_engine.replaying.sandbox.network import permitted
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Raised
 

@@ -7,8 +7,8 @@ from datetime import timedelta
 from types import FrameType
 
 from replay_engine.capture.boundary import scope_variable
+from replay_engine.permission import is_permitted
 from replay_engine.replaying.replayer import Replayer
-from replay_engine.replaying.sandbox.network import is_permitted
 
 # A signature or a certificate checked against last month's time would be refused.
 _REAL_CLOCK = (

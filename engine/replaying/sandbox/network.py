@@ -11,29 +11,25 @@ import ipaddress
 import os
 import socket
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from replay_engine.capture.boundary import scope_variable
 from replay_engine.capture.branches import calling_line
-from replay_engine.capture.finalizers import setting
 from replay_engine.errors import UsageError
+from replay_engine.permission import is_permitted, permitted
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.runs.run import Stop
 
 _T = TypeVar("_T")
 
 _MAX_REFUSALS = 20
-_LOG_THREADS = ("replay-engine-kafka", "replay-engine-shipper")
 _SENDS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
 _LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"})
 
-_permitted: ContextVar[bool] = ContextVar("replay_engine_permitted", default=False)
 _guards: list[tuple["AllowedHost", ...]] = []
 _names: dict[str, set[str]] = {}
 """The host names that each address was looked up under."""
@@ -66,15 +62,6 @@ class AllowedHost:
             names |= {"127.0.0.1", "::1"}
         known = self.host in names or self.host == host
         return known and (not port or self.port is None or str(self.port) == str(port))
-
-
-def permitted() -> setting[bool]:
-    """Lets the engine's own call to a model through."""
-    return setting(_permitted, True)
-
-
-def is_permitted() -> bool:
-    return _permitted.get()
 
 
 @contextmanager
@@ -176,8 +163,6 @@ def _is_allowed(host: str, port: object) -> bool:
         return True
     if scope and replayer and replayer.active and replayer.may_connect(scope):
         return True
-    if replayer is None and threading.current_thread().name.startswith(_LOG_THREADS):
-        return True  # the log's own clients, in a process that both reads it and replays
     hosts = replayer.allow_hosts if replayer else ()
     allowed = map(AllowedHost.parse, hosts) if replayer else _guards[-1]
     return any(each.covers(host, port) for each in allowed)

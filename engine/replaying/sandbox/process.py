@@ -11,9 +11,10 @@ from replay_engine.calls import Call, ToolInvocation
 from replay_engine.capture import child_processes
 from replay_engine.capture.boundary import guarding_strays
 from replay_engine.capture.branches import calling_line
-from replay_engine.capture.finalizers import collecting
 from replay_engine.errors import RefusedError
+from replay_engine.finalizers import collecting
 from replay_engine.options import ReplayOptions
+from replay_engine.permission import is_permitted
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox import network
 from replay_engine.replaying.sandbox.clock import pinning
@@ -112,7 +113,7 @@ def _promotions() -> int:
 
 def _refuse_stray(call: Call) -> None:
     # A judge, or a model that is asked for real, makes its own calls with no run.
-    if call.kind == "value" if isinstance(call, ToolInvocation) else network.is_permitted():
+    if call.kind == "value" if isinstance(call, ToolInvocation) else is_permitted():
         return
     if os.getpid() != _process:
         child_processes.refuse_in_child(call)

@@ -20,7 +20,7 @@ from replay_engine import (
     tool,
     track_state,
 )
-from replay_engine.capture.finalizers import collecting
+from replay_engine.finalizers import collecting
 from replay_engine.recording import writer
 from replay_engine.recording.setup import current_setup
 from tests.support.recording import record

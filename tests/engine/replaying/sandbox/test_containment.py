@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import queue
@@ -13,6 +14,10 @@ import pytest
 
 from replay_engine import RefusedError, UsageError, agent, is_replaying, replay_run, tool
 from replay_engine.errors import ReplayStopped
+from replay_engine.log import open_log, open_outbox
+from replay_engine.permission import permitted
+from replay_engine.settings import Settings
+from tests.support.logs import collect, events_of, short_run
 from tests.support.recording import own_line, record
 
 ran = []
@@ -131,7 +136,7 @@ def elsewhere():
             errors.put(error)
 
     threading.Thread(target=serve, daemon=True).start()
-    return lambda job: jobs.put(job) or errors.get(timeout=30)
+    return lambda job: jobs.put(job) or errors.get(timeout=180)
 
 
 def test_a_background_connection_is_refused_and_listed_and_changes_no_verdict(
@@ -144,6 +149,54 @@ def test_a_background_connection_is_refused_and_listed_and_changes_no_verdict(
     result = replay_run(run, candidate)
     assert (result.verdict, listener.reached()) == ("identical", 0)
     assert f"127.0.0.1:{listener.port}" in result.candidate.notes[0]
+
+
+@pytest.mark.parametrize("name", ["replay-engine-kafka", "replay-engine-shipper"])
+def test_a_thread_named_like_one_of_the_logs_is_refused(name, run, listener, elsewhere):
+    def connect():
+        threading.current_thread().name = name
+        by_socket(listener.port)
+
+    errors = []
+    replay_run(run, lambda: errors.append(elsewhere(connect)))
+    assert (type(errors[0]), listener.reached()) == (ConnectionRefusedError, 0)
+
+
+def test_a_finalizer_does_not_share_the_permission_of_the_thread_that_it_interrupts(
+    run, listener, elsewhere
+):
+    class Garbage:
+        def __del__(self):
+            with contextlib.suppress(ConnectionRefusedError):
+                by_socket(listener.port)
+
+    def connect_and_collect():
+        with permitted():
+            by_socket(listener.port)
+            garbage = Garbage()
+            garbage.cycle = garbage
+            del garbage
+            gc.collect()
+
+    result = replay_run(run, lambda: act() or elsewhere(connect_and_collect))
+    assert listener.reached() == 1
+    assert f"127.0.0.1:{listener.port}" in result.candidate.notes[0]
+
+
+def test_the_log_ships_and_reads_while_its_process_replays(run, elsewhere, kafka, topic):
+    settings, events, seen = Settings(log=f"kafka://{kafka}"), short_run(), []
+
+    def ship_and_read():
+        outbox.put(topic, events)
+        assert outbox.drain(90)
+        seen.extend(events_of(collect(member, len(events))))
+
+    with open_log(settings) as log, contextlib.closing(open_outbox(settings)) as outbox:
+        log.create(topic)
+        # Neither the shipper nor the group's member has made its connections yet.
+        with contextlib.closing(log.subscribe(topic, {}, topic)) as member:
+            result = replay_run(run, lambda: act() or elsewhere(ship_and_read))
+    assert (result.verdict, list(result.candidate.notes), seen) == ("identical", [], events)
 
 
 def test_a_tool_called_with_no_run_is_refused_and_leaves_the_run_unjudged(run, elsewhere):

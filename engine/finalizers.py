@@ -1,4 +1,4 @@
-"""Makes capture safe to enter from a finalizer.
+"""Makes the engine safe to enter from a finalizer.
 
 The garbage collector runs finalizers in the middle of any other code, on any thread. They reach
 capture when they close a generator, start a task or make a call, as the SDKs' clients do. So
