@@ -11,7 +11,7 @@ from datetime import timezone
 import click
 from prometheus_client.parser import text_string_to_metric_families
 
-_USER_DATA = {"arguments", "input", "output", "parameters", "request", "result", "state", "tags"}
+USER_DATA = {"arguments", "input", "output", "parameters", "request", "result", "state", "tags"}
 """JSON keys whose contents are the agent's own, so that the keys below them are not ours."""
 
 
@@ -119,7 +119,7 @@ def _keys(value, prefix):
     elif isinstance(value, dict):
         for key, member in value.items():
             yield prefix + key
-            if key not in _USER_DATA:
+            if key not in USER_DATA:
                 yield from _keys(member, f"{prefix}{key}.")
 
 
