@@ -34,9 +34,10 @@ def command(
     With no file named, it prints the Markdown, or with --json the replay's summary.
     """
     from replay_engine.consumers.demo import demo_settings
-    from replay_engine.consumers.reports.data import find_replay, read_report_data
+    from replay_engine.consumers.reports.data import read_report_data
     from replay_engine.consumers.reports.markdown import markdown_report
     from replay_engine.log import open_log
+    from replay_engine.results.reader import find_replay
     from replay_engine.schemas import codec
 
     reports.check_paths(**targets)

@@ -4,7 +4,7 @@ import logging
 import shlex
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -18,13 +18,14 @@ from replay_engine.consumers.runner.command import ReplayCommand
 from replay_engine.consumers.runner.continuous import ContinuousRunner
 from replay_engine.consumers.signals import on_signals
 from replay_engine.consumers.terminal.progress import watching
-from replay_engine.errors import UnknownTopicError, UsageError
+from replay_engine.errors import UsageError
 from replay_engine.log import open_log
-from replay_engine.log.protocol import Entry, Log
+from replay_engine.log.protocol import Log
 from replay_engine.replaying.live.budget import CallBudget
+from replay_engine.results.reader import read_verdicts
 from replay_engine.results.tally import Tally, exit_code
 from replay_engine.schemas import codec
-from replay_engine.schemas.results import ResultEvent, Verdict
+from replay_engine.schemas.results import ResultEvent
 from replay_engine.settings import Settings
 from replay_engine.store.reader import select_runs
 
@@ -86,12 +87,8 @@ def _judged(log: Log | None, orders: ReplayCommand) -> set[str]:
     """The runs that resuming the named replay would skip."""
     if log is None or orders.replay_id is None:
         return set()
-    with suppress(UnknownTopicError):
-        records = log.read(orders.settings.results_topic, kinds=("verdict",))
-        events = (record.event for record in records if isinstance(record, Entry))
-        verdicts = (e for e in events if isinstance(e, Verdict) and e.replay_id == orders.replay_id)
-        return {verdict.run_id for verdict in verdicts if verdict.verdict != "unjudged"}
-    return set()
+    verdicts = read_verdicts(log, orders.settings.results_topic, orders.replay_id)
+    return {verdict.run_id for verdict in verdicts if verdict.verdict != "unjudged"}
 
 
 def follow(orders: ReplayCommand, files: Files, host: str, port: int | None) -> int:

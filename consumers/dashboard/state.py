@@ -11,14 +11,14 @@ from replay_engine.consumers.dashboard.following import Connection, Follower
 from replay_engine.consumers.pages.paging import Page
 from replay_engine.consumers.pages.reproduce import reproduce_command
 from replay_engine.consumers.pages.views import Attempt
-from replay_engine.errors import UnknownTopicError
+from replay_engine.errors import RunNotFoundError, UnknownTopicError
 from replay_engine.options import ReplayPlan
 from replay_engine.results.index import ReplayIndex, read_current_verdict
 from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
-from replay_engine.store.baselines import Sources
+from replay_engine.store.baselines import ReplayRuns
 from replay_engine.store.reader import find_run
 
 _SEARCH_S = 2.0
@@ -80,7 +80,12 @@ class Dashboard:
     def run(self, run_id: str, replay_id: str | None) -> Run:
         """A recorded run, or either run of one of this replay's attempts."""
         if replay_id is not None:
-            return self._sources(replay_id).either(run_id)
+            runs = self._sources(replay_id)
+            if isinstance(baseline := runs.baseline(run_id), Run):
+                return baseline
+            if candidate := runs.candidate(run_id):
+                return candidate
+            raise RunNotFoundError(f"The run {run_id!r} is not where its replay left it.")
         topics = (self.settings.topic, self.settings.replay_topic)
         return find_run(self.connection.log(), topics, run_id, self.settings.rules)
 
@@ -94,13 +99,13 @@ class Dashboard:
         """Reads whole runs for a bounded time. Returns the matches, and the runs that it read."""
         runs = self.select(replace(selection, text=None))
         holding = Selection(text=selection.text)
-        sources = Sources(self.connection.log(), self.settings, ReplayPlan(replay_id=""))
+        sources = ReplayRuns(self.connection.log(), self.settings, ReplayPlan(replay_id=""))
         deadline = time.monotonic() + _SEARCH_S
         matches: list[Listed] = []
         read: list[Listed] = []
         for listed in runs[offset:]:
             read.append(listed)
-            if (run := sources.baseline(listed.id)) and holding.matches(run):
+            if isinstance(run := sources.baseline(listed.id), Run) and holding.matches(run):
                 matches.append(listed)
             if len(matches) == limit or time.monotonic() > deadline:
                 break
@@ -113,7 +118,7 @@ class Dashboard:
             return False
         return True
 
-    def _sources(self, replay_id: str) -> Sources:
+    def _sources(self, replay_id: str) -> ReplayRuns:
         with self.replay(replay_id) as replay:
             plan = replay.plan
-        return Sources(self.connection.log(), self.settings, plan)
+        return ReplayRuns(self.connection.log(), self.settings, plan)

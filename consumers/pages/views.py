@@ -19,6 +19,7 @@ from replay_engine.results.tally import CurrentVerdict
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.schemas.results import Summary
+from replay_engine.store.baselines import MissingBaseline
 
 RUNS_A_PAGE = 50
 STEPS_A_PAGE = 100
@@ -38,9 +39,13 @@ class Attempt:
     """A verdict that stands, and those of its runs that could be found."""
 
     current: CurrentVerdict
-    recorded: Run | None
+    baseline: Run | MissingBaseline
     candidate: Run | None
     command: str
+
+    @property
+    def recorded(self) -> Run | None:
+        return self.baseline if isinstance(self.baseline, Run) else None
 
     @cached_property
     def rows(self) -> list[comparison.Row]:

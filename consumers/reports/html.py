@@ -13,7 +13,8 @@ from replay_engine.consumers.pages.rendering import asset, render
 from replay_engine.consumers.reports.data import ReportData
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import ReplayIndex
-from replay_engine.store.baselines import Sources
+from replay_engine.runs.run import Run
+from replay_engine.store.baselines import ReplayRuns
 
 HELD_RUNS = 60
 LISTED_RUNS = 500
@@ -25,8 +26,9 @@ def html_report(subject: ReportData) -> str:
         group for held in views.sections(replay).values() for group in held[: views.GROUPS_SHOWN]
     ]
     held = list(islice(_by_turns(replay, groups), HELD_RUNS))
-    sources = Sources(subject.log, subject.settings, subject.plan)
-    recordings = sources.baselines(held)
+    sources = ReplayRuns(subject.log, subject.settings, subject.plan)
+    baselines = sources.baselines(held)
+    recordings = {run.id: run for run in baselines.values() if isinstance(run, Run)}
     links = ReportLinks({views.group_key(group) for group in groups}, set(held), recordings.keys())
 
     shown = {"replay": views.replay_view(replay, links, limit=LISTED_RUNS)}
@@ -35,7 +37,7 @@ def html_report(subject: ReportData) -> str:
     for run_id in held:
         current, recorded = subject.current_verdict(run_id), recordings.get(run_id)
         candidate = sources.candidate(current.verdict.attempt_id)
-        attempt = views.Attempt(current, recorded, candidate, subject.command(run_id))
+        attempt = views.Attempt(current, baselines[run_id], candidate, subject.command(run_id))
         position = views.position_of(replay, run_id)
         shown[f"run-{digest(run_id)}"] = views.comparison_view(attempt, position, links)
         if recorded:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from replay_engine.errors import UsageError
 from replay_engine.log.protocol import Entry, Log, Spans
 from replay_engine.options import ReplayPlan
+from replay_engine.results.reader import read_results
 from replay_engine.runs.details import RunDetails
-from replay_engine.schemas.results import Divergence, ResultEvent, Verdict
+from replay_engine.schemas.results import ResultEvent, Verdict
 from replay_engine.schemas.trace import RunStarted
 from replay_engine.store.buffer import RecentIds
 
@@ -18,12 +19,11 @@ def earlier_results(
     log: Log, topic: str, plan: ReplayPlan, spans: Spans | None = None
 ) -> Iterator[ResultEvent]:
     """The replay's divergences and verdicts. Raises if they are another candidate's."""
-    for record in log.read(topic, spans, kinds=("divergence", "verdict")):
-        event = record.event if isinstance(record, Entry) else None
-        if isinstance(event, Divergence | Verdict) and event.replay_id == plan.replay_id:
-            if isinstance(event, Verdict):
-                _check(plan, event.fingerprint, event.agent)
-            yield event
+    kinds = ("divergence", "verdict")
+    for event in read_results(log, topic, plan.replay_id, spans=spans, kinds=kinds):
+        if isinstance(event, Verdict):
+            _check(plan, event.fingerprint, event.agent)
+        yield event
 
 
 def check_attempts(log: Log, topic: str, plan: ReplayPlan) -> None:

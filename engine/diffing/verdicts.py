@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from pydantic import ValidationError
+
 from replay_engine import clock
 from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
@@ -175,6 +177,14 @@ def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -
         decided = asked_anew and difference.type != "request_changed"
         if isinstance(old, str) and isinstance(new, str) and not decided:
             yield from filter(None, [mask_suggestion(old, new)])
+
+
+def plan_of(verdict: Verdict) -> ReplayPlan:
+    """The plan in a verdict's `details`, or a bare one if another program wrote the verdict."""
+    try:
+        return ReplayPlan.model_validate_json(verdict.details or "")
+    except (ValidationError, UsageError):
+        return ReplayPlan(replay_id=verdict.replay_id, agent=verdict.agent)
 
 
 def _details(plan: ReplayPlan | None) -> str | None:

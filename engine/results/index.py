@@ -4,16 +4,18 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from pydantic import ValidationError
+from typing import NamedTuple, cast
 
 from replay_engine.diffing.headlines import headline, leading
-from replay_engine.errors import LogError, UsageError
+from replay_engine.diffing.verdicts import plan_of
+from replay_engine.errors import LogError
 from replay_engine.log.protocol import Entry, Log
 from replay_engine.options import ReplayPlan
+from replay_engine.results.reader import read_results
 from replay_engine.results.tally import Answer, CurrentVerdict, Tally, VerdictRow, answer
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
+from replay_engine.store.records import result_event
+from replay_engine.store.stats import ReadStats
 
 VERDICTS: tuple[VerdictName, ...] = ("diverged", "unjudged", "equivalent", "identical")
 """In the order in which they need a reviewer's attention."""
@@ -98,11 +100,7 @@ class ReplayIndex:
     @property
     def plan(self) -> ReplayPlan:
         """As the latest verdict gives it. Another program's verdicts may give none."""
-        latest = self.tally.latest
-        try:
-            return ReplayPlan.model_validate_json((latest.details or "") if latest else "")
-        except (ValidationError, UsageError):
-            return ReplayPlan(replay_id=self.id, agent=latest.agent if latest else None)
+        return plan_of(self.tally.latest) if self.tally.latest else ReplayPlan(replay_id=self.id)
 
     def summary(self) -> Summary:
         """The published one if there is one, since it outlives verdicts that have expired."""
@@ -140,6 +138,16 @@ class ReplayIndex:
         self.revision += 1
 
 
+def read_index(log: Log, topic: str, replay_id: str, stats: ReadStats) -> ReplayIndex:
+    """Indexes all that the topic holds of one replay."""
+    index = ReplayIndex(replay_id)
+    for record in log.read(topic):
+        event = result_event(topic, record, stats)
+        if event and event.replay_id == replay_id:
+            index.add(cast(Entry, record))
+    return index
+
+
 def _headline(current: CurrentVerdict) -> str:
     first = leading(current.divergences)
     if current.verdict.verdict == "unjudged" or first is None:
@@ -152,13 +160,9 @@ def read_current_verdict(
 ) -> CurrentVerdict:
     """Fetches the events of a run's standing verdict."""
     tally = Tally()
-    span = {offsets.partition: range(offsets.first_offset, offsets.last_offset + 1)}
-    for record in log.read(topic, span):
-        if (
-            isinstance(record, Entry)
-            and isinstance(record.event, Divergence | Verdict)
-            and record.event.attempt_id == row.attempt_id
-            and (current := tally.add(record.event))
-        ):
+    spans = {offsets.partition: range(offsets.first_offset, offsets.last_offset + 1)}
+    for event in read_results(log, topic, spans=spans):
+        wanted = event.kind != "summary" and event.attempt_id == row.attempt_id
+        if wanted and (current := tally.add(event)):
             return current
     raise LogError(f"The verdict on run {row.run_id} is no longer in the topic {topic!r}.")

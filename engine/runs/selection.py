@@ -1,7 +1,7 @@
 """Which runs are wanted: the selecting flags, as one object."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
@@ -81,6 +81,13 @@ def _holds(run: "Run", text: str) -> bool:
 
     wanted = text.casefold()
     return any(wanted in held.casefold() for _, held in texts(run))
+
+
+def matching_ids(ids: Collection[str], fragment: str) -> list[str]:
+    """The id that equals `fragment`, or else all those that start or end with it."""
+    if fragment in ids:
+        return [fragment]
+    return [one for one in ids if fragment and (one.startswith(fragment) or one.endswith(fragment))]
 
 
 def parse_tags(pairs: Iterable[str]) -> dict[str, str]:

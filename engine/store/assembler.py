@@ -158,7 +158,7 @@ class Assembler:
         woke = isinstance(event, RunEnded) and event.run_id in partition.given_up
         if self._find is None or not (tagged or woke):
             return []
-        events = trace_events(self._topic, self._find(event.run_id), ReadStats(lambda _: None))
+        events = list(trace_events(self._topic, self._find(event.run_id), ReadStats.quiet()))
         if not events or (run := fold(events, self._rules)).ended is None:
             return []
         partition.closed.add(run.id)

@@ -45,7 +45,7 @@ class EventBuffer:
 
     def add(self, event: TraceEvent) -> None:
         self._held.setdefault(event.run_id, []).append(event)
-        self._room -= _weight(event)
+        self._room -= memory_size(event)
         if event.kind == "run_ended":
             self._ended.add(event.run_id)
 
@@ -95,7 +95,7 @@ class EventBuffer:
 
     def _release(self, run_id: str) -> list[TraceEvent]:
         events = self._held.pop(run_id, [])
-        self._room += sum(map(_weight, events))
+        self._room += sum(map(memory_size, events))
         return events
 
     def _fold(self, run_id: str, late: Sequence[TraceEvent]) -> Run:
@@ -108,7 +108,8 @@ class EventBuffer:
         return fold([*reversed(earlier), *self._held.get(run_id, ()), *late], self._rules)
 
 
-def _weight(event: TraceEvent) -> int:
+def memory_size(event: TraceEvent) -> int:
+    """A cheap estimate of the bytes that an event takes in memory."""
     fields = event.__dict__
     return _EVENT_BYTES + len(fields.get("payload") or "") + len(fields.get("body") or b"")
 

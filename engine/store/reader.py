@@ -13,7 +13,7 @@ from replay_engine.log import open_log
 from replay_engine.log.protocol import Log
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run, fold
-from replay_engine.runs.selection import Selection, parse_time
+from replay_engine.runs.selection import Selection, matching_ids, parse_time
 from replay_engine.schemas.trace import UNSEQUENCED, RunStatus
 from replay_engine.settings import Settings, configured_settings
 from replay_engine.store.records import trace_events
@@ -125,7 +125,7 @@ def _find(log: Log, topic: str, fragment: str, rules: Rules, stats: ReadStats) -
     if not keys:
         return None
     key = keys[0] if len(keys) == 1 else fragment
-    events = trace_events(topic, log.find(topic, key), stats)
+    events = list(trace_events(topic, log.find(topic, key), stats))
     if any(event.seq != UNSEQUENCED for event in events):
         return fold(events, rules)
     if len(keys) > 1:
@@ -152,10 +152,8 @@ def _from_suite(path: Path, fragments: Sequence[str], rules: Rules) -> Generator
 
 def resolve_id(ids: Sequence[str], fragment: str, where: str) -> str:
     """The one of `ids` that is, starts with or ends with `fragment`."""
-    if fragment in ids:
-        return fragment
-    matches = [key for key in ids if key.startswith(fragment) or key.endswith(fragment)]
-    if not matches or not fragment:
+    matches = matching_ids(ids, fragment)
+    if not matches:
         raise _not_found(fragment, where)
     if len(matches) > 1:
         raise _ambiguous(fragment, matches)

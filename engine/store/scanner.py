@@ -11,7 +11,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.selection import start_offsets
 from replay_engine.schemas.trace import UNSEQUENCED, Tagged
 from replay_engine.store.buffer import EventBuffer, RecentIds
-from replay_engine.store.records import trace_event
+from replay_engine.store.records import trace_event, trace_events
 from replay_engine.store.stats import ReadStats
 
 _REMEMBERED_RUNS = 250_000
@@ -94,6 +94,5 @@ def _still_going(log: Log, topic: str, read: Spans, buffer: EventBuffer) -> set[
     now = log.spans(topic)
     beyond = {p: range(span.stop, now[p].stop) for p, span in read.items() if p in now}
     records = log.read(topic, beyond) if any(beyond.values()) else ()
-    quiet = ReadStats(lambda _: None)
-    events = (trace_event(topic, record, quiet) for record in records)
-    return {e.run_id for e in events if e and e.seq != UNSEQUENCED and e.run_id in buffer}
+    events = trace_events(topic, records, ReadStats.quiet())
+    return {e.run_id for e in events if e.seq != UNSEQUENCED and e.run_id in buffer}

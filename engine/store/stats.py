@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from replay_engine.log.protocol import BadRecord
@@ -23,6 +23,11 @@ class ReadStats:
     skipped: int = 0
     """Runs that lie only partly in the range read."""
     undecodable: int = 0
+
+    @classmethod
+    def quiet(cls) -> Self:
+        """Counts without reporting, for records that another reading reports."""
+        return cls(lambda _: None)
 
     def bad(self, record: "BadRecord") -> None:
         """Counts every record. Reports the first few, then the 100th, the 1,000th and so on."""

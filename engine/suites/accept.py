@@ -1,6 +1,5 @@
 """Renews a suite from the candidate runs of one replay."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Literal
 from replay_engine import providers
 from replay_engine.clock import now_us
 from replay_engine.diffing import diff_runs
-from replay_engine.errors import RunNotFoundError, UnknownTopicError, UsageError
-from replay_engine.log.protocol import BadRecord, Log
-from replay_engine.results.reader import resolve_replay
+from replay_engine.diffing.verdicts import plan_of
+from replay_engine.errors import RunNotFoundError, UsageError
+from replay_engine.log.protocol import Log
+from replay_engine.results.reader import read_verdicts, resolve_replay
 from replay_engine.results.tally import Tally
 from replay_engine.rules import Rules
 from replay_engine.runs.details import Acceptance
 from replay_engine.runs.run import Run, fold
 from replay_engine.runs.steps import ModelStep
-from replay_engine.schemas.results import Verdict
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
 from replay_engine.store.reader import find_run, resolve_id
@@ -97,11 +96,11 @@ def _replay(
     """The verdicts that stand for `ids` in the replay that is meant."""
     tallies: dict[str, Tally] = {}
     latest: tuple[bool, int, str] | None = None
-    for verdict in _verdicts(log, topic, stats):
+    for verdict in read_verdicts(log, topic, stats=stats):
         if verdict.run_id in ids:
             tallies.setdefault(verdict.replay_id, Tally()).add(verdict)
             # A replay of this very file beats one that met the same runs in the log.
-            suite = json.loads(verdict.details or "{}").get("suite")
+            suite = plan_of(verdict).suite
             rank = (_same_file(suite, path), verdict.timestamp_us, verdict.replay_id)
             latest = max(latest or rank, rank)
     if latest is None:
@@ -114,17 +113,6 @@ def _replay(
 
 def _same_file(named: str | None, path: Path) -> bool:
     return named is not None and named in (str(path.absolute()), str(path.resolve()))
-
-
-def _verdicts(log: Log, topic: str, stats: ReadStats) -> Iterator[Verdict]:
-    try:
-        for record in log.read(topic, kinds={"verdict"}):
-            if isinstance(record, BadRecord):
-                stats.bad(record)
-            elif isinstance(record.event, Verdict):
-                yield record.event
-    except UnknownTopicError:
-        return
 
 
 def accepted_attempt(baseline: Run) -> str | None:

@@ -262,6 +262,7 @@ def test_a_divergence_is_shown_even_when_its_runs_are_gone(serve):
     Publisher(suite="elsewhere.avro").attempt(recorded, refund(amount=9999))
     response = serve().get(f"/replays/nightly/runs/{recorded.id}")
     assert "is not in the log or the suite" in words(response)
+    assert "it is not in elsewhere.avro" in words(response)
     assert "<ins>9999</ins>" in response.text
 
 
