@@ -1,6 +1,7 @@
-"""Word-level and field-level differences, shaped for showing two values side by side.
+"""Marks the words and fields in which two values differ, for showing them side by side.
 
-Nothing here decides a verdict: it only says which parts of two values to mark.
+Fields are compared by the verdict's own `json_diff`, but without `mask` and `ignore`, so the page
+also marks differences that the settings tell the verdict to overlook.
 """
 
 import re
@@ -11,21 +12,23 @@ from itertools import groupby
 from typing import Literal, TypeAlias
 
 from replay_engine.consumers.formats import readable
+from replay_engine.diffing.json_diff import ABSENT, json_diff, paired_items
+from replay_engine.diffing.text import shared_start
 from replay_engine.jsontext import Json, dumps, pointer
 from replay_engine.rules import Rules
 
-# Matching takes quadratic time. Past this many tokens a side, it works on lines, then not at all.
+# Matching takes quadratic time. Longer texts are matched by line, or else marked as a whole.
 _MAX_TOKENS = 1000
 _CONTEXT = 90
 _MAX_CHANGED_FIELDS = 60
 _MAX_SAME_FIELDS = 12
 _WORDS = re.compile(r"\w+|\s+|.")
-_ABSENT = object()
+_NO_RULES = Rules()
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A stretch of one side's text. A `gap` is shared text far from any change."""
+    """A stretch of one side's text. A `gap` is shared text far from any change, shown collapsed."""
 
     kind: Literal["same", "changed", "gap"]
     text: str
@@ -46,7 +49,7 @@ class Field:
 
 @dataclass(frozen=True, slots=True)
 class Fields:
-    """The leaves worth showing, and how many more there are."""
+    """The leaves to show, and how many changed and unchanged ones were left out."""
 
     shown: tuple[Field, ...] = ()
     more_changed: int = 0
@@ -54,7 +57,7 @@ class Fields:
 
 
 def compare_words(recorded: str, candidate: str) -> tuple[Spans, Spans]:
-    """Splits both texts into spans. Each side's spans join up to its text again."""
+    """Splits both texts into spans. Joining one side's spans gives its text again."""
     left: list[Span] = []
     right: list[Span] = []
     for same, old, new in _stretches(_WORDS.findall(recorded), _WORDS.findall(candidate)):
@@ -64,11 +67,10 @@ def compare_words(recorded: str, candidate: str) -> tuple[Spans, Spans]:
 
 
 def compare_fields(recorded: Json, candidate: Json) -> Fields:
-    """Pairs the leaves of two values by JSON Pointer, in the recording's order."""
+    """The changed leaves of two values and their unchanged neighbours, in the recording's order."""
     shown: list[Field] = []
     seen = {True: 0, False: 0}
-    for path, old, new in _leaves("", recorded, candidate):
-        changed = not _equal(old, new)
+    for path, old, new, changed in _leaves("", recorded, candidate):
         seen[changed] += 1
         if seen[changed] <= (_MAX_CHANGED_FIELDS if changed else _MAX_SAME_FIELDS):
             shown.append(_field(path, old, new, changed))
@@ -80,7 +82,7 @@ def compare_fields(recorded: Json, candidate: Json) -> Fields:
 
 
 def unchanged(value: Json) -> Spans:
-    """The start of a value, with the rest as a gap."""
+    """Spans for a value that is the same on both sides: its start, with the rest as a gap."""
     return _with_gaps([Span("same", readable(value))])
 
 
@@ -92,35 +94,33 @@ def _field(path: str, old: Json, new: Json, changed: bool) -> Field:
 
     def whole(value: Json) -> Spans | None:
         # As JSON, so that a change from "1" to 1 can be seen.
-        return None if value is _ABSENT else (Span("changed", dumps(value)),)
+        return None if value is ABSENT else (Span("changed", dumps(value)),)
 
     return Field(path, whole(old), whole(new), changed)
 
 
-def _leaves(path: str, old: Json, new: Json) -> Iterator[tuple[str, Json, Json]]:
-    """A member that is the same on both sides is one leaf, whatever it holds."""
-    if (path or not old) and _equal(old, new):
-        yield path, old, new
+def _leaves(path: str, old: Json, new: Json) -> Iterator[tuple[str, Json, Json, bool]]:
+    """The changes that `json_diff` finds and the members around them, each with whether it changed.
+
+    An unchanged member is one leaf, whatever it holds. The root is always opened, unless empty.
+    """
+    changed = any(json_diff(old, new, _NO_RULES))
+    if not changed and (path or not old):
+        yield path, old, new, changed
     elif isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _leaves(pointer(path, key), old.get(key, _ABSENT), new.get(key, _ABSENT))
+            yield from _leaves(pointer(path, key), old.get(key, ABSENT), new.get(key, ABSENT))
     elif isinstance(old, list) and isinstance(new, list):
-        for at in range(max(len(old), len(new))):
-            sides = (side[at] if at < len(side) else _ABSENT for side in (old, new))
-            yield from _leaves(pointer(path, at), *sides)
+        for index, before, after in paired_items(old, new, _NO_RULES):
+            yield from _leaves(pointer(path, index), before, after)
     else:
-        yield path, old, new
-
-
-def _equal(old: Json, new: Json) -> bool:
-    # Python takes `true` for `1`.
-    return bool(old == new) and (isinstance(old, str) or Rules().key(old) == Rules().key(new))
+        yield path, old, new, changed
 
 
 def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str, str]]:
-    """Whether each stretch is shared, and its text on both sides."""
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
+    """Splits two token lists into stretches, as (is shared, recorded text, candidate text)."""
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     yield True, "".join(old[:head]), "".join(old[:head])
     left, right = old[head : len(old) - tail], new[head : len(new) - tail]
     if max(len(left), len(right)) <= _MAX_TOKENS:
@@ -152,12 +152,8 @@ def _matched(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str
         yield tag == "equal" and not stray, before, after
 
 
-def _shared(old: Sequence[str], new: Sequence[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
-
-
 def _with_gaps(spans: Sequence[Span]) -> Spans:
+    """Merges neighbouring spans of one kind, and turns the middle of a long shared one to a gap."""
     # An empty changed span is where the other side inserted text, so it keeps its context too.
     present = (span for span in spans if span.text or span.kind == "changed")
     merged = [

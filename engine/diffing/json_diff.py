@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from enum import Enum
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import NamedTuple
 
 from replay_engine.jsontext import Json, pointer
@@ -52,6 +52,27 @@ def json_diff(recorded: Json, candidate: Json, rules: Rules, path: str = "") -> 
         yield Change(path, recorded, candidate)
 
 
+def paired_items(
+    recorded: list[Json], candidate: list[Json], rules: Rules
+) -> Iterator[tuple[int, Json, Json]]:
+    """Every item of two lists, paired as `json_diff` compares them, with the index of its path.
+
+    Lists of one length are paired by position. Others are aligned by content, so that an inserted
+    item faces `ABSENT` and does not shift the items after it.
+    """
+    if len(recorded) == len(candidate):
+        return zip(count(), recorded, candidate)
+    old, new = ([rules.masked(_sorted_json(i)) for i in side] for side in (recorded, candidate))
+    # A mask may hide more of an item's JSON than of its text, so "equal" stretches are kept too.
+    return (
+        ((other_start if before is ABSENT else start) + offset, before, after)
+        for _, start, end, other_start, other_end in SequenceMatcher(None, old, new).get_opcodes()
+        for offset, (before, after) in enumerate(
+            zip_longest(recorded[start:end], candidate[other_start:other_end], fillvalue=ABSENT)
+        )
+    )
+
+
 def holds(value: Json, path: str) -> bool:
     """Whether a JSON Pointer leads to something in the value."""
     for part in path.split("/")[1:]:
@@ -97,19 +118,11 @@ def _same_scalar(recorded: Json, candidate: Json) -> bool:
 def _unequal_items(
     recorded: list[Json], candidate: list[Json], rules: Rules
 ) -> Iterator[tuple[int, Json, Json]]:
-    """Lines the items up, so that one inserted item does not change all that follow it."""
-    if len(recorded) == len(candidate):
-        pairs = list(zip(recorded, candidate, strict=True))
-        alike = [pair for pair in pairs if pair[0] == pair[1]]
-        truly = _same([before for before, _ in alike], [after for _, after in alike])
-        for index, (before, after) in enumerate(pairs):
-            if not truly or before != after:
-                yield index, before, after
-        return
-    old, new = ([rules.masked(_sorted_json(i)) for i in side] for side in (recorded, candidate))
-    for _, start, end, other_start, other_end in SequenceMatcher(None, old, new).get_opcodes():
-        # A mask may swallow more of an item's JSON than of its text, so no stretch is skipped.
-        items = zip_longest(recorded[start:end], candidate[other_start:other_end], fillvalue=ABSENT)
-        for offset, (before, after) in enumerate(items):
-            if not _same(before, after):
-                yield (other_start if before is ABSENT else start) + offset, before, after
+    """`paired_items` without the pairs that are plainly the same."""
+    pairs = paired_items(recorded, candidate, rules)
+    if len(recorded) != len(candidate):
+        return (pair for pair in pairs if not _same(pair[1], pair[2]))
+    # One check of all the items that `==` accepts is much faster than one for each.
+    equal = [pair for pair in zip(recorded, candidate, strict=True) if pair[0] == pair[1]]
+    same = _same([before for before, _ in equal], [after for _, after in equal])
+    return (pair for pair in pairs if pair[1] != pair[2]) if same else pairs

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from replay_engine.jsontext import Json
@@ -49,8 +50,8 @@ def changed_lines(recorded: str, candidate: str) -> str:
     return "\n".join(lines)
 
 
-def shared_start(one: str, other: str) -> int:
-    """How many characters two texts begin with alike."""
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """The length of the common prefix of two texts or lists."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
 

@@ -1,8 +1,20 @@
-from hypothesis import given
+import re
+
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from replay_engine.consumers.pages.differences import compare_fields, compare_words
+from replay_engine.consumers.pages.links import ServerLinks
+from replay_engine.consumers.pages.views import Attempt, comparison_view
+from replay_engine.diffing.verdicts import diff_runs
+from replay_engine.results.tally import CurrentVerdict
+from tests.support.scripted_runs import Script
 
+values = st.recursive(
+    st.none() | st.booleans() | st.sampled_from([0, 1, 1.0, "", "a"]),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from("a/"), inner),
+    max_leaves=6,
+)
 texts = st.lists(st.sampled_from(["a ", "the ", "refund ", "\n", "10", ", ", "x" * 200])).map(
     "".join
 )
@@ -69,3 +81,30 @@ def test_a_changed_field_is_shown_however_many_unchanged_ones_come_first():
     fields = compare_fields([*range(5000), "old"], [*range(5000), "new"])
     assert fields.shown[-1].path == "/5000"
     assert len(fields.shown) + fields.more_same == 5001
+
+
+def packing(items):
+    return Script().tool("pack", {"items": items}).end().run
+
+
+def test_one_inserted_list_item_is_one_change_on_the_page_among_its_unchanged_neighbours():
+    items = ["hat", "map", "pen", "tent"]
+    recorded, candidate = packing(items), packing(["rope", *items])
+    result = diff_runs(recorded, candidate)
+    attempt = Attempt(CurrentVerdict(result.event, result.divergences), recorded, candidate, "")
+
+    html = comparison_view(attempt, None, ServerLinks()).html
+
+    assert [one.path for one in result.divergences] == ["/items/0"]
+    assert html.count("pair leaf differs") == 1
+    assert re.findall("<(ins|del)>.*?([a-z]+)", html) == [("ins", "rope")]
+    assert [html.count(f">{item}<") for item in items] == [2] * 4
+
+
+@settings(max_examples=300)
+@given(st.lists(values, max_size=4), st.lists(values, max_size=4))
+@example([float("nan"), 1], [float("nan"), 2])
+def test_the_page_and_the_verdict_agree_on_the_changed_paths(old, new):
+    fields = compare_fields({"items": old}, {"items": new}).shown
+    divergences = diff_runs(packing(old), packing(new)).divergences
+    assert [one.path for one in fields if one.changed] == [one.path for one in divergences]
