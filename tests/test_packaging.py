@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, need
 
 SHIPPED = ("engine", "schemas", "consumers", "pyproject.toml", "README.md", "LICENSE")
 APP = """
@@ -50,6 +50,7 @@ def as_wheel(source):
 
 
 def as_git_url(source):
+    need("git")
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
     for command in (["init"], ["add", "."], ["commit", "-m", "All of it"]):
         run(*git, *command, cwd=source)

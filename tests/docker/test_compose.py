@@ -3,10 +3,8 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
-import time
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.kafka.servers import free_port
-from tests.support.needs import ROOT, missing
+from tests.support.needs import ROOT, missing, output_of
+from tests.support.wait import PATIENCE_S, eventually
 
 TOKEN = "a-token-for-this-test"
 DOCKERFILE = (ROOT / "docker" / "Dockerfile").read_text()
@@ -26,8 +25,9 @@ PROGRAMS = {
 
 @pytest.fixture(scope="module")
 def services():
-    for compose in (["docker-compose"], ["docker", "compose"]):
-        if shutil.which(compose[0]):
+    for compose in (["docker", "compose"], ["docker-compose"]):
+        # `docker` may lack the plugin, and `docker-compose` may be version 1, which has no JSON.
+        if "--format" in output_of(*compose, "config", "--help").partition("compose config")[2]:
             done = subprocess.run(
                 [*compose, "--file", ROOT / "docker" / "compose.yaml", "config", "--format=json"],
                 env={**os.environ, "REPLAY_ENGINE_TOKEN": TOKEN},
@@ -36,7 +36,7 @@ def services():
             )
             assert done.returncode == 0, done.stderr
             return json.loads(done.stdout)["services"]
-    return missing("checking the Compose file needs `docker-compose` or `docker` on the PATH")
+    return missing("checking the Compose file needs Docker Compose, version 2 or later")
 
 
 def test_every_port_is_bound_to_loopback(services):
@@ -86,7 +86,7 @@ class Local:
         )
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(request, timeout=10) as response:
+            with direct.open(request, timeout=PATIENCE_S) as response:
                 return response.read().decode()
         except OSError:
             return ""
@@ -109,19 +109,19 @@ def test_the_services_carry_a_run_from_producer_to_dashboard(
             return local
 
         topics = start("topics")
-        assert topics.process.wait(90) == 0, topics.output.read_text()
+        assert topics.process.wait(PATIENCE_S) == 0, topics.output.read_text()
         names = services.keys() - {"kafka", "registry", "topics"}
         running = {name: start(name) for name in names}
 
-        deadline = time.monotonic() + 120
-        while not re.search(r'verdict="diverged".*\} [1-9]', running["dashboard"].metrics()):
+        def shows_a_divergence():
             for local in running.values():
-                alive = local.process.poll() is None and time.monotonic() < deadline
-                assert alive, {name: other.output.read_text() for name, other in running.items()}
-            time.sleep(0.25)
+                assert local.process.poll() is None, local.output.read_text()
+            return re.search(r'verdict="diverged".*\} [1-9]', running["dashboard"].metrics())
+
+        eventually(shows_a_divergence, 3 * PATIENCE_S, pause=0.25)
         assert all("replay_engine" in running[name].metrics() for name in ("replay", "diff"))
 
         for local in running.values():
             local.process.terminate()
-        codes = {name: local.process.wait(30) for name, local in running.items()}
+        codes = {name: local.process.wait(PATIENCE_S) for name, local in running.items()}
         assert codes == dict.fromkeys(("producer", "replay", "diff", "dashboard"), 0)

@@ -2,10 +2,13 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
+
+from tests.support.needs import output_of
 
 KAFKA = "4.4.0"
 APICURIO = "2.3.1.Final"
@@ -39,8 +42,9 @@ def registry_jar():
 
 
 def _cached(name, fetch):
-    if not shutil.which("java"):
-        raise UnavailableError("Kafka tests need Java 17 or later, and `java` is not on the PATH")
+    version = re.match(r"\S+ (\d+)", output_of("java", "--version"))
+    if not version or int(version[1]) < 17:
+        raise UnavailableError("Kafka tests need Java 17 or later as `java` on the PATH")
     folder = CACHE / name
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:

@@ -1,6 +1,8 @@
 """What tests need from the machine, and what happens when it is absent."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,19 @@ def missing(reason):
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def need(program):
+    if not shutil.which(program):
+        missing(f"`{program}` is not on the PATH")
+
+
+def output_of(*command):
+    """What a command prints, or nothing if the program is absent or fails."""
+    if not shutil.which(command[0]):
+        return ""
+    done = subprocess.run(command, capture_output=True, text=True)
+    return "" if done.returncode else done.stdout
 
 
 @pytest.fixture(scope="session")

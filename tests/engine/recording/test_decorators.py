@@ -19,6 +19,7 @@ from replay_engine import (
     tag_run,
     tool,
 )
+from tests.support.needs import need
 from tests.support.recording import record, record_all
 
 
@@ -237,6 +238,7 @@ def test_tags_added_after_the_end_are_seen():
 
 
 def test_the_commit_is_recorded():
+    need("git")
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
     for command in (
         ["init", "-q"],

@@ -18,6 +18,7 @@ from replay_engine.log import open_log, open_outbox
 from replay_engine.permission import permitted
 from replay_engine.settings import Settings
 from tests.support.logs import collect, events_of, short_run
+from tests.support.needs import missing
 from tests.support.recording import own_line, record
 
 ran = []
@@ -259,6 +260,9 @@ def test_a_worker_keeps_native_drivers_and_child_processes_from_connecting(allow
     assert done.stdout, done.stderr
     events = [json.loads(line) for line in done.stdout.splitlines()]
     verdict = next(event for event in events if event["kind"] == "verdict")
+    if lacking := [note for note in verdict["notes"] if "neither seccomp" in note]:
+        opened.socket.close()
+        missing(lacking[0])
     assert (listener.reached(), opened.reached()) == (0, int(allow))
     assert (done.returncode, verdict["verdict"]) == (3, "unjudged")
     assert "the kernel refused" in verdict["reason"]
