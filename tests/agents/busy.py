@@ -56,12 +56,12 @@ def candidate(order: int) -> str:
 def _produce(returned, orders):
     """Notes each run whose agent has returned, and waits while the test's quota is met."""
     while True:
-        if returned.read_text().count("\n") >= int(Path("quota").read_text()):
+        if len(os.listdir(returned)) >= int(Path("quota").read_text()):
             time.sleep(0.05)
             continue
         work(order := next(orders))
-        with returned.open("a") as file:
-            file.write(f"{_ids.latest} {order}\n")
+        # A file's name appears whole or not at all, which a line does not if its writer is killed.
+        (returned / f"{_ids.latest} {order}").touch()
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ from replay_engine.runs.selection import Selection
 from replay_engine.settings import load_settings
 from replay_engine.store.assembler import Assembler
 from tests.agents import desk
-from tests.support.desk import eventually, record, stored
+from tests.support.desk import record, stored
 from tests.support.scripted_runs import healthy
+from tests.support.wait import eventually
 
 
 class Watched:

@@ -14,7 +14,8 @@ from replay_engine.log.destination import Destination
 from replay_engine.log.spool.queue import Spool
 from replay_engine.settings import load_settings
 from tests.kafka.servers import free_port
-from tests.support.desk import eventually, record, scraped
+from tests.support.desk import record, scraped
+from tests.support.wait import eventually
 
 LEAVE_IN_THE_SPOOL = """
 import os

@@ -10,7 +10,8 @@ from replay_engine.consumers.runner.command import ReplayCommand, WorkerLayout
 from replay_engine.options import ReplayOptions
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
-from tests.support.desk import eventually, notes, of_kind, record, stored
+from tests.support.desk import notes, of_kind, record, stored
+from tests.support.wait import eventually
 
 pytestmark = pytest.mark.usefixtures("desk_project")
 
@@ -27,6 +28,19 @@ def only_order_2(verdict):
     return {1: "identical", 2: verdict, 3: "identical", 4: "identical"}
 
 
+def run_with_a_time_limit(command, *flags):
+    """Returns `--timeout` and the output, under a limit that only order 2 has outlasted.
+
+    A busy machine can take longer than the short limit over any run, so there is a long one too.
+    """
+    for limit in (2, 30):
+        lines = command("run", *flags, "--timeout", limit, "--json", code=3).lines
+        reasons = {order: verdict["reason"] or "" for order, verdict in by_order(lines).items()}
+        if not any("still running" in reasons[order] for order in (1, 3, 4)):
+            break
+    return limit, lines
+
+
 def test_a_candidate_that_raises_is_a_status_change(command):
     record(1, 2, 3, 4)
 
@@ -40,27 +54,26 @@ def test_a_candidate_that_raises_is_a_status_change(command):
     ("candidate", "reason"),
     [
         ("exits", "exited with code 7"),
-        ("sleeps", "still running after 2 s, at desk.py:"),
-        ("spins", "still running after 2 s"),
+        ("sleeps", "still running after {limit} s, at desk.py:"),
+        ("spins", "still running after {limit} s"),
     ],
 )
 def test_a_hang_or_an_exit_costs_only_its_own_run(command, candidate, reason):
     record(1, 2, 3, 4)
 
-    lines = command("run", "--agent", f"desk:{candidate}", "--timeout", 2, "--json", code=3).lines
+    limit, lines = run_with_a_time_limit(command, "--agent", f"desk:{candidate}")
 
     assert verdicts(lines) == only_order_2("unjudged")
     lost = by_order(lines)[2]
-    assert reason in lost["reason"]
+    assert reason.format(limit=limit) in lost["reason"]
     assert [step.kind for step in load_run(lost["attempt_id"]).steps] == ["model"]
 
 
 @pytest.mark.parametrize("candidate", ["exits_in_company", "blocks_the_loop"])
 def test_the_other_runs_of_a_lost_worker_are_tried_again(command, candidate):
     record(1, 2, 3, 4)
-    flags = ("--concurrency", 4, "--timeout", 2, "--json")
 
-    lines = command("run", "--agent", f"desk:{candidate}", *flags, code=3).lines
+    _, lines = run_with_a_time_limit(command, "--agent", f"desk:{candidate}", "--concurrency", 4)
 
     assert verdicts(lines) == only_order_2("unjudged")
 
@@ -164,5 +177,7 @@ def _runs(pid):
     except ProcessLookupError:
         return False
     # An orphan stays a zombie where process 1 does not reap, as in many containers.
-    stat = Path(f"/proc/{pid}/stat")
-    return not stat.exists() or ") Z " not in stat.read_text()
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:  # There is no /proc, or the process has only just gone.
+        return True

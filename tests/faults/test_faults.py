@@ -12,7 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from tests.agents import busy
-from tests.support.desk import eventually, of_kind, stored
+from tests.support.desk import of_kind, stored
+from tests.support.wait import eventually
 
 RUNS = int(os.environ.get("REPLAY_ENGINE_TEST_FAULT_RUNS", "120"))
 ROUNDS = max(1, RUNS // 500)
@@ -27,7 +28,7 @@ class System:
     def __init__(self, background):
         self._background = background
         self.returned = Path("returned")
-        self.returned.touch()
+        self.returned.mkdir()
         self.allow(0)
         self.producers = [self._producer() for _ in range(PRODUCERS)]
         self.replayers = [self._replayer() for _ in range(2)]
@@ -39,8 +40,7 @@ class System:
 
     def orders(self):
         """By run id, the order of each run whose agent has returned."""
-        lines = self.returned.read_text().split("\n")[:-1]
-        return {run_id: int(order) for run_id, order in map(str.split, lines)}
+        return {run_id: int(order) for run_id, order in map(str.split, os.listdir(self.returned))}
 
     def wait(self, condition, pause=0.05):
         def checked():

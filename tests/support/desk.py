@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,18 +15,10 @@ from replay_engine import configure, flush
 from replay_engine.log import open_log
 from replay_engine.log.protocol import Entry
 from replay_engine.settings import load_settings
+from tests.support.wait import PATIENCE_S, whole_lines
 
 CLI = (sys.executable, "-m", "replay_engine.consumers.cli")
 SOURCE = Path(__file__).parents[1] / "agents" / "desk.py"
-
-
-def eventually(condition, patience=90, pause=0.05):
-    """The first true value of `condition()`. The patience is a guard against hangs, no measure."""
-    deadline = time.monotonic() + patience
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(pause)
-    return value
 
 
 def record(*orders, name="serve"):
@@ -37,14 +28,12 @@ def record(*orders, name="serve"):
     configure(strict=True)
     for order in orders:
         getattr(desk, name)(order)
-    assert flush(60)
+    assert flush(PATIENCE_S)
 
 
 def notes(word):
     """The lines beginning with `word` that candidates have left."""
-    path = Path("notes.log")
-    lines = path.read_text().splitlines() if path.exists() else []
-    return [line for line in lines if line.startswith(word)]
+    return [line for line in whole_lines("notes.log") if line.startswith(word)]
 
 
 def stored(setting, kind):
@@ -79,26 +68,26 @@ class Process:
 
     @property
     def stdout(self):
-        return self._out.read_text()
+        return self._out.read_text(errors="replace")
 
     @property
     def stderr(self):
-        return self._err.read_text()
+        return self._err.read_text(errors="replace")
 
     @property
     def lines(self):
-        return [json.loads(line) for line in self.stdout.split("\n")[:-1]]
+        return [json.loads(line) for line in whole_lines(self._out)]
 
     def logged(self, message):
         """Its log records with this message. Fails if it has exited with an error."""
         assert self.popen.poll() in (None, 0), self.stderr
-        records = [json.loads(line) for line in self.stderr.split("\n")[:-1]]
+        records = [json.loads(line) for line in whole_lines(self._err)]
         return [record for record in records if record["message"] == message]
 
     def stop(self):
         """SIGTERM. Returns the exit code."""
         self.popen.terminate()
-        return self.popen.wait(60)
+        return self.popen.wait(PATIENCE_S)
 
     def kill(self):
         self.popen.kill()

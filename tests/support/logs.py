@@ -1,8 +1,7 @@
 """Small runs to put in a log, and ways to get them out."""
 
-import time
-
 from replay_engine.clock import new_id, now_us
+from replay_engine.errors import LogError
 from replay_engine.schemas.trace import (
     UNSEQUENCED,
     CallAnswered,
@@ -11,8 +10,7 @@ from replay_engine.schemas.trace import (
     RunStarted,
     Tagged,
 )
-
-_PATIENCE_S = 90
+from tests.support.wait import PATIENCE_S, eventually
 
 
 def short_run(run_id=None):
@@ -43,24 +41,26 @@ def raw_records(kafka, topic, count):
     """The first records of a topic with one partition, as a plain consumer sees them."""
     from kafka import KafkaConsumer
 
-    options = {"auto_offset_reset": "earliest", "consumer_timeout_ms": _PATIENCE_S * 1000}
+    options = {"auto_offset_reset": "earliest", "consumer_timeout_ms": PATIENCE_S * 1000}
     with KafkaConsumer(topic, bootstrap_servers=kafka, **options) as consumer:
         return [next(consumer) for _ in range(count)]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + _PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+def succeeds(action):
+    """For `eventually`: rights, for one, reach a broker a moment after they are granted."""
+    try:
+        action()
+    except LogError:
+        return False
+    return True
 
 
 def collect(subscription, count, timeout=0.2):
     """Polls until `count` entries have come."""
     found = []
-    wait_until(lambda: found.extend(subscription.poll(timeout)) or len(found) >= count)
+    eventually(lambda: found.extend(subscription.poll(timeout)) or len(found) >= count)
     return found
 
 
 def poll_until(subscription, condition):
-    wait_until(lambda: subscription.poll(0.1) is None or condition())
+    eventually(lambda: subscription.poll(0.1) is None or condition())

@@ -18,6 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.model_answers import Raw, Say, fail, render
+from tests.support.wait import PATIENCE_S
 
 __all__ = ["ModelServer", "Raw", "Say", "Seen", "fail"]
 
@@ -141,7 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for chunk in chunks if self.command != "HEAD" else ():
             if isinstance(chunk, threading.Event):
-                self.close_connection |= not chunk.wait(20)
+                self.close_connection |= not chunk.wait(PATIENCE_S)
             elif chunk:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk) if chunked else chunk)
         if chunked and not self.close_connection:

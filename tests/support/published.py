@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -14,6 +13,7 @@ from replay_engine.results.tally import Tally
 from replay_engine.runs.run import fold
 from replay_engine.settings import load_settings
 from tests.support.scripted_runs import Script
+from tests.support.wait import PATIENCE_S, eventually
 
 HOSTILE = (
     "<script>window.attacked=1</script><img src=x onerror=window.attacked=1>\"'></div>]]>"
@@ -94,14 +94,6 @@ def hostile_replay(settings=None):
     return publisher.end()
 
 
-def eventually(probe, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (found := probe()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
-
-
 @contextmanager
 def serving(settings=None, **access):
     """Yields a client of a real server on loopback, once that has read the log."""
@@ -114,7 +106,7 @@ def serving(settings=None, **access):
     thread = threading.Thread(target=server.serve_until_stopped, args=(lambda: None,))
     thread.start()
     try:
-        with httpx.Client(base_url=server.url, trust_env=False, timeout=30) as client:
+        with httpx.Client(base_url=server.url, trust_env=False, timeout=PATIENCE_S) as client:
             eventually(lambda: "loading" not in client.get("/healthz").text)
             yield client
     finally:

@@ -6,10 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.published import Publisher, hostile_replay, mixed_replay, refund
+from tests.support.wait import PATIENCE_S
 
 pytestmark = pytest.mark.browser
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=PATIENCE_S * 1000)
 
 
 def test_from_the_list_to_a_group_to_the_diverging_field(page, serve):

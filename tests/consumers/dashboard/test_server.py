@@ -27,12 +27,12 @@ from replay_engine.settings import load_settings
 from tests.support.published import (
     HOSTILE,
     Publisher,
-    eventually,
     hostile_replay,
     mixed_replay,
     refund,
 )
 from tests.support.scripted_runs import Script, healthy, store
+from tests.support.wait import PATIENCE_S, eventually
 
 
 def words(response):
@@ -330,10 +330,11 @@ def test_the_command_serves_the_demo_and_stops_cleanly_with_a_stream_open(serve)
     with subprocess.Popen(arguments, **pipes) as process:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
-            eventually(lambda: "shop.app:support" in httpx.get(url, trust_env=False).text)
-            with httpx.stream("GET", f"{url}/api/events", trust_env=False):
+            direct = {"trust_env": False, "timeout": PATIENCE_S}
+            eventually(lambda: "shop.app:support" in httpx.get(url, **direct).text)
+            with httpx.stream("GET", f"{url}/api/events", **direct):
                 process.send_signal(signal.SIGTERM)
-                assert process.wait(20) == 0
+                assert process.wait(PATIENCE_S) == 0
             assert process.stderr.read() == ""
         finally:
             process.kill()

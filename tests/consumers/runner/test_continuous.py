@@ -17,8 +17,9 @@ from replay_engine.errors import LogError
 from replay_engine.log.sqlite import embedded
 from replay_engine.log.sqlite.embedded import EmbeddedLog
 from tests.kafka.servers import free_port
-from tests.support.desk import eventually, notes, of_kind, record, scraped, stored
+from tests.support.desk import notes, of_kind, record, scraped, stored
 from tests.support.scripted_runs import Script, store
+from tests.support.wait import eventually
 
 pytestmark = pytest.mark.usefixtures("desk_project")
 

@@ -114,12 +114,14 @@ def test_a_result_past_the_limit_is_marked_and_the_agent_carries_on():
 def run_script(body):
     prelude = """
         import multiprocessing, os, signal, time
-        from replay_engine import agent, tool
+        from replay_engine import agent, list_runs, load_run, tool
 
         @tool
         def act(how):
             if how == "die":
-                time.sleep(1)
+                # The writer stores this call in the background, and is not told to hurry.
+                while [len(load_run(e.id).steps) for e in list_runs(status="incomplete")] != [2]:
+                    time.sleep(0.02)
                 os.kill(os.getpid(), signal.SIGKILL)
 
         @agent

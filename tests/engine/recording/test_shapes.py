@@ -14,6 +14,7 @@ import pytest
 
 from replay_engine import agent, call_tool, flush, list_runs, load_run, replay_run, tool
 from tests.support.recording import record, record_all
+from tests.support.wait import eventually
 
 
 def passing(function):
@@ -201,6 +202,5 @@ def test_a_writer_that_is_replaced_ends_its_thread():
     for _ in range(3):
         record(agent(lambda: None))
     writers = [t for t in set(threading.enumerate()) - before if t.name == "replay-engine-writer"]
-    for thread in writers:
-        thread.join(0.2)
+    eventually(lambda: sum(thread.is_alive() for thread in writers) <= 1)
     assert sum(thread.is_alive() for thread in writers) == 1

@@ -79,12 +79,23 @@ def test_any_interleaving_replays_as_identical(plan):
 
 
 def test_results_taken_as_they_complete_come_in_the_recorded_order():
+    taken = []
+
+    @tool(effect="read")
+    async def finish_in(place):
+        while len(taken) < place:
+            await asyncio.sleep(0.01)
+        return place
+
     @agent
     async def racing():
-        return [await each for each in asyncio.as_completed([slowly(s) for s in (0.2, 0, 0.1)])]
+        taken.clear()
+        for each in asyncio.as_completed([finish_in(place) for place in (2, 0, 1)]):
+            taken.append(await each)
+        return taken
 
     run = record(racing)
-    assert (run.output, replay_run(run, racing).verdict) == ([0, 0.1, 0.2], "identical")
+    assert (run.output, replay_run(run, racing).verdict) == ([0, 1, 2], "identical")
 
 
 def test_pool_jobs_taken_as_they_complete_get_their_own_answers():

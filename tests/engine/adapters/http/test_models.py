@@ -32,6 +32,7 @@ from replay_engine.adapters.registry import install
 from tests.support.model_answers import render
 from tests.support.model_server import Raw, Say, fail
 from tests.support.sdks import SDKS
+from tests.support.wait import PATIENCE_S
 
 CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 STREAM = render(Say("Grüße, " * 50), "/chat/completions", CHAT | {"stream": True}).body
@@ -60,7 +61,7 @@ def test_every_real_exchange_replays_byte_for_byte(real_exchanges, client, model
     configure(strict=True)
     for file in files:
         resend(file)
-    assert flush()
+    assert flush(PATIENCE_S)
     runs = {run.input["file"]: run for run in (load_run(entry.id) for entry in list_runs())}
     assert runs.keys() == files.keys()
     model_server.stop()
@@ -263,14 +264,14 @@ def test_a_background_response_is_polled_again(model_server, record_run):
 
 def test_a_cancelled_call_is_abandoned(model_server, record_run):
     arrived, release = threading.Event(), threading.Event()
-    model_server.script = lambda seen: arrived.set() or (release.wait(20) and "late")
+    model_server.script = lambda seen: arrived.set() or (release.wait(PATIENCE_S) and "late")
 
     @agent
     async def impatient():
         async with httpx2.AsyncClient(verify=False) as client:
             url = model_server.url + "/chat/completions"
             task = asyncio.ensure_future(client.post(url, json=CHAT))
-            await asyncio.to_thread(arrived.wait, 20)
+            await asyncio.to_thread(arrived.wait, PATIENCE_S)
             task.cancel()
             await asyncio.wait([task])
 

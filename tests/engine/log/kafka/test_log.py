@@ -37,8 +37,8 @@ from tests.support.logs import (
     late_tag,
     raw_records,
     short_run,
-    wait_until,
 )
+from tests.support.wait import eventually
 
 
 @pytest.mark.parametrize(("name", "events"), [("trace", TRACES), ("result", RESULTS)])
@@ -168,7 +168,7 @@ def test_a_read_passes_transaction_markers_and_aborted_records(log, kafka, topic
         producer.begin_transaction()
         producer.send(topic, b"aborted").get(30)
         producer.abort_transaction()
-    wait_until(lambda: log.spans(topic) == {0: range(6)})
+    eventually(lambda: log.spans(topic) == {0: range(6)})
     assert events_of(log.read(topic)) == run
 
 
@@ -212,7 +212,7 @@ def test_runs_are_still_found_after_partitions_are_added(log, admin, topic):
     runs = [short_run() for _ in range(4)]
     log.append(topic, [event for run in runs for event in run])
     admin.create_partitions({topic: 5})
-    wait_until(lambda: len(log.spans(topic)) == 5)
+    eventually(lambda: len(log.spans(topic)) == 5)
     assert [events_of(log.find(topic, run[0].run_id)) for run in runs] == runs
 
 
@@ -222,7 +222,7 @@ def test_a_follower_with_no_group_reads_partitions_that_are_added(settings, admi
         log.create(topic, 1)
         with closing(log.subscribe(topic, {}, None)) as follower:
             admin.create_partitions({topic: 4})
-            wait_until(lambda: follower.poll(0.1) == [] and len(follower.assigned()) == 4)
+            eventually(lambda: follower.poll(0.1) == [] and len(follower.assigned()) == 4)
             log.append(topic, [short_run()[0] for _ in range(40)])
             assert len({entry.partition for entry in collect(follower, 40)}) > 1
 
@@ -254,7 +254,7 @@ def test_a_topic_that_is_deleted_under_a_subscriber_is_not_called_an_outage(log,
     with closing(log.subscribe(topic, {}, None)) as following:
         collect(following, 4)
         admin.delete_topics([topic])
-        wait_until(
+        eventually(
             lambda: following.poll(0.1) == [] and not following._consumer.known_partitions(topic)
         )
         following._patience = 0.5
@@ -279,7 +279,7 @@ def test_a_rebalance_takes_away_only_what_moves(log, topic):
                     and not any(second.lag().values())
                 )
 
-            wait_until(settled)
+            eventually(settled)
             [moved] = second.assigned()
             assert first.revoked() == {moved}
             assert [entry.offset for entry in again] == list(log.spans(topic)[moved])
@@ -293,7 +293,7 @@ def test_a_client_leaves_no_thread_behind_and_the_agents_random_numbers_alone(se
         next(log.read(topic))
         assert {t.name for t in set(threading.enumerate()) - before} == {"replay-engine-kafka"}
     assert random.getstate() == state
-    wait_until(lambda: set(threading.enumerate()) <= before)
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 @pytest.mark.parametrize(

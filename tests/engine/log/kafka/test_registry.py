@@ -15,8 +15,9 @@ from replay_engine.schemas import codec
 from tests.golden.events import RESULTS, TRACES
 from tests.kafka.jars import UnavailableError
 from tests.kafka.servers import free_port
-from tests.support.logs import big_event, collect, events_of, raw_records, short_run, wait_until
+from tests.support.logs import big_event, collect, events_of, raw_records, short_run
 from tests.support.needs import missing
+from tests.support.wait import eventually
 
 pytestmark = pytest.mark.xdist_group("registry")
 
@@ -101,7 +102,7 @@ def test_events_wait_in_the_spool_while_the_registry_is_down(settings, registry,
     )
     with closing(open_outbox(down)) as outbox:
         outbox.put(topic, short_run())
-        wait_until(lambda: spool_status(down).backlogs[0].error)
+        eventually(lambda: spool_status(down).backlogs[0].error)
     status = spool_status(down)
     assert "schema registry" in status.backlogs[0].error
     with open(status.path, "rb") as spool:

@@ -1,7 +1,6 @@
 """A broker as a company runs it: SASL over TLS, and ACLs."""
 
 import logging
-import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -17,9 +16,10 @@ from replay_engine.log.protocol import TopicInfo, UnusableTopicError
 from replay_engine.options import ReplayPlan
 from replay_engine.settings import Settings
 from replay_engine.store.baselines import Baselines
-from tests.support.logs import collect, events_of, late_tag, short_run, wait_until
-from tests.support.needs import missing
+from tests.support.logs import collect, events_of, late_tag, short_run, succeeds
+from tests.support.needs import need
 from tests.support.scripted_runs import Script
+from tests.support.wait import eventually
 
 pytestmark = pytest.mark.xdist_group("secure")
 
@@ -29,8 +29,7 @@ _MODULES = "org.apache.kafka.common.security"
 
 @pytest.fixture(scope="module")
 def broker(servers, tmp_path_factory):
-    if not shutil.which("openssl"):
-        missing("the TLS tests need `openssl` on the PATH")
+    need("openssl")
     folder = tmp_path_factory.mktemp("secure")
     certify = (
         "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=broker "
@@ -93,15 +92,6 @@ def grant(broker, topic):
     with KafkaAdminClient(bootstrap_servers=broker.address) as admin:
         admin.create_topics([topic], wait_for_metadata=True)
         yield allow
-
-
-def succeeds(action):
-    """Rights reach a broker a moment after they are granted."""
-    try:
-        action()
-    except LogError:
-        return False
-    return True
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
@@ -177,7 +167,7 @@ def test_a_topic_made_by_an_administrator_needs_only_write_and_read(login, grant
         with pytest.raises(UnusableTopicError, match=r"access was denied.*ACLs"):
             log.spans(topic)
         grant(ACLOperation.WRITE)
-        wait_until(lambda: succeeds(lambda: log.append(topic, [*run, tag])))
+        eventually(lambda: succeeds(lambda: log.append(topic, [*run, tag])))
         assert not log.create(topic)
         assert log.describe(topic) == TopicInfo(1, None, None, None)
         with pytest.raises(UnusableTopicError, match="access was denied"):
@@ -188,7 +178,7 @@ def test_a_topic_made_by_an_administrator_needs_only_write_and_read(login, grant
         ):
             collect(following, 1)
         grant(ACLOperation.READ)
-        wait_until(lambda: succeeds(lambda: list(log.read(topic))))
+        eventually(lambda: succeeds(lambda: list(log.read(topic))))
         assert events_of(log.find(topic, run[0].run_id)) == [*run, tag]
         with (
             closing(log.subscribe(topic, {}, "forbidden")) as member,
@@ -218,6 +208,6 @@ def test_events_without_the_right_to_write_are_set_aside_until_it_is_granted(
     assert aside.events == 4
     assert "access was denied" in aside.reason
     grant(ACLOperation.WRITE, user)
-    wait_until(lambda: not ship(settings, 60).set_aside)
+    eventually(lambda: not ship(settings, 60).set_aside)
     with open_log(settings) as log:
         assert events_of(log.read(topic)) == run

@@ -15,12 +15,14 @@ from replay_engine.errors import InputError, LogError
 from replay_engine.log import blocks, open_log, open_outbox, ship, spool_status
 from replay_engine.log.destination import Destination
 from replay_engine.log.kafka.log import KafkaLog
+from replay_engine.log.spool import shipper
 from replay_engine.log.spool.queue import Spool
 from replay_engine.log.spool.shipper import ship_in_rounds
 from replay_engine.runs.run import fold
 from replay_engine.settings import Settings
 from tests.kafka.servers import free_port
-from tests.support.logs import big_event, collect, events_of, short_run, wait_until
+from tests.support.logs import big_event, collect, events_of, short_run, succeeds
+from tests.support.wait import eventually
 
 FORK = multiprocessing.get_context("fork")
 
@@ -45,6 +47,13 @@ def down():
     return Settings(log=f"kafka://127.0.0.1:{free_port()}")
 
 
+@pytest.fixture
+def patient_shippers(monkeypatch):
+    """A short time-out of `ship` then limits its retries, but not a working broker's answer."""
+    usual = shipper.Shipper
+    monkeypatch.setattr(shipper, "Shipper", lambda *arguments: usual(*arguments[:3]))
+
+
 def leave_in_spool(settings, topic, events):
     """As a process does that stops before its shipper has sent anything."""
     with closing(Spool(settings.spool)) as spool:
@@ -67,11 +76,12 @@ def test_the_next_process_delivers_what_was_left(settings, log, topic):
     leave_in_spool(settings, topic, run := short_run())
     assert spool_status(settings).events == 4
     with closing(open_outbox(settings)):
-        wait_until(lambda: not spool_status(settings).events)
+        eventually(lambda: not spool_status(settings).events)
     assert events_of(log.read(topic)) == run
     assert spool_status(settings).bytes == 0
 
 
+@pytest.mark.usefixtures("patient_shippers")
 def test_each_event_goes_only_to_the_cluster_it_was_recorded_for(settings, down, log, topic):
     leave_in_spool(down, topic, short_run())
     leave_in_spool(settings, topic, run := short_run())
@@ -84,6 +94,7 @@ def test_each_event_goes_only_to_the_cluster_it_was_recorded_for(settings, down,
     assert events_of(log.read(topic)) == run
 
 
+@pytest.mark.usefixtures("patient_shippers")
 def test_a_cluster_whose_settings_are_gone_holds_up_no_other(settings, down, topic):
     gone = dataclasses.replace(down, kafka_config="gone.properties")
     leave_in_spool(gone, topic, short_run())
@@ -151,7 +162,7 @@ def test_past_its_cap_the_spool_drops_new_runs_but_finishes_those_begun(down, ca
         outbox.put("traces", run[3:])
     with closing(open_outbox(small)) as outbox:
         assert not outbox.has_room()
-    wait_until(lambda: spool_status(small).dropped_runs == 4)
+    eventually(lambda: spool_status(small).dropped_runs == 4)
     assert spool_status(small).events == 4
     assert caplog.text.count("spool_limit_mb (0.01), so new runs are dropped") == 2
 
@@ -162,7 +173,7 @@ def test_a_disk_that_is_nearly_full_takes_no_new_runs_until_it_is_cleared(down, 
     with closing(open_outbox(down)) as outbox:
         assert not outbox.has_room()
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-        wait_until(outbox.has_room)
+        eventually(outbox.has_room)
 
 
 def test_forked_processes_share_a_spool_and_keep_each_runs_order(settings, log, topic):
@@ -206,8 +217,8 @@ def test_nothing_is_lost_to_a_broker_that_is_down_then_frozen_then_killed(server
 
         impatient = KafkaLog(Destination.of(settings), patience=0.5)
         with impatient, closing(log.subscribe("traces", {0: 120}, "watchers")) as member:
-            impatient.append("other", short_run())
-            wait_until(lambda: member.poll(0.1) == [] and member.lag())
+            eventually(lambda: succeeds(lambda: impatient.append("other", short_run())))
+            eventually(lambda: member.poll(0.1) == [] and member.lag())
             broker.freeze()
             outbox.put("traces", run := short_run())
             assert not outbox.drain(0.3)
@@ -221,5 +232,5 @@ def test_nothing_is_lost_to_a_broker_that_is_down_then_frozen_then_killed(server
             broker.start()
             assert outbox.drain(90)
             assert events_of(collect(member, 4))[:4] == run
-            impatient.append("other", short_run())
+            eventually(lambda: succeeds(lambda: impatient.append("other", short_run())))
         assert events_of(log.find("traces", run[0].run_id))[:4] == run

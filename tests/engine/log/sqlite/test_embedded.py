@@ -19,7 +19,8 @@ from replay_engine.log.protocol import BadRecord
 from replay_engine.runs.deltas import DeltaWriter, digest
 from replay_engine.schemas.trace import CallAnswered, CallMade
 from replay_engine.settings import Settings
-from tests.support.logs import collect, events_of, short_run, wait_until
+from tests.support.logs import collect, events_of, short_run
+from tests.support.wait import eventually
 
 SETTINGS = Settings(log="state/log.db")
 FORK = multiprocessing.get_context("fork")
@@ -133,7 +134,7 @@ def test_forked_writers_lose_nothing_that_was_acknowledged_when_they_are_killed(
         writer.start()
     try:
         log.close()  # A child that trusted the parent's locks would now write to a deleted WAL.
-        wait_until(lambda: all(os.path.getsize(name) > 200 for name in "abcd"))
+        eventually(lambda: all(os.path.getsize(name) > 200 for name in "abcd"))
     finally:
         for writer in writers:
             writer.kill()
