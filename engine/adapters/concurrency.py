@@ -9,7 +9,13 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from replay_engine.adapters.patch import wrap
-from replay_engine.capture.boundary import Scope, current_scope, entered, scope_variable, thread_job
+from replay_engine.capture.boundary import (
+    Scope,
+    current_scope,
+    in_scope,
+    scope_variable,
+    thread_job,
+)
 from replay_engine.capture.branches import new_branch, watch_branch
 from replay_engine.finalizers import assign
 
@@ -45,7 +51,7 @@ def _start_thread(start: Any, thread: Any) -> Any:
     target = _target(getattr(thread, "_target", None) or type(thread))
     module = getattr(target, "__module__", None) or ""
     if any(f"{module}.".startswith(f"{package}.") for package in _SHARED_THREADS):
-        with entered(None):
+        with in_scope(None):
             return start(thread)
     thread.run = functools.partial(_run_job, new_branch(scope, _label(target)), thread.run)
     watch_branch(scope, lambda: not thread.is_alive())
@@ -71,7 +77,7 @@ def _create_task(create_task: Any, loop: Any, coro: Any, **options: Any) -> Any:
         # A context that is in use cannot be entered. The task then shares its owner's branch.
         with suppress(RuntimeError):
             context.run(assign, scope_variable, replace(given, branch=child.branch))
-    with entered(child):
+    with in_scope(child):
         task = create_task(loop, coro, **options)
     if loop.is_running():  # otherwise this is the main task, which the loop is about to wait for
         watch_branch(scope, task.done)
@@ -82,7 +88,7 @@ def _run_job(scope: Scope, function: Callable[..., _T], /, *args: Any, **kwargs:
     scope.branch.thread = threading.get_ident()
     previous, thread_job.scope = getattr(thread_job, "scope", None), scope
     try:
-        with entered(scope):
+        with in_scope(scope):
             return function(*args, **kwargs)
     finally:
         thread_job.scope = previous

@@ -12,13 +12,14 @@ from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.langgraph import graphs
-from replay_engine.adapters.langgraph.commands import Caller
-from replay_engine.adapters.langgraph.interrupts import Interrupts
-from replay_engine.adapters.patch import guarded, wrap, wrap_everywhere
+from replay_engine.adapters.langgraph.commands import CallContext
+from replay_engine.adapters.langgraph.interrupts import InterruptTracker
+from replay_engine.adapters.patch import wrap, wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall, innermost, module_of
+from replay_engine.capture.boundary import guarded
 from replay_engine.finalizers import setting
 
-# Their step is made by the MCP client.
+# Tools from these modules call an MCP server, and the MCP adapter makes their step.
 _MCP = ("langchain.mcp.", "langchain_mcp_adapters.")
 _INTERNAL = ("langchain.agents.middleware.todo", "langchain.agents.middleware.tool_search")
 
@@ -29,7 +30,7 @@ _running: ContextVar[Any] = ContextVar("replay_engine_running_tool", default=Non
 def patch(module: ModuleType) -> None:
     wrap(module.BaseTool, "run", _run)
     wrap(module.BaseTool, "arun", _arun)
-    wrap_everywhere(module.BaseTool, {"_run": _body, "_arun": _abody})
+    wrap_subclasses(module.BaseTool, {"_run": _body, "_arun": _abody})
 
 
 def _run(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -46,19 +47,20 @@ def _body(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     execute = partial(method, tool, *args, **kwargs)
     if (call := _call(method, tool, args, kwargs)) is None:
         return execute()
-    with setting(_running, tool), Interrupts(call.spec.live) as interrupts:
-        return call.make(interrupts.watching(execute))
+    with setting(_running, tool), InterruptTracker(call.spec.live) as interrupts:
+        return call.make(interrupts.noting_execution(execute))
 
 
 async def _abody(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     execute: Callable[[], Awaitable[Any]] = partial(method, tool, *args, **kwargs)
     if (call := _call(method, tool, args, kwargs)) is None:
         return await execute()
-    with setting(_running, tool), Interrupts(call.spec.live) as interrupts:
-        return await call.amake(interrupts.watching(execute))
+    with setting(_running, tool), InterruptTracker(call.spec.live) as interrupts:
+        return await call.amake(interrupts.noting_execution(execute))
 
 
 def _call(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolCall | None:
+    """Describes the call. `None` if it is to be no step here, or describing it fails."""
     with guarded():
         return _described(method, tool, args, kwargs)
     return None
@@ -76,7 +78,7 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
         positional = dict(zip([*tool.args, "input"], args, strict=False)) if args else {}
         return positional | dict(tool._filter_injected_args(named))
 
-    caller = Caller(_call_id.get(), kwargs.values())
+    caller = CallContext(_call_id.get(), kwargs.values())
     return FrameworkToolCall(
         tool.name,
         arguments,
@@ -91,6 +93,7 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
 
 
 def _shown(tool: Any, call_id: str | None, result: Any) -> Any:
+    """The content that LangChain would put in the tool's message to the model."""
     if call_id is None or tool.response_format != "content":
         return result  # it reaches the agent's own code as it is
     base = sys.modules["langchain_core.tools.base"]

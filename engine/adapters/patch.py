@@ -1,22 +1,31 @@
-"""Wraps a framework's functions and methods in place, those of classes yet to be defined too."""
+"""The one way in which adapters patch a library's functions and methods.
+
+def _send(method, client, request):
+    ...  # describe the call, or else:
+    return method(client, request)
+
+wrap(module.Client, "send", _send)
+"""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from replay_engine.capture.boundary import scope_variable, watching
+from replay_engine.capture.boundary import capture_is_active
 
 Around: TypeAlias = Callable[..., Any]
-"""Called in a function's place, with that function and then its arguments."""
+"""A wrapper. It is called with the original function, followed by that function's arguments."""
 
 _wrappers: WeakSet[Any] = WeakSet()
 
 
 def wrap(owner: Any, name: str, around: Around, *, always: bool = False) -> None:
-    """Puts `around` in the way of a function, inside runs and replays, or else `always`."""
+    """Replaces `owner.name` with a function that calls `around`. Wrapping twice has no effect.
+
+    Outside runs and replays the original is called directly, unless `always` is set.
+    """
     original = inspect.getattr_static(owner, name)
     if isinstance(original, classmethod):
         setattr(owner, name, classmethod(_wrapped(original.__func__, around, always)))
@@ -24,11 +33,11 @@ def wrap(owner: Any, name: str, around: Around, *, always: bool = False) -> None
         setattr(owner, name, _wrapped(original, around, always))
 
 
-def wrap_everywhere(base: type, arounds: Mapping[str, Around]) -> None:
-    """`wrap` for these methods of every subclass, present and future."""
+def wrap_subclasses(base: type, arounds: Mapping[str, Around]) -> None:
+    """Wraps these methods in `base` and all its subclasses, present and future."""
 
     def patch(kind: type) -> None:
-        # Where each is defined, since a copy in a subclass could hide a sibling's override.
+        # Wrapped in the class that defines it: a copy in a subclass could hide a mixin's override.
         for owner in kind.__mro__:
             for name, around in arounds.items():
                 if inspect.isfunction(vars(owner).get(name)):
@@ -53,20 +62,9 @@ def wrap_everywhere(base: type, arounds: Mapping[str, Around]) -> None:
         kinds += type.__subclasses__(kind)
 
 
-@contextmanager
-def guarded() -> Iterator[None]:
-    """Keeps an adapter's own failure from an agent that is recorded. A replay ends at it."""
-    try:
-        yield
-    except Exception as error:
-        if (scope := scope_variable.get()) is None:
-            raise  # a replaying process: what cannot be checked must not run
-        scope.handler.failed(error)
-
-
 def _wrapped(original: Any, around: Around, always: bool) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        if always or watching():
+        if always or capture_is_active():
             return around(original, *args, **kwargs)
         return original(*args, **kwargs)
 

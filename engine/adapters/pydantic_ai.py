@@ -1,4 +1,4 @@
-"""Pydantic AI's tools. The step is made by the toolset that does the work.
+"""Captures Pydantic AI's tools, in the innermost toolset: the one that really calls the function.
 
 Validation, approval, prefixes and capabilities wrap that toolset, so they still run in a replay.
 """
@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from replay_engine.adapters.patch import wrap_everywhere
+from replay_engine.adapters.patch import wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall
 from replay_engine.capture.boundary import current_state
 from replay_engine.finalizers import setting
@@ -18,7 +18,7 @@ _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset
 
 
 def patch(module: ModuleType) -> None:
-    wrap_everywhere(module.AbstractToolset, {"call_tool": _call_tool})
+    wrap_subclasses(module.AbstractToolset, {"call_tool": _call_tool})
 
 
 async def _call_tool(
@@ -38,7 +38,7 @@ async def _call_tool(
 
 
 def _does_the_work(kind: type) -> bool:
-    """True of functions and the user's own toolsets, but not of wrappers, outputs or MCP."""
+    """True for function toolsets and the user's own, and false for wrappers, outputs and MCP."""
     bases = [base for base in kind.__mro__ if base.__module__.startswith(_OWN)]
     nearest = next(base for base in bases if "call_tool" in vars(base))
     return nearest.__name__ in ("FunctionToolset", "AbstractToolset")

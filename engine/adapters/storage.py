@@ -1,57 +1,63 @@
-"""A framework's own storage: what a run reads from it is a step, and a replay writes nothing."""
+"""Captures a framework's sessions, checkpoints and stores. Reads are steps; a replay never writes.
+
+For each storage method an adapter has a planner: a function that takes the method's arguments and
+returns a `StorageAccess`, which says what is recorded and what a replay does instead.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from replay_engine.adapters.patch import Around, guarded
+from replay_engine.adapters.patch import Around
 from replay_engine.calls import ToolInvocation
-from replay_engine.capture.boundary import current_state, for_real
-from replay_engine.capture.invocation import PLAIN, ResultCodec, ainvoke, invoke
+from replay_engine.capture.boundary import current_state, guarded, unless_replaying
+from replay_engine.capture.invocation import PLAIN_CODEC, ResultCodec, ainvoke, invoke
 from replay_engine.capture.values.encode import store
 from replay_engine.finalizers import setting
 
 _T = TypeVar("_T")
 
 within_storage: ContextVar[bool] = ContextVar("replay_engine_storage", default=False)
-"""One method of a store is often built on another, and one store on another."""
+"""True inside a storage call. Stores call their own methods and other stores: those pass through.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class StorageAccess:
-    """One use of storage. With neither a `step` nor a `stand_in`, a replay skips it."""
+    """How to capture one call of a storage method. By default a replay skips the call."""
 
     step: ToolInvocation | None = None
-    form: ResultCodec[Any] = PLAIN
-    stand_in: Callable[[], Any] = lambda: None
-    """What a replay does instead, where there is no step or the step is live."""
-    then: Callable[[Any], None] = lambda _: None
-    """Is shown the result, wherever it came from."""
+    """The step to record, for a read of data from before the run."""
+    codec: ResultCodec[Any] = PLAIN_CODEC
+    in_replay: Callable[[], Any] = lambda: None
+    """What a replay calls instead of the real method, if there is no `step` or it is `live`."""
+    on_result: Callable[[Any], None] = lambda _: None
+    """Is called with the result, whether real or replayed."""
 
     def make(self, real: Callable[[], Any]) -> Any:
         def really() -> Any:
             with setting(within_storage, True):
-                return for_real(real, self.stand_in)() if self._is_local else real()
+                return unless_replaying(real, self.in_replay)() if self._is_local else real()
 
         step = self.step
-        result = invoke(lambda: step, really, self.form) if step else really()
+        result = invoke(lambda: step, really, self.codec) if step else really()
         with guarded():
-            self.then(result)
+            self.on_result(result)
         return result
 
     async def amake(self, real: Callable[[], Awaitable[Any]]) -> Any:
-        async def stand_in() -> Any:
-            return self.stand_in()
+        async def in_replay() -> Any:
+            return self.in_replay()
 
         async def really() -> Any:
             with setting(within_storage, True):
-                return await (for_real(real, stand_in) if self._is_local else real)()
+                return await (unless_replaying(real, in_replay) if self._is_local else real)()
 
         step = self.step
-        result = await (ainvoke(lambda: step, really, self.form) if step else really())
+        result = await (ainvoke(lambda: step, really, self.codec) if step else really())
         with guarded():
-            self.then(result)
+            self.on_result(result)
         return result
 
     @property
@@ -60,34 +66,37 @@ class StorageAccess:
 
 
 AccessPlanner: TypeAlias = Callable[..., StorageAccess]
-"""Takes the arguments of the method that it is for, `self` included."""
+"""Takes the arguments of a storage method, `self` included."""
 
 
 def value_step(name: str, arguments: Mapping[str, Any], *, live: bool = False) -> ToolInvocation:
+    """A recorded value with these arguments, less those that are `None`."""
     given = {key: value for key, value in arguments.items() if value is not None}
     return ToolInvocation(name, store(given), "value", live=live)
 
 
 def skipped(*args: Any, **kwargs: Any) -> StorageAccess:
+    """The planner for a write that a replay leaves out."""
     return StorageAccess()
 
 
-def planned(plan: AccessPlanner, /, *args: Any, **kwargs: Any) -> StorageAccess:
+def plan_access(plan: AccessPlanner, /, *args: Any, **kwargs: Any) -> StorageAccess:
+    """Calls a planner. If that fails while recording, the storage call goes ahead unrecorded."""
     with guarded():
         return plan(*args, **kwargs)
     return StorageAccess()
 
 
-def intercepting(plans: Mapping[str, AccessPlanner]) -> dict[str, Around]:
-    """For `wrap_everywhere`: each method, and its asynchronous twin with an `a` before the name."""
+def storage_wrappers(plans: Mapping[str, AccessPlanner]) -> dict[str, Around]:
+    """Wrappers for `wrap_subclasses`, for each method and its async form: `get` and `aget`."""
     arounds: dict[str, Around] = {}
     for name, plan in plans.items():
         arounds[name], arounds[f"a{name}"] = _around(plan, "make"), _around(plan, "amake")
     return arounds
 
 
-def for_this_run(storage: Any, make: Callable[[], _T]) -> _T:
-    """What the active run knows of one store. Outside a run, nothing is kept."""
+def state_of_store(storage: Any, make: Callable[[], _T]) -> _T:
+    """The active run's state for one store, created by `make` on first use."""
     known: _T = current_state().get(_Stores).setdefault(id(storage), (storage, make()))[1]
     return known
 
@@ -100,6 +109,6 @@ def _around(plan: AccessPlanner, how: str) -> Around:
     def around(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         if within_storage.get():
             return method(*args, **kwargs)
-        return getattr(planned(plan, *args, **kwargs), how)(lambda: method(*args, **kwargs))
+        return getattr(plan_access(plan, *args, **kwargs), how)(lambda: method(*args, **kwargs))
 
     return around

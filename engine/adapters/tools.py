@@ -1,4 +1,8 @@
-"""A call of a tool that a framework makes, as one step. What all the adapters have in common."""
+"""Makes one step of a tool call that a framework performs. All framework adapters share this.
+
+call = FrameworkToolCall(name, lambda: arguments, [user_function])
+result = call.make(lambda: original(**arguments))
+"""
 
 import functools
 import inspect
@@ -10,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from replay_engine.calls import Outcome, ToolInvocation
-from replay_engine.capture.boundary import current_scope, entered, scope_variable
+from replay_engine.capture.boundary import current_scope, in_scope, scope_variable
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import is_context, name_of
 from replay_engine.capture.tools import ToolSpec, already_a_step, tool_spec
@@ -20,6 +24,8 @@ from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.finalizers import setting
 from replay_engine.stored import Stored
 
+_CALLS_DEEP = 3
+
 
 def _unchanged(value: Any) -> Any:
     return value
@@ -27,7 +33,7 @@ def _unchanged(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class FrameworkToolCall:
-    """One call. Whatever could fail or be slow is a function, called only if it is needed."""
+    """Describes one call. Whatever could fail or be slow is a function, called only when needed."""
 
     name: str
     arguments: Callable[[], Mapping[str, Any]]
@@ -36,31 +42,36 @@ class FrameworkToolCall:
     classes: Callable[[], Iterable[Any]] = tuple
     """The framework's own classes that a result or an exception may hold."""
     shown: Callable[[Any], Any] = _unchanged
-    """What the model is shown of a result. Stored instead, if the result cannot be rebuilt."""
+    """Converts a result to what the model is shown. That is stored if the result cannot be rebuilt.
+    """
     detach: Callable[[Any], Any] = _unchanged
-    """Takes out of a result what belongs to this very call, and `attach` puts that back in."""
+    """Removes from a result what ties it to this call, such as its id. `attach` puts that back."""
     attach: Callable[[Any], Any] = _unchanged
     sub_agent: str | None = None
-    """The name of the agent that the tool does nothing but run."""
+    """If the tool only runs another agent, that agent's name. Such a tool really runs in a replay.
+    """
     internal: bool = False
     """The tool is the framework's own, and touches nothing but the agent's state."""
 
     def make(self, execute: Callable[[], Any]) -> Any:
+        """Runs `execute` as the step, or returns its recorded result."""
+
         def really() -> Any:
             with self._inside():
                 return execute()
 
-        return invoke(self._describe, really, self._form())
+        return invoke(self._describe, really, self._codec())
 
     async def amake(self, execute: Callable[[], Awaitable[Any]]) -> Any:
         async def really() -> Any:
             with self._inside():
                 return await execute()
 
-        return await ainvoke(self._describe, really, self._form())
+        return await ainvoke(self._describe, really, self._codec())
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """What the user's `@tool` declared, or else the defaults for this kind of tool."""
         for function in self.functions:
             if declared := tool_spec(function):
                 # The name that the model knows, unless `@tool` was given another.
@@ -82,13 +93,13 @@ class FrameworkToolCall:
         scope = current_scope() if self.sub_agent else None
         within = scope.of_sub_agent(self.sub_agent or "") if scope else scope_variable.get()
         declared = tuple(filter(None, map(tool_spec, self.functions)))
-        with entered(within), setting(already_a_step, declared):
+        with in_scope(within), setting(already_a_step, declared):
             yield
 
     def _hints(self) -> list[Any]:
-        return [*self.classes(), *named_by(self.functions)]
+        return [*self.classes(), *classes_named_by(self.functions)]
 
-    def _form(self) -> ResultCodec[Any]:
+    def _codec(self) -> ResultCodec[Any]:
         def save(result: Any) -> Outcome:
             stored = store(self.detach(result))
             if not is_restorable(stored, self._hints):
@@ -107,11 +118,12 @@ def module_of(function: Any) -> str:
     return str(getattr(innermost(function), "__module__", ""))
 
 
-_CALLS_DEEP = 3
+def classes_named_by(functions: Iterable[Any]) -> list[Any]:
+    """The annotations of the functions, then the classes that they and their callees mention.
 
-
-def named_by(functions: Iterable[Any]) -> list[Any]:
-    """The annotations of the functions, then the classes that they and their callees mention."""
+    Tools and graph nodes often have no annotations, but the classes that they build are still named
+    in their bodies. So the code, and never the log, decides which classes a result is rebuilt from.
+    """
     found: list[Any] = []
     seen: set[int] = set()
     level = list(functions)

@@ -1,17 +1,19 @@
-"""The one boundary. An adapter says what is asked and how to really do it; the run's handler
-records it or answers it. Adapters never learn which.
+"""The boundary between an agent and the world. Every model call, tool call and value crosses it.
+
+A decorator or an adapter describes its call and passes it to `begin`. The active run's `Handler`
+then either lets the call happen and records it, or answers it from a recording:
 
     ticket = begin(call)
-    if ticket is None:           # no run: call straight through
+    if ticket is None:           # no run is active: just make the call
         ...
-    elif ticket.answer is None:  # really do it
+    elif ticket.answer is None:  # make the call, and report how it went
         with executing(ticket):
             ...
         ticket.finish(outcome)
     else:                        # hand the agent ticket.answer
         ...
 
-`capture.invoking` does this for tools. `begin` raises `ReplayStopped` to end an attempt.
+`capture.invocation` does this for Python functions, and `adapters.http.exchange` for HTTP.
 """
 
 import os
@@ -36,7 +38,7 @@ _T = TypeVar("_T")
 
 
 class Ticket(Protocol):
-    """One step in progress."""
+    """A step that has begun. The caller either takes its `answer` or makes the call."""
 
     @property
     def index(self) -> int: ...
@@ -45,21 +47,25 @@ class Ticket(Protocol):
     def answer(self) -> Outcome | None:
         """What to hand the agent, or `None` if the call is to be made."""
 
-    def ready(self, patient: bool) -> bool:
-        """False while parallel steps that finished earlier in the recording have yet to."""
+    def ready(self, may_wait: bool) -> bool:
+        """Whether the answer may be handed over now. `begin` polls this until it is true.
+
+        A replay holds an answer back until the parallel steps that finished before it in the
+        recording have finished. With `may_wait` false, the answer is released regardless.
+        """
 
     def finish(self, outcome: Outcome) -> None:
         """Reports how the real call ended. Only the first report counts. Never blocks."""
 
     def if_unfinished(self, outcome: Callable[[], Outcome]) -> None:
-        """Says what to store if the run ends first, as it may while a stream is open."""
+        """Registers the outcome to store if the run ends before `finish`, as during a stream."""
 
     def cannot_answer(self, why: str) -> NoReturn:
-        """Ends the attempt as unjudged: `answer` cannot be handed over as it was recorded."""
+        """Ends the attempt as unjudged, because `answer` cannot be rebuilt as it was recorded."""
 
 
 class Handler(Protocol):
-    """The recorder or the replayer of one run."""
+    """Deals with the calls of one run: a `Recorder` or a `Replayer`. Any thread may call it."""
 
     @property
     def run_id(self) -> str: ...
@@ -69,7 +75,7 @@ class Handler(Protocol):
 
     @property
     def active(self) -> bool:
-        """False once the run has ended, for a task or thread that outlives it."""
+        """False once the run has ended. A task or thread that outlives the run can see that."""
 
     @property
     def seq(self) -> int:
@@ -85,8 +91,12 @@ class Handler(Protocol):
     def begin(self, call: Call, scope: "Scope") -> Ticket | None:
         """Starts a step. `None` means that the call goes ahead unrecorded."""
 
-    def adopt(self, name: str) -> "EndListener | None":
-        """Asked at each `@agent` in the run. An answer makes it the run's own, not a sub-agent."""
+    def claim_agent(self, name: str) -> "EndListener | None":
+        """Called when an `@agent` is entered inside the run.
+
+        Returns a listener if that call is the run's own agent, as when a replayed wrapper calls it.
+        `None` makes the call a sub-agent.
+        """
 
     def tag(self, tags: dict[str, str]) -> None: ...
 
@@ -95,7 +105,7 @@ class Handler(Protocol):
 
 
 class EndListener(Protocol):
-    """Hears how the run's own agent ended."""
+    """Is told how the run's own agent ended."""
 
     def close(self, ending: Ending) -> "Future[None] | None":
         """May return a future that is done once the run is safely on disk."""
@@ -114,16 +124,17 @@ class Branch:
     origin: str | None = None
     """In a replay, the line of the user's code that started it."""
     started: dict[str, Iterator[int]] = field(default_factory=dict)
-    """Numbers the branches that this one starts, for each label."""
+    """Counts the branches that this one has started, by the name of the function that they run."""
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """Where in a run the current code is."""
+    """Where the current code is: in which run, branch, tool and sub-agent."""
 
     handler: Handler
     branch: Branch = field(default_factory=Branch)
     parent: int | None = None
+    """The index of the tool step that this code runs inside, if any."""
     agent: str = ""
     executing: bool = False
     """Whether this code runs inside a step that is really being made."""
@@ -138,11 +149,12 @@ class Scope:
 
 scope_variable: ContextVar[Scope | None] = ContextVar("replay_engine_scope", default=None)
 thread_job = threading.local()
-"""Its `scope` is the one in which this thread, or its current pool job, was started."""
+"""Has the attribute `scope`: the one that this thread, or its current pool job, was started with.
+"""
 
-_stray_guards: list[Callable[[Call], None]] = []
+_outside_run_guards: list[Callable[[Call], None]] = []
 if os.environ.get(child_processes.VARIABLE):
-    _stray_guards.append(child_processes.guard_child)
+    _outside_run_guards.append(child_processes.guard_child_process)
 _POLL_SECONDS = 0.002
 
 
@@ -152,7 +164,7 @@ def current_scope() -> Scope | None:
     if scope is None or not scope.handler.active:
         return None
     if scope.branch.thread != threading.get_ident():
-        # Libraries run pool jobs in a copy of the submitter's context, which hides the job's.
+        # Some libraries run a pool job in the submitter's context, which has the wrong branch.
         job: Scope | None = getattr(thread_job, "scope", None)
         if job is not None and job.handler is scope.handler:
             return replace(scope, branch=job.branch)
@@ -165,7 +177,7 @@ def current_state() -> RunState:
     return scope.state if scope else RunState()
 
 
-def entered(scope: Scope | None) -> setting[Scope | None]:
+def in_scope(scope: Scope | None) -> setting[Scope | None]:
     """Runs a block in a scope, or with `None` outside any run."""
     return setting(scope_variable, scope)
 
@@ -174,15 +186,39 @@ def executing(ticket: Ticket) -> setting[Scope | None]:
     """Surrounds the real call. Steps made meanwhile are its children."""
     scope = current_scope()
     if scope is None:
-        return entered(scope_variable.get())
-    return entered(Scope(scope.handler, scope.branch, ticket.index, scope.agent, True))
+        return in_scope(scope_variable.get())
+    return in_scope(Scope(scope.handler, scope.branch, ticket.index, scope.agent, True))
+
+
+class guarded:
+    """Surrounds capture's own code, and hands what that raises to the run's handler.
+
+    A recorder logs the failure and the agent goes on after the block. A replayer ends the attempt.
+    With no run the exception propagates: in a replay, a call that cannot be checked must not run.
+    """
+
+    def __init__(self, scope: Scope | None = None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if not isinstance(error, Exception) or not (scope := self._scope or scope_variable.get()):
+            return False
+        scope.handler.failed(error)
+        return True
 
 
 def begin(call: Call) -> Ticket | None:
-    """Starts a step in the active run."""
+    """Starts a step in the active run. Returns `None` if the call is to go ahead unrecorded.
+
+    In a replay it may block, for a real model or for earlier parallel steps. It raises
+    `ReplayStopped` to end the attempt, and `RefusedError` for a call that belongs to no run.
+    """
     ticket = _begin(call)
-    if ticket is not None and not ticket.ready(patient=True):
-        while not ticket.ready(patient=not on_event_loop()):
+    if ticket is not None and not ticket.ready(may_wait=True):
+        while not ticket.ready(may_wait=not on_event_loop()):
             time.sleep(_POLL_SECONDS)
     return ticket
 
@@ -193,12 +229,12 @@ async def abegin(call: Call) -> Ticket | None:
         return begin(call)
     scope = current_scope()
     if scope is not None and scope.handler.blocks and isinstance(call, ModelInvocation):
-        from replay_engine.capture.branches import off_loop
+        from replay_engine.capture.branches import run_in_thread
 
-        ticket = await off_loop(lambda: scope.handler.begin(call, scope))
+        ticket = await run_in_thread(lambda: scope.handler.begin(call, scope))
     else:
         ticket = _begin(call)
-    while ticket is not None and not ticket.ready(patient=True):
+    while ticket is not None and not ticket.ready(may_wait=True):
         await sys.modules["asyncio"].sleep(_POLL_SECONDS)
     return ticket
 
@@ -206,10 +242,10 @@ async def abegin(call: Call) -> Ticket | None:
 def _begin(call: Call) -> Ticket | None:
     scope = current_scope()
     if scope is None or collecting():
-        for guard in _stray_guards[-1:]:
+        for guard in _outside_run_guards[-1:]:
             guard(call)
-        # Code that outlives its run is still that handler's to let through or refuse. The run
-        # that a finalizer has interrupted is most likely not its own.
+        # If the run has ended, its handler still decides whether the late call may go ahead.
+        # A finalizer probably does not belong to the run that it interrupted.
         scope = None if scope else scope_variable.get()
     return scope.handler.begin(call, scope) if scope else None
 
@@ -220,28 +256,28 @@ def on_event_loop() -> bool:
     return events is not None and events._get_running_loop() is not None
 
 
-def watching() -> bool:
-    """Whether `begin` could do anything. When not, an adapter need not describe its call."""
-    return scope_variable.get() is not None or bool(_stray_guards)
+def capture_is_active() -> bool:
+    """Whether a run or a replay may be active here. If not, a wrapper can just make its call."""
+    return scope_variable.get() is not None or bool(_outside_run_guards)
 
 
 def is_replaying() -> bool:
     """True in a replay, from before the candidate is imported."""
-    return bool(_stray_guards)
+    return bool(_outside_run_guards)
 
 
-def for_real(real: _T, stand_in: _T) -> _T:
-    """Chooses how to do what is no step but touches the world, such as saving a checkpoint."""
+def unless_replaying(real: _T, in_replay: _T) -> _T:
+    """Returns `real`, or in a replay `in_replay`. For effects that are not steps, such as a save."""
     scope = scope_variable.get()
     replays = scope.handler.replays if scope and scope.handler.active else is_replaying()
-    return stand_in if replays or (scope and scope.handler.replays) else real
+    return in_replay if replays or (scope and scope.handler.replays) else real
 
 
 @contextmanager
-def guarding_strays(guard: Callable[[Call], None]) -> Iterator[None]:
-    """Shows `guard` every call, in any thread, that is made with no run. It may raise."""
-    _stray_guards.append(guard)
+def guard_calls_outside_runs(guard: Callable[[Call], None]) -> Iterator[None]:
+    """Passes each call that is made outside a run, in any thread, to `guard`, which may raise."""
+    _outside_run_guards.append(guard)
     try:
         yield
     finally:
-        _stray_guards.remove(guard)
+        _outside_run_guards.remove(guard)

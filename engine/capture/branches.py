@@ -1,7 +1,8 @@
-"""Carries a run into the tasks, threads and pool jobs that it starts, each as its own branch.
+"""Names the branches of a run: the tasks, threads and pool jobs that it starts.
 
-A branch is named for the function that it runs and for its turn among its parent's branches of
-that function. That stays the same in a replay, where libraries start fewer tasks of their own.
+A branch is named after the function that it runs, and numbered among its parent's branches of that
+function, as in `fetch#2`. The name then stays the same in a replay, although libraries start fewer
+tasks of their own there.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from typing import TypeVar
 from replay_engine.capture.boundary import (
     Branch,
     Scope,
-    entered,
+    in_scope,
     is_replaying,
     scope_variable,
 )
@@ -35,7 +36,7 @@ _LIBRARY_FOLDERS = (
 )
 
 
-def own_frame() -> FrameType | None:
+def user_frame() -> FrameType | None:
     """The innermost frame of the user's own code in this task or thread."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -50,15 +51,15 @@ def own_frame() -> FrameType | None:
 
 
 def calling_line() -> str | None:
-    """The user's line that leads here, or else the one that started this branch."""
-    if frame := own_frame():
+    """The `file:line` of the user's code that led here, or else that started this branch."""
+    if frame := user_frame():
         return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     scope = scope_variable.get()
     return scope.branch.origin if scope else None
 
 
-async def off_loop(work: Callable[[], _T]) -> _T:
-    """Runs blocking work of the engine's on a thread of its own, in this context and branch."""
+async def run_in_thread(work: Callable[[], _T]) -> _T:
+    """Runs the engine's blocking work in a new thread, in this context, without making a branch."""
     import asyncio
     from concurrent.futures import Future
 
@@ -72,7 +73,7 @@ async def off_loop(work: Callable[[], _T]) -> _T:
         except BaseException as error:
             future.set_exception(error)
 
-    with entered(None):
+    with in_scope(None):
         threading.Thread(target=run, name="replay-engine-call", daemon=True).start()
     return await asyncio.wrap_future(future)
 
@@ -92,13 +93,13 @@ def new_branch(scope: Scope, label: str) -> Scope:
     """The scope for a task or thread that is about to run the function called `label`."""
     parent = scope.branch
     if scope.executing:
-        # What starts inside a real call does not start in a replay, so it is numbered apart.
+        # A replay never starts the branches inside a tool, so they must not use up numbers.
         label = f"{label}@{scope.parent}"
     turn = next(parent.started.setdefault(label, itertools.count(1)))
     name = f"{label}#{turn}"
     outer = (*parent.outer_seqs, parent.seq) if parent.name else ()
     if len(outer) > _MAX_DEPTH:
-        # A task that keeps starting its successor: the newest takes its parent's place.
+        # A task that keeps starting its successor would make the name grow without end.
         path, _, last = parent.name.rpartition("/")
         name, outer = f"{path}/{name}~{zlib.crc32(last.encode()):08x}", parent.outer_seqs
     elif parent.name:

@@ -1,7 +1,8 @@
-"""Carries a replay into the processes that a candidate starts, so that no tool runs there.
+"""Keeps tools from running in the child processes that a replayed candidate starts.
 
-A child cannot reach the attempt. It refuses the call, and leaves word in a file that a variable
-names. The replaying process looks at that file when an attempt ends.
+An environment variable tells a child that it is part of a replay. The child refuses each call and
+appends its name to the file that the variable names. The replaying process reads that file when an
+attempt ends.
 """
 
 import os
@@ -16,6 +17,7 @@ VARIABLE = "REPLAY_ENGINE_REPLAYING"
 
 
 def refuse_in_child(call: Call) -> NoReturn:
+    """Reports the call to the replaying process, and raises `RefusedError`."""
     what = call.name if isinstance(call, ToolInvocation) else "a model"
     with suppress(OSError, KeyError):
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
@@ -24,14 +26,14 @@ def refuse_in_child(call: Call) -> NoReturn:
     raise RefusedError(f"{what} was called in a child of a replaying process, and refused.")
 
 
-def guard_child(call: Call) -> None:
-    """Refuses all but values, which touch nothing."""
+def guard_child_process(call: Call) -> None:
+    """Refuses tool and model calls. Recorded values such as `now()` are harmless, and go ahead."""
     if not isinstance(call, ToolInvocation) or call.kind == "tool":
         refuse_in_child(call)
 
 
 @contextmanager
-def marking_children() -> Iterator[None]:
+def marking_child_processes() -> Iterator[None]:
     """Tells every process that starts meanwhile that it is part of a replay."""
     import tempfile
 
@@ -48,7 +50,7 @@ def marking_children() -> Iterator[None]:
 
 
 def refused_in_children() -> list[str]:
-    """What children have refused since the replay began."""
+    """The names of the calls that child processes have refused since the replay began."""
     with suppress(OSError, KeyError), open(os.environ[VARIABLE], "rb") as file:
         return file.read().decode(errors="replace").splitlines()
     return []

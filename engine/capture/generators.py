@@ -1,9 +1,13 @@
-"""Runs a generator inside a scope, and only while it runs: between items its caller does."""
+"""Runs an agent's or a tool's generator inside its run, and collects what it yields.
+
+The run's scope is active only while the generator's own code runs. Between two items the caller's
+code runs, which is not part of the run.
+"""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
-from replay_engine.capture.boundary import Scope, entered
+from replay_engine.capture.boundary import Scope, in_scope
 from replay_engine.capture.values.encode import store
 from replay_engine.jsontext import dumps
 from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored
@@ -11,8 +15,8 @@ from replay_engine.stored import MAX_VALUE_BYTES, OPAQUE, TOO_LARGE, Stored
 _T = TypeVar("_T")
 
 
-class Items:
-    """What a generator has yielded, each as it was then."""
+class YieldedItems:
+    """The items that a generator has yielded, each stored at the moment of its yield."""
 
     def __init__(self) -> None:
         self._values: list[Any] = []
@@ -20,7 +24,7 @@ class Items:
         self._size = 0
 
     def close(self, returned: _T) -> _T:
-        """Notes what the generator returned, which has no place in the list."""
+        """Takes the generator's return value. One that is not `None` is marked as not stored."""
         if returned is not None:
             self._types[""] = f"{OPAQUE}a generator's return value"
         return returned
@@ -43,54 +47,57 @@ class Items:
         return Stored(list(self._values), dict(self._types))
 
 
-def follow(
-    generator: Generator[Any, Any, Any], scope: Scope | None, seen: Callable[[Any], None]
+def run_generator(
+    generator: Generator[Any, Any, Any], scope: Scope | None, on_item: Callable[[Any], None]
 ) -> Generator[Any, Any, Any]:
-    """`yield from generator`, showing `seen` each item."""
+    """Like `yield from generator`, but inside `scope`, and passing each item to `on_item`."""
     resume: Callable[[Any], Any] = generator.send
     given: Any = None
     while True:
         try:
-            with entered(scope):
+            with in_scope(scope):
                 item = resume(given)
         except StopIteration as stop:
             return stop.value
-        seen(item)
+        on_item(item)
         try:
             resume, given = generator.send, (yield item)
         except GeneratorExit:
-            with entered(scope):
+            with in_scope(scope):
                 generator.close()
             raise
         except BaseException as error:
             resume, given = generator.throw, error
 
 
-class AsyncFollower:
-    """The same for an async generator, which has no `yield from`. Its wrapper does the yielding.
+class AsyncGeneratorRunner:
+    """`run_generator` for an async generator. With no `yield from`, the caller does the yielding:
 
-    while await follower.advance():
+    while await runner.advance():
         try:
-            follower.send((yield follower.item))
+            runner.send((yield runner.item))
         except BaseException as error:
-            await follower.throw(error)
+            await runner.throw(error)
     """
 
     item: Any = None
 
     def __init__(
-        self, generator: AsyncGenerator[Any, Any], scope: Scope | None, seen: Callable[[Any], None]
+        self,
+        generator: AsyncGenerator[Any, Any],
+        scope: Scope | None,
+        on_item: Callable[[Any], None],
     ) -> None:
-        self._generator, self._scope, self._seen = generator, scope, seen
+        self._generator, self._scope, self._on_item = generator, scope, on_item
         self.send(None)
 
     async def advance(self) -> bool:
         try:
-            with entered(self._scope):
+            with in_scope(self._scope):
                 self.item = await self._resume(self._given)
         except StopAsyncIteration:
             return False
-        self._seen(self.item)
+        self._on_item(self.item)
         return True
 
     def send(self, value: Any) -> None:
@@ -99,7 +106,7 @@ class AsyncFollower:
 
     async def throw(self, error: BaseException) -> None:
         if isinstance(error, GeneratorExit):
-            with entered(self._scope):
+            with in_scope(self._scope):
                 await self._generator.aclose()
             raise error
         self._resume, self._given = self._generator.athrow, error

@@ -1,4 +1,10 @@
-"""Takes a call of Python code across the boundary. Decorators and framework adapters share it."""
+"""Takes a call of a Python function across the boundary, for decorators and framework adapters.
+
+    result = invoke(lambda: spec.call(arguments), lambda: function(**arguments))
+
+When recording, that runs the function and stores its result or exception. In a replay it returns or
+raises what was recorded.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -12,11 +18,11 @@ from replay_engine.capture.boundary import (
     Ticket,
     abegin,
     begin,
+    capture_is_active,
     current_scope,
     executing,
+    guarded,
     on_event_loop,
-    scope_variable,
-    watching,
 )
 from replay_engine.capture.tracked_state import apply_state, changed_state
 from replay_engine.capture.values.decode import UnfaithfulError, restore
@@ -46,11 +52,11 @@ class ResultCodec(Generic[_T]):
     load_error: Callable[[Raised], BaseException] = restore_error
 
 
-PLAIN: ResultCodec[Any] = ResultCodec()
+PLAIN_CODEC: ResultCodec[Any] = ResultCodec()
 
 
-def typed(annotation: Callable[[], Any]) -> ResultCodec[Any]:
-    """The form of results that are rebuilt from an annotation, looked up only when needed."""
+def codec_for(annotation: Callable[[], Any]) -> ResultCodec[Any]:
+    """A codec that rebuilds results as `annotation()`, called only if a class is needed."""
 
     def load(outcome: Outcome) -> Any:
         result = outcome.result or Stored()
@@ -60,93 +66,90 @@ def typed(annotation: Callable[[], Any]) -> ResultCodec[Any]:
 
 
 def invoke(
-    describe: Callable[[], Call], execute: Callable[[], _T], form: ResultCodec[_T] = PLAIN
+    describe: Callable[[], Call], execute: Callable[[], _T], codec: ResultCodec[_T] = PLAIN_CODEC
 ) -> _T:
-    """Makes the call or takes its recorded answer. Outside a run, `describe` is not called."""
-    call = described(describe)
+    """Calls `execute`, or returns the recorded answer. `describe` is called only inside a run."""
+    call = describe_call(describe)
     ticket = begin(call) if call else None
     if call is None or ticket is None:
         return execute()
     if ticket.answer is not None:
         if ticket.answer.result and AWAITED in ticket.answer.result.types:
-            return cast(_T, _awaited(ticket, call, None, form))
+            return cast(_T, _awaited(ticket, call, None, codec))
         if ticket.answer.status == "abandoned":
-            time.sleep(0 if on_event_loop() else _patience(ticket.answer))
-            _never_finished(ticket)
-        return answered(ticket, ticket.answer, form)
+            time.sleep(0 if on_event_loop() else _abandoned_call_wait(ticket.answer))
+            _stop_at_unfinished_call(ticket)
+        return replay_answer(ticket, ticket.answer, codec)
     try:
         with executing(ticket):
             result = execute()
     except BaseException as error:
-        finish(ticket, call, partial(failure, error))
+        report_outcome(ticket, call, partial(failure_outcome, error))
         raise
     if isinstance(result, CoroutineType):
         # A plain decorator around a coroutine function: the call has yet to happen.
-        ticket.if_unfinished(lambda: _to_await(Outcome("abandoned")))
-        return cast(_T, _awaited(ticket, call, lambda: result, form, _to_await))
-    finish(ticket, call, lambda: form.save(result))
+        ticket.if_unfinished(lambda: _marked_awaitable(Outcome("abandoned")))
+        return cast(_T, _awaited(ticket, call, lambda: result, codec, _marked_awaitable))
+    report_outcome(ticket, call, lambda: codec.save(result))
     return result
 
 
 async def ainvoke(
     describe: Callable[[], Call],
     execute: Callable[[], Awaitable[_T]],
-    form: ResultCodec[_T] = PLAIN,
+    codec: ResultCodec[_T] = PLAIN_CODEC,
 ) -> _T:
     """`invoke` for a coroutine."""
-    call = described(describe)
+    call = describe_call(describe)
     ticket = await abegin(call) if call else None
     if call is None or ticket is None:
         return await execute()
-    return await _awaited(ticket, call, execute, form)
+    return await _awaited(ticket, call, execute, codec)
 
 
+# Recordings name a task after the coroutine that it runs, so keep this name.
 async def _awaited(
     ticket: Ticket,
     call: Call,
     execute: Callable[[], Awaitable[_T]] | None,
-    form: ResultCodec[_T],
+    codec: ResultCodec[_T],
     marked: Callable[[Outcome], Outcome] = lambda outcome: outcome,
 ) -> _T:
     if ticket.answer is not None:
         if ticket.answer.status == "abandoned":
             import asyncio
 
-            await asyncio.sleep(_patience(ticket.answer))
-            _never_finished(ticket)
-        return answered(ticket, ticket.answer, form)
+            await asyncio.sleep(_abandoned_call_wait(ticket.answer))
+            _stop_at_unfinished_call(ticket)
+        return replay_answer(ticket, ticket.answer, codec)
     assert execute is not None
     try:
         with executing(ticket):
             result = await execute()
     except BaseException as error:
         raised = error
-        finish(ticket, call, lambda: marked(failure(raised)))
+        report_outcome(ticket, call, lambda: marked(failure_outcome(raised)))
         raise
-    finish(ticket, call, lambda: marked(form.save(result)))
+    report_outcome(ticket, call, lambda: marked(codec.save(result)))
     return result
 
 
-def _to_await(outcome: Outcome) -> Outcome:
+def _marked_awaitable(outcome: Outcome) -> Outcome:
+    """Notes that a plain function returned an awaitable, so that a replay returns one too."""
     result = outcome.result or Stored()
     return replace(outcome, result=Stored(result.value, {**result.types, AWAITED: "awaitable"}))
 
 
-def described(describe: Callable[[], Call]) -> Call | None:
-    """The call, unless nobody is watching or describing it fails."""
-    if not watching():
-        return None
-    try:
-        return describe()
-    except Exception as error:
-        if (scope := scope_variable.get()) is None:
-            raise  # a replaying process: what cannot be checked must not run
-        scope.handler.failed(error)
-        return None
+def describe_call(describe: Callable[[], Call]) -> Call | None:
+    """Returns `describe()`, or `None` if capture is not active or describing the call fails."""
+    if capture_is_active():
+        with guarded():
+            return describe()
+    return None
 
 
-def finish(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -> None:
-    """Reports a real call's end, with the tracked state that it changed."""
+def report_outcome(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -> None:
+    """Reports how a real call ended, together with the tracked state that it changed."""
     if (scope := current_scope()) is None:
         return
     try:
@@ -161,31 +164,31 @@ def finish(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -> None:
         ticket.finish(ended)
 
 
-def failure(error: BaseException) -> Outcome:
-    """The outcome of a call that raised. Being cancelled is not the call's own doing."""
+def failure_outcome(error: BaseException) -> Outcome:
+    """The outcome of a call that raised. A cancelled call is `abandoned`, not `failed`."""
     if isinstance(error, Exception | SystemExit):
         return Outcome("failed", error=store_error(error))
     return Outcome("abandoned")
 
 
-def answered(ticket: Ticket, answer: Outcome, form: ResultCodec[_T]) -> _T:
-    """Returns or raises what the recording did."""
+def replay_answer(ticket: Ticket, answer: Outcome, codec: ResultCodec[_T]) -> _T:
+    """Applies the recorded changes of tracked state, then returns or raises the recorded answer."""
     try:
         if answer.state and (scope := current_scope()):
             apply_state(scope, answer.state)
         if answer.error is None:
-            return form.load(answer)
+            return codec.load(answer)
     except UnfaithfulError as error:
         ticket.cannot_answer(str(error))
-    raise form.load_error(answer.error)
+    raise codec.load_error(answer.error)
 
 
-def _patience(answer: Outcome) -> float:
-    """How long to hold a call that was given up on, so that the candidate can give up too."""
+def _abandoned_call_wait(answer: Outcome) -> float:
+    """Seconds to hold a call that the recorded agent gave up on, so that the candidate can too."""
     return min(2 * (answer.duration_us or 0) / 1e6 + 1, 120)
 
 
-def _never_finished(ticket: Ticket) -> NoReturn:
+def _stop_at_unfinished_call(ticket: Ticket) -> NoReturn:
     if current_scope() is None:
         raise ReplayStopped("The run has ended.")
     ticket.cannot_answer("the recorded call was cancelled or never finished")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
-from replay_engine.capture.boundary import watching
+from replay_engine.capture.boundary import capture_is_active
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
@@ -35,15 +35,15 @@ def model(
         label = name or name_of(target)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not watching():
+            if not capture_is_active():
                 return target(*args, **kwargs)
             local = _LocalCall(label, signature, signature.bind(args, kwargs), target)
-            return invoke(local.describe, lambda: target(*args, **kwargs), local.form)
+            return invoke(local.describe, lambda: target(*args, **kwargs), local.codec)
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
             import asyncio
 
-            if not watching():
+            if not capture_is_active():
                 return await target(*args, **kwargs)
             loop = asyncio.get_running_loop()
 
@@ -51,7 +51,7 @@ def model(
                 return asyncio.run_coroutine_threadsafe(target(*args, **kwargs), loop).result()
 
             local = _LocalCall(label, signature, signature.bind(args, kwargs), blocking)
-            return await ainvoke(local.describe, lambda: target(*args, **kwargs), local.form)
+            return await ainvoke(local.describe, lambda: target(*args, **kwargs), local.codec)
 
         return acall if is_async(target) else call
 
@@ -59,6 +59,8 @@ def model(
 
 
 class _LocalCall:
+    """One call of an `@model` function, stored as if it were a request and a response."""
+
     def __init__(
         self, name: str, signature: Signature, bound: dict[str, Any], run: Callable[..., Any]
     ) -> None:
@@ -66,7 +68,7 @@ class _LocalCall:
         self._named = signature.named(bound, defaults=True)
         self._chat = "messages" if "messages" in self._named else next(iter(self._named), "")
         self._made: dict[bytes, Any] = {}
-        self.form: ResultCodec[Any] = ResultCodec(self._save, self._load)
+        self.codec: ResultCodec[Any] = ResultCodec(self._save, self._load)
 
     def describe(self) -> ModelInvocation:
         stored = store(self._named)
@@ -79,6 +81,7 @@ class _LocalCall:
         return ModelInvocation("local", request, self._body, self._send)
 
     def _send(self, request: Request) -> Response:
+        """Calls the function for a live replay, with the arguments that the request has changed."""
         changed = {
             self._chat if key == "messages" else key: value
             for key, value in json.loads(request.body).items()

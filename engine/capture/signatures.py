@@ -1,4 +1,4 @@
-"""Arguments by name: reading them from a call, and making a call from them."""
+"""Converts between a function's `args` and `kwargs` and the named arguments that are stored."""
 
 import inspect
 from collections import OrderedDict
@@ -37,8 +37,8 @@ def is_context(value: object) -> bool:
     )
 
 
-def names(given: str | Iterable[str]) -> tuple[str, ...]:
-    """One name or several."""
+def as_names(given: str | Iterable[str]) -> tuple[str, ...]:
+    """A tuple of names, from an option that takes one name or several."""
     return (given,) if isinstance(given, str) else tuple(given)
 
 
@@ -49,7 +49,7 @@ class Signature:
         self._function = function
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
-        self._omitted = set(names(omit))
+        self._omitted = set(as_names(omit))
         open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
         if not open_ended and (unknown := self._omitted - parameters.keys()):
             raise UsageError(
@@ -66,9 +66,9 @@ class Signature:
         return annotations_of(inspect.unwrap(getattr(self._function, "func", self._function)))
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by parameter, or else as they were passed.
+        """Maps arguments to parameter names. If they do not fit, they are kept under `UNBOUND`.
 
-        A call that does not fit need not fail: another decorator may be about to add to it.
+        A call that does not fit can still succeed, because an inner decorator may add arguments.
         """
         if self._plain is not None and len(args) + len(kwargs) == len(self._plain):
             # Most calls give each of a plain function's parameters, and `inspect` is slow.
@@ -101,7 +101,7 @@ class Signature:
         return {k: v for k, v in named.items() if k not in self._omitted and not is_context(v)}
 
     def stored(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Stored:
-        """An agent's input. Defaults are the code's, so a candidate keeps its own."""
+        """An agent's stored input. Defaults are left out, so that a candidate keeps its own."""
         return store(self.named(self.bind(args, kwargs), defaults=False))
 
     def rebind(

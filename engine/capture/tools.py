@@ -12,23 +12,23 @@ from replay_engine.capture.boundary import (
     Ticket,
     abegin,
     begin,
+    capture_is_active,
     current_scope,
     executing,
     scope_variable,
-    watching,
 )
-from replay_engine.capture.generators import AsyncFollower, Items, follow
+from replay_engine.capture.generators import AsyncGeneratorRunner, YieldedItems, run_generator
 from replay_engine.capture.invocation import (
     ResultCodec,
     ainvoke,
-    answered,
-    described,
-    failure,
-    finish,
+    codec_for,
+    describe_call,
+    failure_outcome,
     invoke,
-    typed,
+    replay_answer,
+    report_outcome,
 )
-from replay_engine.capture.signatures import Signature, name_of, names
+from replay_engine.capture.signatures import Signature, as_names, name_of
 from replay_engine.capture.values.decode import annotations_of
 from replay_engine.capture.values.encode import store
 from replay_engine.errors import UsageError
@@ -38,12 +38,12 @@ _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 Describe = Callable[[tuple[Any, ...], dict[str, Any]], Callable[[], Call] | None]
-"""From a call's arguments to its description, or to `None` if it is no step."""
+"""Takes a call's `args` and `kwargs`. Gives a function that describes it, or `None` for no step."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """What a decorator declared."""
+    """What `@tool` or `@recorded` declared about a function."""
 
     name: str
     kind: Literal["tool", "value"] = "tool"
@@ -72,7 +72,8 @@ class ToolSpec:
 _declared_tools: dict[str, ToolSpec] = {}
 
 already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_step", default=())
-"""Tools for which a framework's adapter has begun the step, so that `@tool` begins no other."""
+"""The `@tool` functions whose step a framework's adapter has begun. They must not begin a second.
+"""
 
 
 def declared_tools() -> list[ToolSpec]:
@@ -113,9 +114,11 @@ def tool(
     """
 
     def wrap(target: Callable[..., Any]) -> Callable[..., Any]:
-        spec = ToolSpec(name or name_of(target), "tool", effect, names(ignore), live, names(omit))
+        spec = ToolSpec(
+            name or name_of(target), "tool", effect, as_names(ignore), live, as_names(omit)
+        )
         _declared_tools[spec.name] = spec
-        return _declared(target, spec, spec.omit)
+        return _wrap_tool(target, spec, spec.omit)
 
     return decorator(wrap, function)
 
@@ -130,7 +133,7 @@ def recorded(
     """Records a value from outside that is no decision, such as the user's next message."""
 
     def wrap(target: Callable[..., Any]) -> Callable[..., Any]:
-        return _declared(target, ToolSpec(name or name_of(target), "value"), omit)
+        return _wrap_tool(target, ToolSpec(name or name_of(target), "value"), omit)
 
     return decorator(wrap, function)
 
@@ -145,8 +148,8 @@ def call_tool(
     returns: Any = None,
 ) -> _T:
     """`@tool` for a loop that dispatches by name. `returns` is the result's type, if not JSON."""
-    spec = ToolSpec(name, "tool", effect, names(ignore))
-    result: _T = invoke(lambda: spec.call(arguments), execute, _returning(returns, execute))
+    spec = ToolSpec(name, "tool", effect, as_names(ignore))
+    result: _T = invoke(lambda: spec.call(arguments), execute, _result_codec(returns, execute))
     return result
 
 
@@ -160,8 +163,10 @@ async def acall_tool(
     returns: Any = None,
 ) -> _T:
     """`call_tool` for an `execute` that returns an awaitable."""
-    spec = ToolSpec(name, "tool", effect, names(ignore))
-    result: _T = await ainvoke(lambda: spec.call(arguments), execute, _returning(returns, execute))
+    spec = ToolSpec(name, "tool", effect, as_names(ignore))
+    result: _T = await ainvoke(
+        lambda: spec.call(arguments), execute, _result_codec(returns, execute)
+    )
     return result
 
 
@@ -184,44 +189,46 @@ def decorator(wrap: Callable[[Callable[..., Any]], Callable[..., Any]], function
     return decorate if function is None else decorate(function)
 
 
-def _returning(returns: Any, execute: Any) -> ResultCodec[Any]:
-    return typed(lambda: returns or annotations_of(getattr(execute, "func", execute)).get("return"))
+def _result_codec(returns: Any, execute: Any) -> ResultCodec[Any]:
+    return codec_for(
+        lambda: returns or annotations_of(getattr(execute, "func", execute)).get("return")
+    )
 
 
-def _declared(
+def _wrap_tool(
     function: Callable[..., Any], spec: ToolSpec, omit: str | Iterable[str]
 ) -> Callable[..., Any]:
     signature = Signature(function, omit)
 
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Call] | None:
-        if not watching() or any(spec is made for made in already_a_step.get()):
+        if not capture_is_active() or any(spec is made for made in already_a_step.get()):
             return None
         # Defaults are stored too, or a changed one would go unseen.
         return lambda: spec.call(signature.named(signature.bind(args, kwargs), defaults=True))
 
-    form = typed(lambda: signature.annotations.get("return"))
+    codec = codec_for(lambda: signature.annotations.get("return"))
     if inspect.isgeneratorfunction(function):
-        wrapper = _generator(function, describe, form)
+        wrapper = _wrap_generator(function, describe, codec)
     elif inspect.isasyncgenfunction(function):
-        wrapper = _async_generator(function, describe, form)
+        wrapper = _wrap_async_generator(function, describe, codec)
     else:
-        wrapper = _function(function, describe, form)
+        wrapper = _wrap_function(function, describe, codec)
     vars(wrapper)["__replay_engine_tool__"] = spec
     return wrapper
 
 
-def _function(
-    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
+def _wrap_function(
+    function: Callable[..., Any], describe: Describe, codec: ResultCodec[Any]
 ) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if (description := describe(args, kwargs)) is None:
             return function(*args, **kwargs)
-        return invoke(description, lambda: function(*args, **kwargs), form)
+        return invoke(description, lambda: function(*args, **kwargs), codec)
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
         if (description := describe(args, kwargs)) is None:
             return await function(*args, **kwargs)
-        return await ainvoke(description, lambda: function(*args, **kwargs), form)
+        return await ainvoke(description, lambda: function(*args, **kwargs), codec)
 
     return acall if is_async(function) else call
 
@@ -233,74 +240,76 @@ def is_async(function: Any) -> bool:
     )
 
 
-class _Streamed:
-    """A generator tool that really runs. Its result is the list of what it yielded."""
+class _GeneratorStep:
+    """The step of a generator tool that really runs. Its result is the list of what it yields."""
 
     def __init__(self, ticket: Ticket | None, call: Call | None) -> None:
         self._ticket, self._call = ticket, call
-        self.items = Items()
-        self.seen = self.items.add if ticket else lambda _: None
+        self.items = YieldedItems()
+        self.on_item = self.items.add if ticket else lambda _: None
         self.scope = scope_variable.get()
         if ticket:
             ticket.if_unfinished(lambda: Outcome("abandoned", self.items.stored(), streamed=True))
             with executing(ticket):
                 self.scope = current_scope()
 
-    def __enter__(self) -> "_Streamed":
+    def __enter__(self) -> "_GeneratorStep":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._ticket and self._call:
-            ended = Outcome() if error is None else failure(error)
-            finish(
+            ended = Outcome() if error is None else failure_outcome(error)
+            report_outcome(
                 self._ticket,
                 self._call,
                 lambda: replace(ended, result=self.items.stored(), streamed=True),
             )
 
 
-def _replayed(ticket: Ticket, answer: Outcome, form: ResultCodec[Any]) -> Generator[Any, Any, None]:
-    for item in answered(ticket, replace(answer, error=None), form) or ():  # noqa: UP028
+def _replay_items(
+    ticket: Ticket, answer: Outcome, codec: ResultCodec[Any]
+) -> Generator[Any, Any, None]:
+    for item in replay_answer(ticket, replace(answer, error=None), codec) or ():  # noqa: UP028
         yield item  # not `yield from`, for a list cannot be sent to
     if answer.status == "abandoned":
         ticket.cannot_answer("the candidate reads more of it than was recorded")
     if answer.error:
-        answered(ticket, answer, form)
+        replay_answer(ticket, answer, codec)
 
 
-def _generator(
-    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
+def _wrap_generator(
+    function: Callable[..., Any], describe: Describe, codec: ResultCodec[Any]
 ) -> Callable[..., Any]:
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         description = describe(args, kwargs)
-        call = described(description) if description else None
+        call = describe_call(description) if description else None
         ticket = begin(call) if call else None
         if ticket and ticket.answer:
-            return (yield from _replayed(ticket, ticket.answer, form))
-        with _Streamed(ticket, call) as step:
-            result = yield from follow(function(*args, **kwargs), step.scope, step.seen)
+            return (yield from _replay_items(ticket, ticket.answer, codec))
+        with _GeneratorStep(ticket, call) as step:
+            result = yield from run_generator(function(*args, **kwargs), step.scope, step.on_item)
             return step.items.close(result)
 
     return generate
 
 
-def _async_generator(
-    function: Callable[..., Any], describe: Describe, form: ResultCodec[Any]
+def _wrap_async_generator(
+    function: Callable[..., Any], describe: Describe, codec: ResultCodec[Any]
 ) -> Callable[..., Any]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         description = describe(args, kwargs)
-        call = described(description) if description else None
+        call = describe_call(description) if description else None
         ticket = await abegin(call) if call else None
         if ticket and ticket.answer:
-            for item in _replayed(ticket, ticket.answer, form):
+            for item in _replay_items(ticket, ticket.answer, codec):
                 yield item
             return
-        with _Streamed(ticket, call) as step:
-            follower = AsyncFollower(function(*args, **kwargs), step.scope, step.seen)
-            while await follower.advance():
+        with _GeneratorStep(ticket, call) as step:
+            runner = AsyncGeneratorRunner(function(*args, **kwargs), step.scope, step.on_item)
+            while await runner.advance():
                 try:
-                    follower.send((yield follower.item))
+                    runner.send((yield runner.item))
                 except BaseException as error:
-                    await follower.throw(error)
+                    await runner.throw(error)
 
     return generate

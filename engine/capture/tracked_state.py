@@ -1,4 +1,4 @@
-"""State that tools change: recorded after each tool, and set again when the log answers it."""
+"""The state behind `track_state`: recorded after each tool, and set again in a replay."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from replay_engine.stored import Stored
 
 @dataclass(slots=True)
 class TrackedState:
+    """The user's getter and setter for one piece of state, and the JSON that it last had."""
+
     get: Callable[[], Any]
     set: Callable[[Any], object]
     last: str = ""
 
     def change(self) -> Stored | None:
-        """The state, if it differs from when it was last looked at."""
+        """The current state if it has changed since the last call, or else `None`."""
         now = store(self.get())
         text, before = dumps(now.to_json()), self.last
         self.last = text
@@ -31,6 +33,7 @@ class TrackedState:
 
 
 def changed_state(scope: Scope) -> dict[str, Stored]:
+    """The run's tracked state that has changed since it was last checked, by name."""
     changes = ((name, tracked.change()) for name, tracked in list(scope.state.tracked.items()))
     return {name: state for name, state in changes if state is not None}
 

@@ -1,4 +1,4 @@
-"""`@agent`: each call is a run, or inside a run a sub-agent."""
+"""`@agent`. Each call of an agent is a run, or a sub-agent if a run is already active."""
 
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
@@ -16,12 +16,12 @@ from replay_engine.capture.boundary import (
     EndListener,
     Scope,
     current_scope,
-    entered,
+    in_scope,
     is_replaying,
     on_event_loop,
     scope_variable,
 )
-from replay_engine.capture.generators import AsyncFollower, Items, follow
+from replay_engine.capture.generators import AsyncGeneratorRunner, YieldedItems, run_generator
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async
 from replay_engine.capture.values.encode import store, store_error
@@ -35,7 +35,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, slots=True)
-class _Agent:
+class _AgentSpec:
     name: str
     tags: Mapping[str, str]
     signature: Signature
@@ -70,7 +70,7 @@ def agent(
 
     def wrap(target: Callable[..., Any]) -> Callable[..., Any]:
         labels = {key: str(value) for key, value in (tags or {}).items()}
-        spec = _Agent(name or name_of(target), labels, Signature(target, omit))
+        spec = _AgentSpec(name or name_of(target), labels, Signature(target, omit))
         _declared[spec.name] = spec.signature
         wrapper = _wrapped(target, spec)
         vars(wrapper)["__replay_engine_agent__"] = spec.name
@@ -90,7 +90,7 @@ def declared_annotations(name: str) -> list[Any]:
     return list(signature.annotations.values()) if signature else []
 
 
-def ending_of(error: BaseException | None, result: object, items: Items | None) -> Ending:
+def ending_of(error: BaseException | None, result: object, items: YieldedItems | None) -> Ending:
     """How an agent ended, from what it raised, returned or yielded."""
     streamed = items is not None
     output = items.stored() if items is not None else None if error else store(result)
@@ -101,39 +101,42 @@ def ending_of(error: BaseException | None, result: object, items: Items | None) 
     return Ending("incomplete", output, streamed=streamed)
 
 
-class _Visit:
-    """One call of an agent. As a context manager it ends the run, if it began one."""
+class _AgentCall:
+    """One call of an `@agent`. It starts a run if none is active, and ends that run on exit.
 
-    def __init__(self, spec: _Agent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    Exiting waits until the run is on the local disk, for at most `STALL_SECONDS`.
+    """
+
+    def __init__(self, spec: _AgentSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.result: Any = None
-        self.items: Items | None = None
-        self.left = False
-        self._entry: EndListener | None = None
+        self.items: YieldedItems | None = None
+        self.left_early = False
+        self._listener: EndListener | None = None
         self._strict = False
         self.scope = scope_variable.get()
         if (scope := current_scope()) is not None:
-            if entry := scope.handler.adopt(spec.name):
-                self._entry, self.scope = entry, replace(scope, branch=Branch())
+            if listener := scope.handler.claim_agent(spec.name):
+                self._listener, self.scope = listener, replace(scope, branch=Branch())
             else:
                 self.scope = scope.of_sub_agent(spec.name)
         elif self._may_record():
             from replay_engine.recording.recorder import start_run
 
             recorder = start_run(spec.name, spec.tags, lambda: spec.signature.stored(args, kwargs))
-            self._entry, self.scope, self._strict = recorder, Scope(recorder), recorder.strict
+            self._listener, self.scope, self._strict = recorder, Scope(recorder), recorder.strict
 
     def _may_record(self) -> bool:
         # A thread that outlived a replay must not escape it by starting a run of its own.
         outlived = self.scope and self.scope.handler.replays
         return not (is_replaying() or outlived or collecting())
 
-    def seen(self, item: object) -> None:
-        if self._entry and self.scope and self.scope.handler.run_id and self.items is not None:
+    def add_item(self, item: object) -> None:
+        if self._listener and self.scope and self.scope.handler.run_id and self.items is not None:
             self.items.add(item)
             yields, seq = self.scope.state.yields, self.scope.handler.seq
             yields[seq] = yields.get(seq, 0) + 1
 
-    def __enter__(self) -> "_Visit":
+    def __enter__(self) -> "_AgentCall":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -144,7 +147,7 @@ class _Visit:
 
             self._check(stored, STALL_SECONDS, error)
 
-    async def __aenter__(self) -> "_Visit":
+    async def __aenter__(self) -> "_AgentCall":
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -162,12 +165,12 @@ class _Visit:
             self._check(stored, 0, error)
 
     def _close(self, error: BaseException | None) -> "Future[None] | None":
-        if self._entry is None or self.scope is None:
+        if self._listener is None or self.scope is None:
             return None
         if not self.scope.handler.run_id:
-            return self._entry.close(Ending())
-        ending = ending_of(GeneratorExit() if self.left else error, self.result, self.items)
-        return self._entry.close(ending)
+            return self._listener.close(Ending())
+        ending = ending_of(GeneratorExit() if self.left_early else error, self.result, self.items)
+        return self._listener.close(ending)
 
     def _check(self, stored: "Future[None]", timeout: float, raised: BaseException | None) -> None:
         try:
@@ -177,66 +180,76 @@ class _Visit:
                 raise RecordingError(str(error) or "The log's disk does not respond.") from error
 
 
-def _wrapped(function: Callable[..., Any], spec: _Agent) -> Callable[..., Any]:
+def _wrapped(function: Callable[..., Any], spec: _AgentSpec) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         with ExitStack() as stack:
-            visit = stack.enter_context(_Visit(spec, args, kwargs))
-            with entered(visit.scope):
-                result = visit.result = function(*args, **kwargs)
-            if (finishing := _FINISHERS.get(type(result))) and visit.scope:
+            agent_call = stack.enter_context(_AgentCall(spec, args, kwargs))
+            with in_scope(agent_call.scope):
+                result = agent_call.result = function(*args, **kwargs)
+            if (continuation := _CONTINUATIONS.get(type(result))) and agent_call.scope:
                 stack.pop_all()  # the agent's work is yet to be done, so the run stays open
-                return finishing(lambda: visit, lambda: result)
+                return continuation(lambda: agent_call, lambda: result)
         return result
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        return await _await(partial(_Visit, spec, args, kwargs), partial(function, *args, **kwargs))
+        return await _await(
+            partial(_AgentCall, spec, args, kwargs), partial(function, *args, **kwargs)
+        )
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        visit = partial(_Visit, spec, args, kwargs)
-        return (yield from _generate(visit, partial(function, *args, **kwargs)))
+        agent_call = partial(_AgentCall, spec, args, kwargs)
+        return (yield from _generate(agent_call, partial(function, *args, **kwargs)))
 
     if inspect.isasyncgenfunction(function):
-        return _async_generator(lambda a, k: _Visit(spec, a, k), function)
+        return _async_generator(lambda a, k: _AgentCall(spec, a, k), function)
     if inspect.isgeneratorfunction(function):
         return generate
     return acall if is_async(function) else call
 
 
-async def _await(open_visit: Callable[[], _Visit], start: Callable[[], Any]) -> Any:
-    async with open_visit() as visit:
-        with entered(visit.scope):
-            visit.result = await start()
-    return visit.result
+# Recordings name a task after the coroutine that it runs, so keep this name.
+async def _await(open_call: Callable[[], _AgentCall], start: Callable[[], Any]) -> Any:
+    async with open_call() as agent_call:
+        with in_scope(agent_call.scope):
+            agent_call.result = await start()
+    return agent_call.result
 
 
 def _generate(
-    open_visit: Callable[[], _Visit], start: Callable[[], Any]
+    open_call: Callable[[], _AgentCall], start: Callable[[], Any]
 ) -> Generator[Any, Any, Any]:
-    with open_visit() as visit:
-        items = visit.items = Items()
-        return items.close((yield from follow(start(), visit.scope, visit.seen)))
+    with open_call() as agent_call:
+        items = agent_call.items = YieldedItems()
+        return items.close(
+            (yield from run_generator(start(), agent_call.scope, agent_call.add_item))
+        )
 
 
 def _async_generator(
-    open_visit: Callable[[tuple[Any, ...], dict[str, Any]], _Visit], function: Callable[..., Any]
+    open_call: Callable[[tuple[Any, ...], dict[str, Any]], _AgentCall], function: Callable[..., Any]
 ) -> Callable[..., Any]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with open_visit(args, kwargs) as visit:
-            visit.items = Items()
-            follower = AsyncFollower(function(*args, **kwargs), visit.scope, visit.seen)
-            while await follower.advance():
+        async with open_call(args, kwargs) as agent_call:
+            agent_call.items = YieldedItems()
+            runner = AsyncGeneratorRunner(
+                function(*args, **kwargs), agent_call.scope, agent_call.add_item
+            )
+            while await runner.advance():
                 try:
-                    follower.send((yield follower.item))
+                    runner.send((yield runner.item))
                 except BaseException as error:
                     # A loop that closes cancels the generators that were left unfinished.
-                    visit.left = not isinstance(error, Exception)
-                    await follower.throw(error)
+                    agent_call.left_early = not isinstance(error, Exception)
+                    await runner.throw(error)
 
     return generate
 
 
-_FINISHERS: dict[type, Callable[[Callable[[], _Visit], Callable[[], Any]], Any]] = {
+_CONTINUATIONS: dict[type, Callable[[Callable[[], _AgentCall], Callable[[], Any]], Any]] = {
     CoroutineType: _await,
     GeneratorType: _generate,
-    AsyncGeneratorType: lambda visit, start: _async_generator(lambda *_: visit(), start)(),
+    AsyncGeneratorType: lambda agent_call, start: _async_generator(
+        lambda *_: agent_call(), start
+    )(),
 }
+"""If a plain function returns a coroutine or a generator, the run continues inside that."""

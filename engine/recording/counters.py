@@ -1,19 +1,20 @@
-"""What this process's recorder has done and lost, for logs and metrics."""
+"""Counts what this process's recorder has stored and lost, and logs its failures."""
 
 import logging
 import threading
 from collections import Counter
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
-Name: TypeAlias = Literal[
+CounterName: TypeAlias = Literal[
     "runs_recorded", "runs_sampled_out", "runs_dropped", "events_dropped", "failures"
 ]
 
+logger = logging.getLogger("replay_engine")
 _counts: Counter[str] = Counter()
 _lock = threading.RLock()
 
 
-def add(name: Name, amount: int = 1) -> int:
+def add(name: CounterName, amount: int = 1) -> int:
     """Returns the new total."""
     with _lock:
         _counts[name] += amount
@@ -21,7 +22,7 @@ def add(name: Name, amount: int = 1) -> int:
 
 
 def snapshot() -> dict[str, int]:
-    return {name: _counts[name] for name in Name.__args__}  # type: ignore[attr-defined]
+    return {name: _counts[name] for name in get_args(CounterName)}
 
 
 def reset() -> None:
@@ -31,11 +32,8 @@ def reset() -> None:
     _counts.clear()
 
 
-logger = logging.getLogger("replay_engine")
-
-
-def report(name: Name, message: str, error: BaseException | None = None) -> None:
-    """Logs the first ten of a kind, and then one whenever the count has doubled."""
+def log_failure(name: CounterName, message: str, error: BaseException | None = None) -> None:
+    """Counts a failure. Logs the first ten of a kind, then one whenever the count has doubled."""
     count = add(name)
     if count <= 10 or count & (count - 1) == 0:
         cause = f": {error}" if error else ""

@@ -47,7 +47,7 @@ class StepPosition(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class OpenStep:
-    """A step that has begun. `call` is what was stored of it, so after redaction."""
+    """A step that has begun and not yet ended. `call` is the call after redaction."""
 
     event: CallMade
     call: Call
@@ -65,7 +65,11 @@ _E = TypeVar("_E", bound=TraceEvent)
 
 
 class Journal:
-    """Safe to share between threads. `emit` gets the events in order, and must not block."""
+    """Writes one run: `start`, then `call` and `answer` for each step, then `end`.
+
+    It is safe to share between threads. `emit` gets the events in order, and must not block. Every
+    method but `abort` raises what the user's redact function raises.
+    """
 
     def __init__(
         self, run_id: str, emit: Callable[[TraceEvent], None], redactor: "Redactor | None" = None
@@ -91,7 +95,7 @@ class Journal:
         at: int | None = None,
         **fields: Any,
     ) -> RunStarted:
-        """`fields` are further ones of `RunStarted`: `commit`, `origin`, `notes` and the link."""
+        """Begins the run. `fields` are other fields of `RunStarted`, such as `commit`."""
         fields |= _payload(input)
         text = details and details.dumps()
         self._started = self._add(
@@ -99,17 +103,18 @@ class Journal:
         )
         return self._started
 
-    def slimmed(self, call: Call) -> Call:
-        """The call without what `call` will not read, for one that must wait its turn.
+    def without_conversation(self, call: Call) -> Call:
+        """The call without its parsed messages, unless redaction needs them, for queueing.
 
-        A parsed conversation is thousands of objects, which the garbage collector would walk.
+        A parsed conversation is thousands of objects, which the garbage collector would have to
+        walk.
         """
         if self._redactor or isinstance(call, ToolInvocation) or not isinstance(call.parsed, dict):
             return call
         settings = {key: value for key, value in call.parsed.items() if key not in _BULKY}
         return ModelInvocation(call.provider, call.request, settings)
 
-    def call(self, call: Call, place: StepPosition = _TOP, *, at: int | None = None) -> OpenStep:
+    def call(self, call: Call, position: StepPosition = _TOP, *, at: int | None = None) -> OpenStep:
         """Begins a step."""
         if isinstance(call, ToolInvocation):
             fields = _tool_fields(call)
@@ -129,11 +134,11 @@ class Journal:
                 CallMade,
                 at,
                 step=self._steps,
-                parent=place.parent,
-                agent=place.agent,
-                branch=place.branch,
-                branch_seq=place.branch_seq,
-                outer_seqs=place.outer_seqs,
+                parent=position.parent,
+                agent=position.agent,
+                branch=position.branch,
+                branch_seq=position.branch_seq,
+                outer_seqs=position.outer_seqs,
                 **fields,
             )
         if self._redactor and isinstance(call, ToolInvocation) and not too_large:
@@ -171,7 +176,7 @@ class Journal:
         )
 
     def reuse(self, step: OpenStep, recorded: CallAnswered) -> None:
-        """Ends a step with a baseline's answer, which needs no second reading."""
+        """Ends a step with a copy of the baseline's answer, without parsing that again."""
         if self._redactor:
             self._redactor.event(recorded)  # so that it learns what the baseline's did here
         own: dict[str, Any] = {
@@ -185,7 +190,7 @@ class Journal:
             self._append(recorded.model_copy(update=own | {"seq": self.seq}))
 
     def miss(self, step: OpenStep, why: str) -> None:
-        """Ends a step that has no answer."""
+        """Ends a step for which the recording has no answer."""
         self._answered(step, None, status="missed", source="log", notes=(why,))
 
     def sample(
@@ -199,7 +204,7 @@ class Journal:
         answered_by: int | None = None,
         notes: Sequence[str] = (),
     ) -> Sampled:
-        """Adds a real model's answer. `provider` and `model` default to the step's."""
+        """Adds a live model's answer that the agent never sees. Defaults are the step's."""
         asked = {"provider": provider or step.event.provider, "model": model or step.event.model}
         fields = _outcome_fields(replace(step, event=step.event.model_copy(update=asked)), outcome)
         return self._add(
@@ -249,7 +254,7 @@ class Journal:
         return event
 
     def abort(self, stop: "Stop") -> None:
-        """Ends the run as incomplete, with nothing that could fail to be stored."""
+        """Ends the run as incomplete. It stores no value and redacts nothing, so it cannot fail."""
         name = self._started.name if self._started else ""
         with self._lock:
             self._append(

@@ -1,7 +1,7 @@
-"""The handler that lets every call happen and writes it down. It never breaks the agent.
+"""The handler that lets every call happen and records it. It never breaks the agent.
 
-The agent's thread only numbers each event and takes its time. Redacting, encoding and storing are
-the writer thread's work, so they add nothing to a call's latency.
+The agent's thread only numbers each event and notes its time. Redacting, encoding and storing
+happen on the writer thread, so they add nothing to a call's latency.
 """
 
 import os
@@ -21,40 +21,40 @@ from replay_engine.capture.run_state import RunState
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
-from replay_engine.recording.counters import report
+from replay_engine.recording.counters import log_failure
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
-from replay_engine.recording.setup import Setup, current_setup, is_strict
+from replay_engine.recording.setup import RecorderSetup, current_setup, is_strict
 from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Stored
 
 # Not the `random` module's own generator, which the agent may have seeded and may depend on.
-_dice = random.SystemRandom()
+_sampler = random.SystemRandom()
 
 
-def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -> "Unrecorded":
-    """The handler of a new run: a `Recorder`, if the run is to be kept."""
+def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -> "NullRecorder":
+    """The handler for a new run: a `Recorder`, or a `NullRecorder` if the run is not to be kept."""
     strict = is_strict()
     try:
         setup = current_setup()
         strict = setup.settings.strict
         if setup.settings.log == "off":
-            return Unrecorded()
-        if setup.settings.sample < 1 and _dice.random() >= setup.settings.sample:
+            return NullRecorder()
+        if setup.settings.sample < 1 and _sampler.random() >= setup.settings.sample:
             counters.add("runs_sampled_out")
-            return Unrecorded()
-        if (why := setup.writer.refusal()) is None:
+            return NullRecorder()
+        if (why := setup.writer.why_unavailable()) is None:
             registry.install()
             return Recorder(setup, name, input(), tags)
         raise RecordingError(why)
     except Exception as error:
-        report("runs_dropped", f"A run of {name} is not recorded", error)
+        log_failure("runs_dropped", f"A run of {name} is not recorded", error)
         if strict:
             raise RecordingError(f"A run of {name} cannot be recorded: {error}") from error
-    return Unrecorded()
+    return NullRecorder()
 
 
-def place_of(scope: Scope) -> StepPosition:
+def position_of(scope: Scope) -> StepPosition:
     branch = scope.branch
     return StepPosition(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
 
@@ -68,20 +68,20 @@ def details_of(state: RunState) -> RunDetails:
     )
 
 
-class OpenTicket:
-    """A step that is really being made. It stays in `unfinished` until it has an outcome."""
+class ExecutingTicket:
+    """The ticket of a call that really runs. It stays in `unfinished` until it has an outcome."""
 
     answer: Outcome | None = None
 
     def __init__(
-        self, index: int, unfinished: "dict[int, OpenTicket]", write: Callable[[Outcome], None]
+        self, index: int, unfinished: "dict[int, ExecutingTicket]", write: Callable[[Outcome], None]
     ) -> None:
         self.index = index
         self._unfinished, self._write = unfinished, write
         self._so_far: Callable[[], Outcome] | None = None
         unfinished[index] = self
 
-    def ready(self, patient: bool) -> bool:
+    def ready(self, may_wait: bool) -> bool:
         return True
 
     def finish(self, outcome: Outcome) -> None:
@@ -93,6 +93,7 @@ class OpenTicket:
         self._so_far = outcome
 
     def abandon(self) -> None:
+        """Ends the step with what it has so far, because its run is ending."""
         so_far = self._so_far
         self.finish(so_far() if so_far else Outcome("abandoned"))
 
@@ -100,8 +101,8 @@ class OpenTicket:
         raise RecordingError(f"Step {self.index} has no answer to refuse: {why}")
 
 
-class Unrecorded:
-    """Marks the extent of a run that is not kept, so that its sub-agents start no runs."""
+class NullRecorder:
+    """The handler of a run that is not kept. It keeps the run's sub-agents from starting runs."""
 
     blocks = replays = strict = False
     run_id = ""
@@ -117,10 +118,10 @@ class Unrecorded:
         # A forked child would number its events as its parent does.
         return self._open and self._process == os.getpid()
 
-    def begin(self, call: Call, scope: Scope) -> OpenTicket | None:
+    def begin(self, call: Call, scope: Scope) -> ExecutingTicket | None:
         return None
 
-    def adopt(self, name: str) -> None:
+    def claim_agent(self, name: str) -> None:
         return None
 
     def tag(self, tags: dict[str, str]) -> None:
@@ -134,10 +135,12 @@ class Unrecorded:
         return None
 
 
-class Recorder(Unrecorded):
-    """Records one run."""
+class Recorder(NullRecorder):
+    """Records one run. After a failure of its own it stops, and ends the run as incomplete."""
 
-    def __init__(self, setup: Setup, name: str, input: Stored, tags: Mapping[str, str]) -> None:
+    def __init__(
+        self, setup: RecorderSetup, name: str, input: Stored, tags: Mapping[str, str]
+    ) -> None:
         super().__init__()
         self.run_id = new_id()
         self.strict = setup.settings.strict
@@ -147,31 +150,31 @@ class Recorder(Unrecorded):
         self._in_context = bool(setup.functions)  # a redact function may read context variables
         self._steps = 0
         self._begun: dict[int, OpenStep] = {}
-        self._unfinished: dict[int, OpenTicket] = {}
+        self._unfinished: dict[int, ExecutingTicket] = {}
         self._failure: Exception | None = None
         self._intact = True
         """False once an event could not be made, which leaves the later ones misnumbered."""
         details = RunDetails(utc_offset=time.localtime().tm_gmtoff)
         start = partial(self._journal.start, name, input, tags=tags, details=details)
-        self._later(partial(start, commit=setup.commit, at=now_us()))
+        self._submit(partial(start, commit=setup.commit, at=now_us()))
 
-    def begin(self, call: Call, scope: Scope) -> OpenTicket | None:
+    def begin(self, call: Call, scope: Scope) -> ExecutingTicket | None:
         if not self.active or self._failure:
             return None
-        if not self._writer.keeps_up():
+        if not self._writer.has_room():
             self.failed(RecordingError("too many events wait for the disk"))
             return None
-        call = self._journal.slimmed(call)
+        call = self._journal.without_conversation(call)
         with self._lock:
             index = self._steps = self._steps + 1
-            self._later(partial(self._write_call, call, place_of(scope), now_us()))
-        return OpenTicket(index, self._unfinished, partial(self._answer, index))
+            self._submit(partial(self._write_call, call, position_of(scope), now_us()))
+        return ExecutingTicket(index, self._unfinished, partial(self._answer, index))
 
     def tag(self, tags: dict[str, str]) -> None:
-        self._later(partial(self._journal.tag, tags))
+        self._submit(partial(self._journal.tag, tags))
 
     def failed(self, error: Exception) -> None:
-        self._note(error)
+        self._record_failure(error)
         if self.strict:
             raise self._error() or error from error
 
@@ -186,16 +189,16 @@ class Recorder(Unrecorded):
             cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
             if self._failure is None:
                 end = partial(self._journal.end, ending, details_of(self.state), notes=cancelled)
-                self._later(partial(end, at=now_us()))
+                self._submit(partial(end, at=now_us()))
             self._writer.submit(self._end_if_failed)
         counters.add("runs_recorded")
         stored = self._writer.stored(self._error)
         return None if self._writer.stalled else stored
 
     def _answer(self, index: int, outcome: Outcome) -> None:
-        self._later(partial(self._write_answer, index, outcome, now_us()))
+        self._submit(partial(self._write_answer, index, outcome, now_us()))
 
-    def _later(self, write: Callable[[], object]) -> None:
+    def _submit(self, write: Callable[[], object]) -> None:
         """Has the writer thread add the run's next event."""
         if self._in_context:
             write = partial(copy_context().run, write)
@@ -203,10 +206,10 @@ class Recorder(Unrecorded):
             self.seq += 1
             self._writer.submit(partial(self._guarded, write))
 
-    def _note(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         if self._failure is None:
             self._failure = error
-            report("failures", f"Run {self.run_id} will be incomplete", error)
+            log_failure("failures", f"Run {self.run_id} will be incomplete", error)
 
     def _error(self) -> RecordingError | None:
         failure = self._failure
@@ -220,10 +223,10 @@ class Recorder(Unrecorded):
                 write()
         except Exception as error:
             self._intact = False
-            self._note(error)
+            self._record_failure(error)
 
-    def _write_call(self, call: Call, place: StepPosition, at: int) -> None:
-        step = self._journal.call(call, place, at=at)
+    def _write_call(self, call: Call, position: StepPosition, at: int) -> None:
+        step = self._journal.call(call, position, at=at)
         self._begun[step.index] = step
 
     def _write_answer(self, index: int, outcome: Outcome, at: int) -> None:

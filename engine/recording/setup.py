@@ -1,4 +1,4 @@
-"""The process's recording set-up: settings, the writer, and what happens at fork and exit."""
+"""`configure` and `flush`, and the process-wide settings and writer thread behind them."""
 
 import atexit
 import os
@@ -29,13 +29,13 @@ RedactOption: TypeAlias = RedactItem | Iterable[RedactItem] | Mapping[str, Itera
 
 
 @dataclass
-class Setup:
-    """The settings in force, and what is made from them."""
+class RecorderSetup:
+    """The settings in force, with the writer and the redactors that are made from them."""
 
     settings: Settings
     functions: tuple[RedactFunction, ...]
     source: tuple[Any, ...]
-    """What the settings were read from, so that a change is noticed."""
+    """The values of the environment variables, so that a change to one is noticed."""
     _writer: "Writer | None" = None
 
     @property
@@ -66,7 +66,7 @@ class Setup:
 
 _lock = threading.RLock()
 _functions: tuple[RedactFunction, ...] = ()
-_current: Setup | None = None
+_current: RecorderSetup | None = None
 _exit_hooks: set[int] = set()
 _VARIABLES = [PREFIX + name.upper() for name in ("config", *Settings.__dataclass_fields__)]
 
@@ -104,7 +104,7 @@ def configure(
     with _lock:
         configured.update(given | paths)
         _functions = functions
-        _retire()
+        _close_current()
 
 
 def is_strict() -> bool:
@@ -112,10 +112,10 @@ def is_strict() -> bool:
     return bool(configured.get("strict", os.environ.get(f"{PREFIX}STRICT") in ("1", "true")))
 
 
-def current_setup() -> Setup:
-    """Reads the settings when first needed, and again if a variable changes.
+def current_setup() -> RecorderSetup:
+    """The process's setup. The settings are read on first use, and again if a variable changes.
 
-    A change of folder does not count: it must not move the log, or switch redaction off.
+    Changing the current folder has no effect: it must not move the log, or switch redaction off.
     """
     global _current
     source = tuple(map(os.environ.get, _VARIABLES))
@@ -125,8 +125,8 @@ def current_setup() -> Setup:
             if _current and _current.settings == settings:
                 _current = replace(_current, source=source)
             else:
-                _retire()
-                _current = Setup(settings, _functions, source)
+                _close_current()
+                _current = RecorderSetup(settings, _functions, source)
         return _current
 
 
@@ -142,10 +142,10 @@ def reset() -> None:
     with _lock:
         configured.clear()
         _functions = ()
-        _retire()
+        _close_current()
 
 
-def _retire() -> None:
+def _close_current() -> None:
     global _current
     if _current and _current._writer:
         _current._writer.close()
@@ -191,7 +191,7 @@ def _flush_at_exit() -> None:
 
 
 def _after_fork() -> None:
-    """The parent's writer thread is not here, and its events are the parent's to write."""
+    """Gives a forked child its own writer. The parent still writes the events that were queued."""
     global _lock, _current
     _lock = threading.RLock()
     _current = _current and replace(_current, _writer=None)

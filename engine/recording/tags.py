@@ -6,7 +6,7 @@ from functools import partial
 from replay_engine.capture.boundary import Handler, current_scope, is_replaying
 from replay_engine.clock import now_us
 from replay_engine.errors import RecordingError
-from replay_engine.recording.counters import report
+from replay_engine.recording.counters import log_failure
 from replay_engine.recording.setup import current_setup, is_strict
 
 
@@ -54,7 +54,7 @@ def tag_run(run_id: str, /, **tags: object) -> None:
         setup.writer.submit(partial(setup.writer.emit, event))
         setup.writer.stored().result(0 if setup.writer.stalled else STALL_SECONDS)
     except Exception as error:
-        report("failures", f"Run {run_id} could not be tagged", error)
+        log_failure("failures", f"Run {run_id} could not be tagged", error)
         if strict:
             raise RecordingError(f"Run {run_id} could not be tagged: {error}") from error
 

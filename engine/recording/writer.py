@@ -1,4 +1,4 @@
-"""The thread that makes the recorders' events and puts them in the outbox, in batches."""
+"""The background thread that builds recorded events and appends them to the log in batches."""
 
 import threading
 import time
@@ -7,11 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, NamedTuple
 
-from replay_engine.capture.boundary import entered
+from replay_engine.capture.boundary import in_scope
 from replay_engine.errors import RecordingError
 from replay_engine.finalizers import Signal
 from replay_engine.recording import counters
-from replay_engine.recording.counters import report
+from replay_engine.recording.counters import log_failure
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,7 +34,11 @@ class _Waiter(NamedTuple):
 
 
 class Writer:
-    """One for each process and destination."""
+    """A queue of work and its thread. A process has one for each destination.
+
+    Recorders `submit` functions, which run on the thread and `emit` events. No method raises, and
+    an agent is blocked only by `has_room` and `flush`, or by waiting for the future from `stored`.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -54,8 +58,8 @@ class Writer:
         # A fork in the middle of the thread's imports would leave the child with half a module.
         self._opened.wait(STALL_SECONDS)
 
-    def refusal(self) -> str | None:
-        """Why a new run cannot be taken now, if it cannot. The caller drops that run."""
+    def why_unavailable(self) -> str | None:
+        """Why a new run cannot be recorded now, or `None`. The caller then drops that run."""
         why = None
         if self.stalled:
             why = "the disk does not respond"
@@ -71,24 +75,27 @@ class Writer:
         since = self._busy_since
         return since is not None and time.monotonic() - since > STALL_SECONDS
 
-    def keeps_up(self) -> bool:
-        """Whether there is room for more work. An agent that outruns the thread waits here."""
+    def has_room(self) -> bool:
+        """Whether the queue can take more. If it is long, this waits for the thread first."""
         if len(self._queue) > _BACKLOG and not self.stalled:
             wait([self.stored()], STALL_SECONDS)
         return len(self._queue) < _MAX_BACKLOG
 
     def emit(self, event: "TraceEvent") -> None:
-        """Adds an event. Only for submitted work to call."""
+        """Adds an event to the batch. Call it only from submitted work."""
         self._batch.append(event)
 
     def submit(self, work: Callable[[], None]) -> None:
-        """Has the thread do work that never raises, in the order given."""
+        """Queues a function to run on the thread, in order. It must not raise."""
         self._queue.append(work)
         if self._closed or not self._pending.is_set():
             self._wake()
 
     def stored(self, failure: Callable[[], RecordingError | None] = lambda: None) -> Future[None]:
-        """Done once all submitted work is on disk. It fails if some was lost, or by `failure`."""
+        """A future that is done when all submitted work is on disk.
+
+        It fails if events were lost, or if `failure()` returns an error at that point.
+        """
         future: Future[None] = Future()
         future.set_running_or_notify_cancel()
         self._queue.append(_Waiter(future, failure))
@@ -106,20 +113,20 @@ class Writer:
         except TimeoutError:
             return False
         except Exception as error:
-            report("failures", "The recorder could not flush", error)
+            log_failure("failures", "The recorder could not flush", error)
             return False
         lost, self._lost = self._lost, False
         return delivered and not lost
 
     def close(self) -> None:
-        """Lets go of the outbox and the thread whenever idle. Unfinished runs can write on."""
+        """Makes the thread close the outbox and exit when idle. Unfinished runs can still write."""
         self._closed = True
         self.stored()
 
     def _wake(self) -> None:
         self._pending.set()
         if self._running.acquire(blocking=False):
-            with entered(None):
+            with in_scope(None):
                 threading.Thread(
                     target=self._work, name="replay-engine-writer", daemon=True
                 ).start()
@@ -167,7 +174,7 @@ class Writer:
                 self._failure = time.monotonic(), self._unreported
                 self._lost = True
                 counters.add("events_dropped", len(events))
-                report("failures", f"The recorder lost {len(events)} events", error)
+                log_failure("failures", f"The recorder lost {len(events)} events", error)
 
     def _release(self, waiters: list[_Waiter]) -> None:
         lost, self._unreported = self._unreported, None
@@ -181,4 +188,4 @@ class Writer:
             try:
                 outbox.close()
             except Exception as error:
-                report("failures", "The recorder could not close its log", error)
+                log_failure("failures", "The recorder could not close its log", error)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from replay_engine.capture.boundary import entered
+from replay_engine.capture.boundary import in_scope
 from replay_engine.jsontext import Json
 from replay_engine.redaction.edits import replaced_stretches
 from replay_engine.settings import Redact
@@ -170,7 +170,7 @@ class SecretFinder:
         spans = list(self._in_printed_fields(text))
         plain = [found.span() for pattern in self._patterns for found in pattern.finditer(text)]
         for function in self._functions:
-            with entered(None):  # whatever it calls is no step of the run
+            with in_scope(None):  # whatever it calls is no step of the run
                 redacted = function(text)
             # Its own replacement is not used, because `***` would hide differences.
             plain += replaced_stretches(text, redacted) if redacted != text else ()

@@ -10,8 +10,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from replay_engine.calls import Ending
-from replay_engine.capture.boundary import Scope, entered
-from replay_engine.capture.branches import has_running_branches, off_loop
+from replay_engine.capture.boundary import Scope, in_scope
+from replay_engine.capture.branches import has_running_branches, run_in_thread
 from replay_engine.capture.tools import declared_tools
 from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
@@ -73,7 +73,7 @@ async def adrive(attempt: Attempt, candidate: Candidate | None) -> None:
     """`drive` on the running event loop."""
     with _Drive(attempt) as run, run.catching():
         if candidate is None:
-            await off_loop(lambda: run.start(None))
+            await run_in_thread(lambda: run.start(None))
         else:
             await run.resume(run.start(candidate))
 
@@ -178,7 +178,7 @@ class _Drive:
     @contextmanager
     def catching(self) -> Iterator[None]:
         try:
-            with attending(self.replayer), entered(Scope(self.replayer)):
+            with attending(self.replayer), in_scope(Scope(self.replayer)):
                 yield
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) or _being_cancelled(error):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay_engine.calls import Ending
-from replay_engine.capture.generators import Items
+from replay_engine.capture.generators import YieldedItems
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.values.decode import UnfaithfulError, restore
 from replay_engine.jsontext import dumps
@@ -24,7 +24,7 @@ class CandidateCall:
         self._candidate = candidate
         self._limit = baseline.typed_details.left_after
         self._result: Any = None
-        self._items: Items | None = None
+        self._items: YieldedItems | None = None
         signature = Signature(candidate)
         named = _arguments(baseline, signature)
         try:
@@ -50,7 +50,7 @@ class CandidateCall:
         if not inspect.isasyncgen(self._result):
             self._drain()
             return
-        items = self._items = Items()
+        items = self._items = YieldedItems()
         try:
             async for item in self._result:
                 items.add(item)
@@ -71,7 +71,7 @@ class CandidateCall:
     def _drain(self) -> None:
         if not inspect.isgenerator(self._result):
             return
-        items = self._items = Items()
+        items = self._items = YieldedItems()
         try:
             for item in self._result:
                 items.add(item)

@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from types import FrameType
 
-from replay_engine.capture.boundary import entered
-from replay_engine.capture.branches import own_frame
+from replay_engine.capture.boundary import in_scope
+from replay_engine.capture.branches import user_frame
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +21,10 @@ def debug(why: str, frame: FrameType | None = None) -> None:
     """Calls the debugger that `PYTHONBREAKPOINT` names."""
     import pdb
 
-    frame = frame or own_frame() or sys._getframe(1)
+    frame = frame or user_frame() or sys._getframe(1)
     print(f"replay-engine: {why!r}"[:2000], file=sys.stderr)
     stock = sys.breakpointhook is sys.__breakpointhook__ and pdb.set_trace.__module__ == "pdb"
-    with entered(None):
+    with in_scope(None):
         if stock and os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace"):
             _pdb_in(frame)
         else:

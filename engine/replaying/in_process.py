@@ -7,7 +7,7 @@ from contextvars import copy_context
 from typing import Any
 
 from replay_engine.capture.boundary import on_event_loop
-from replay_engine.capture.signatures import name_of, names
+from replay_engine.capture.signatures import as_names, name_of
 from replay_engine.capture.tools import is_async
 from replay_engine.clock import new_id
 from replay_engine.diffing import Judge, Result, diff_runs
@@ -73,7 +73,7 @@ class _Replay:
         if callable(given.get("judge")):
             given["judge"] = _reference(given["judge"])
         if "allow_host" in given:
-            given["allow_hosts"] = names(given.pop("allow_host"))
+            given["allow_hosts"] = as_names(given.pop("allow_host"))
         if isinstance(given.get("system_prompt"), os.PathLike):
             given["system_prompt"] = read_text(given["system_prompt"])
         breaks = Breakpoints(given.pop("break_at", None), given.pop("break_on_divergence", False))

@@ -28,12 +28,12 @@ class Pacer:
         self._last: Step | None = None
         self._moved = time.monotonic()
 
-    def ready(self, step: Step, asked: float, patient: bool) -> bool:
+    def ready(self, step: Step, asked: float, may_wait: bool) -> bool:
         """Whether the step's answer, asked for at `asked`, may go now. If so, it has gone."""
         if step.index not in self._waiting:
             return True
         now = time.monotonic()
-        if patient:
+        if may_wait:
             ahead = self._ahead_of(step)
             if ahead is not None:
                 # The agent may have been idle between the two calls, and may be again.

@@ -18,7 +18,7 @@ from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import CorruptRunError, MissError, ReplayStopped
 from replay_engine.options import ReplayOptions
 from replay_engine.recording.journal import Journal, OpenStep
-from replay_engine.recording.recorder import OpenTicket, place_of
+from replay_engine.recording.recorder import ExecutingTicket, position_of
 from replay_engine.replaying.debugger import Breakpoints, debug
 from replay_engine.replaying.matcher import Matcher
 from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall
@@ -60,8 +60,8 @@ class Replayer:
         self._lock = threading.RLock()
         self._matcher = Matcher(baseline, options.rules)
         self._pacer = Pacer(baseline)
-        self._adopted = False
-        self._unfinished: dict[int, OpenTicket] = {}
+        self._claimed = False
+        self._unfinished: dict[int, ExecutingTicket] = {}
         self._off_record: set[int | None] = set()
         """Tools that `--on-miss live` really runs, and their children."""
         self.restart_clock()
@@ -97,12 +97,12 @@ class Replayer:
         except Exception as error:
             self.failed(error)
 
-    def adopt(self, name: str) -> EndListener | None:
+    def claim_agent(self, name: str) -> EndListener | None:
         with self._lock:
             sub_agents = {step.agent.partition("/")[0] for step in self._baseline.steps}
-            if self._adopted or (name != self._baseline.name and name in sub_agents):
+            if self._claimed or (name != self._baseline.name and name in sub_agents):
                 return None
-            self._adopted = True
+            self._claimed = True
         return self
 
     def close(self, ending: Ending) -> None:
@@ -153,9 +153,9 @@ class Replayer:
         for ticket in list(self._unfinished.values()):
             ticket.abandon()
 
-    def paced(self, recorded: Step, asked: float, patient: bool) -> bool:
+    def paced(self, recorded: Step, asked: float, may_wait: bool) -> bool:
         with self._lock:
-            return self._pacer.ready(recorded, asked, patient)
+            return self._pacer.ready(recorded, asked, may_wait)
 
     def _refuse_if_late(self, call: Call) -> None:
         """No recording shows what came after its end, so a write then cannot be vouched for."""
@@ -171,7 +171,7 @@ class Replayer:
     def _model(self, call: ModelInvocation, scope: Scope) -> Ticket:
         call = self._policy.prepare(call)
         with self._lock:
-            step = self.journal.call(call, place_of(scope))
+            step = self.journal.call(call, position_of(scope))
             recorded, same = None, False
             if scope.parent not in self._off_record and isinstance(step.call, ModelInvocation):
                 recorded, same = self._matcher.take_model(step.call, step.event)
@@ -186,7 +186,7 @@ class Replayer:
 
     def _tool(self, call: ToolInvocation, scope: Scope) -> Ticket:
         with self._lock:
-            step = self.journal.call(call, place_of(scope))
+            step = self.journal.call(call, position_of(scope))
             assert isinstance(step.call, ToolInvocation)
             recorded = None
             if scope.parent not in self._off_record:
@@ -230,7 +230,7 @@ class Replayer:
             except Exception as error:
                 self.failed(error)
 
-        return OpenTicket(step.index, self._unfinished, write)
+        return ExecutingTicket(step.index, self._unfinished, write)
 
     def _children(self, recorded: Step) -> bool:
         return any(step.parent == recorded.index for step in self._baseline.steps)
@@ -272,8 +272,8 @@ class _Answered:
     def __post_init__(self) -> None:
         self._asked = time.monotonic()
 
-    def ready(self, patient: bool) -> bool:
-        return self.recorded is None or self.replayer.paced(self.recorded, self._asked, patient)
+    def ready(self, may_wait: bool) -> bool:
+        return self.recorded is None or self.replayer.paced(self.recorded, self._asked, may_wait)
 
     def finish(self, outcome: Outcome) -> None:
         pass

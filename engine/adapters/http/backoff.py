@@ -1,4 +1,4 @@
-"""Spares a replay the SDKs' waits between retries. An answer from the log needs no patience."""
+"""Skips an SDK's waits between retries when the failure that it retries came from the log."""
 
 from contextvars import ContextVar
 from types import ModuleType
@@ -8,24 +8,24 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import Scope, current_scope
 from replay_engine.finalizers import assign
 
-_hurried: ContextVar[Scope | None] = ContextVar("replay_engine_hurried", default=None)
+_skipping_in: ContextVar[Scope | None] = ContextVar("replay_engine_hurried", default=None)
 
 
-def hurry(scope: Scope | None) -> None:
-    """Says that the latest request in this scope failed by an answer, or with `None` did not."""
-    if _hurried.get() is not scope:
-        assign(_hurried, scope)
+def skip_waits_in(scope: Scope | None) -> None:
+    """Skips waits in this scope, whose latest request got a recorded failure. `None` ends that."""
+    if _skipping_in.get() is not scope:
+        assign(_skipping_in, scope)
 
 
-def _is_hurried() -> bool:
-    then, now = _hurried.get(), current_scope()
+def _skips_waits() -> bool:
+    then, now = _skipping_in.get(), current_scope()
     if then is None or now is None:
         return False
     return then.handler is now.handler and then.parent == now.parent
 
 
-class _Sleeper:
-    """Stands for `time`, `anyio` or `asyncio` inside the one module that holds a retry loop."""
+class _SleepProxy:
+    """Replaces `time`, `anyio` or `asyncio` in the one SDK module that holds a retry loop."""
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
@@ -34,13 +34,13 @@ class _Sleeper:
         return getattr(self._module, name)
 
     def sleep(self, seconds: float, *args: Any, **kwargs: Any) -> Any:
-        return self._module.sleep(0 if _is_hurried() else seconds, *args, **kwargs)
+        return self._module.sleep(0 if _skips_waits() else seconds, *args, **kwargs)
 
 
 def patch_sleep(module: ModuleType) -> None:
     for name in ("time", "anyio", "asyncio"):
         if isinstance(clock := getattr(module, name, None), ModuleType):
-            setattr(module, name, _Sleeper(clock))
+            setattr(module, name, _SleepProxy(clock))
 
 
 def patch_tenacity(module: ModuleType) -> None:
@@ -50,4 +50,4 @@ def patch_tenacity(module: ModuleType) -> None:
 
 
 def _wait(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return 0.0 if _is_hurried() else method(*args, **kwargs)
+    return 0.0 if _skips_waits() else method(*args, **kwargs)

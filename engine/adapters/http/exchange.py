@@ -1,7 +1,7 @@
-"""One HTTP request as a step, whichever client makes it.
+"""Makes one step of an HTTP request, whichever client sends it. A client's adapter does this:
 
-exchange = open_exchange(describe, send)
-if exchange is None:      # not a step: call straight through
+exchange = open_exchange(describe)
+if exchange is None:      # not a step: just send it
 elif exchange.answered:   # build the client's response from exchange.playback()
 else:                     # send it inside exchange.sending(), and feed exchange.tap(...)
 """
@@ -31,7 +31,7 @@ from replay_engine.stored import Raised, Stored
 
 Send: TypeAlias = Callable[[Request], Response]
 
-_OF_ONE_BODY = ("host", "content-length", "transfer-encoding")
+_RECOMPUTED_HEADERS = ("host", "content-length", "transfer-encoding")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl")
 
 # A transport may hand its request to another client, which must not record it again.
@@ -43,14 +43,16 @@ class Outgoing(NamedTuple):
 
     request: Request
     send: Send
-    """Sends some other request in the same way, and reads all of the answer."""
+    """Sends a changed request through the same client, and reads the whole response. For live
+    modes."""
     streamed: bool = False
     """The body is a stream that only the client may read, so `request` lacks it."""
     only_models: bool = False
+    """Any request but a model call is left uncaptured."""
 
 
 class Playback(NamedTuple):
-    """An answer to hand to the client. `pieces` ends the way that the recorded body did."""
+    """A recorded response. If its body broke off, iterating `pieces` raises at the same byte."""
 
     status: int
     headers: Mapping[str, str]
@@ -72,14 +74,15 @@ class Exchange:
         return self._ticket.answer is not None
 
     def playback(self, **attributes: object) -> Playback:
-        """The answer, or the transport's exception if that is what the agent got.
+        """The recorded response. Raises the recorded exception if there was no response.
 
-        `attributes` are those that the client's exceptions have, and that are never stored.
+        `attributes` are set on that exception, since those that the client expects are never
+        stored.
         """
         answer = self._ticket.answer
         assert answer is not None
         if answer.status in ("failed", "cut"):
-            backoff.hurry(self._scope)
+            backoff.skip_waits_in(self._scope)
         response = tool_steps.response(answer.result) if answer.result else answer.response
         error = _restored(answer.error, attributes) if answer.error else None
         if response is None:
@@ -121,12 +124,12 @@ class Exchange:
                 )
             raise
 
-    def guarded(self) -> "_Guarded":
+    def guarded(self) -> boundary.guarded:
         """Keeps a failure of capture itself away from the agent."""
-        return _Guarded(self._scope)
+        return boundary.guarded(self._scope)
 
     def tap(self, status: int, headers: Mapping[str, str], decode: Decode | None = None) -> Tap:
-        """What to show the body to as the agent reads it. `decode` undoes a content encoding."""
+        """A `Tap` to feed the body to as the agent reads it. `decode` undoes a content encoding."""
 
         def finish(received: Callable[[], Received]) -> None:
             with self.guarded():
@@ -168,18 +171,6 @@ class Exchange:
         return any(kind in response.headers.get("content-type", "") for kind in _STREAM_TYPES)
 
 
-class _Guarded(NamedTuple):
-    scope: Scope
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        if isinstance(error, Exception):
-            self.scope.handler.failed(error)
-        return isinstance(error, Exception)
-
-
 def open_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
     """Begins a step for a request, if it is one."""
     if (described := _described(describe)) is None:
@@ -195,7 +186,7 @@ async def aopen_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
 
 
 def from_any_thread(asend: Callable[[Request], Coroutine[Any, Any, Response]]) -> Send:
-    """Makes an async client's way of sending a `Send`. Call it on the client's loop."""
+    """Turns an async client's `asend` into a blocking `Send`. Call this on the client's loop."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -216,7 +207,7 @@ def _opened(
 def _described(describe: Callable[[], Outgoing]) -> tuple[Call, Request, Scope | None] | None:
     if _sending_to_model.get():
         return None
-    backoff.hurry(None)
+    backoff.skip_waits_in(None)
     scope = boundary.current_scope()
     try:
         outgoing = describe()
@@ -236,7 +227,9 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
 
     def send(changed: Request) -> Response:
         headers = {k.lower(): v for given in (request, changed) for k, v in given.headers.items()}
-        headers = {name: value for name, value in headers.items() if name not in _OF_ONE_BODY}
+        headers = {
+            name: value for name, value in headers.items() if name not in _RECOMPUTED_HEADERS
+        }
         body = changed.body
         if shown is not parsed:
             body = dumps(providers.with_credentials(provider, shapes.parse(body), parsed)).encode()

@@ -1,7 +1,7 @@
-"""google-genai's async client, which sends through aiohttp whenever that is installed.
+"""Captures google-genai's async client, which sends through aiohttp whenever that is installed.
 
-The SDK keeps its own session, with its proxy and its loop. It is handed a stand-in for that
-session, and responses of a class that offers just what it reads.
+The SDK keeps its own session, with its proxy and its loop, and is handed a wrapper around it. A
+replayed response is an object with just the members that the SDK reads.
 """
 
 import functools
@@ -70,7 +70,7 @@ def _closing(tap: Tap, release: Callable[[], Any]) -> Callable[[], Any]:
 
 
 class _TappedContent:
-    """aiohttp has undone any content encoding by the time that it is read here."""
+    """Copies a response's content as the SDK reads it. aiohttp has already decompressed it."""
 
     def __init__(self, content: Any, tap: Tap) -> None:
         self._content = content

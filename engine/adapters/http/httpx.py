@@ -23,7 +23,7 @@ from replay_engine.calls import Request, Response
 
 
 class _Library:
-    """One of the two libraries. A client accepts only its own library's classes."""
+    """Adapts httpx or httpx2. Each has its own classes, and a client accepts only its library's."""
 
     def __init__(self, module: ModuleType) -> None:
         self.module = module
@@ -123,7 +123,7 @@ class _PlayedStream:
 
 
 class _CapturingTransport:
-    """Stands for a client's transport during one request."""
+    """Wraps a client's real transport for the length of one request."""
 
     def __init__(self, library: _Library, transport_for: Callable[[Any], Any], url: Any) -> None:
         self._library = library

@@ -23,8 +23,11 @@ class Received(NamedTuple):
     error: Exception | None
 
     def ending(self, provider: str | None, response: Response) -> Literal["ok", "cut", "abandoned"]:
-        """A model's terminal event decides: an SDK stops reading there, short of the body's end,
-        and a proxy may end a body cleanly in the middle of the answer."""
+        """How the body ended: whole, `cut` by the other side, or `abandoned` by the agent.
+
+        For a model the stream's terminal event decides. An SDK stops reading there, before the
+        body's end, and a proxy may end a body cleanly in the middle of the answer.
+        """
         if self.error is not None:
             return "cut"
         if provider is None or len(response.body) > LIMIT:
@@ -42,7 +45,7 @@ class _NoMoreYetError(Exception):
 
 
 class Tap:
-    """Is fed each chunk on its way to the agent. All other work waits for `close`."""
+    """Collects a body's chunks on their way to the agent. Decoding and storing wait for `close`."""
 
     def __init__(self, finish: Callable[[Callable[[], Received]], None], decode: Decode | None):
         self.decode = decode
@@ -65,7 +68,7 @@ class Tap:
         self.close()
 
     def broke(self, error: BaseException) -> None:
-        """Reading raised. What is no `Exception`, a cancellation say, is the agent's own doing."""
+        """Reading raised. An `Exception` means a cut body, and a cancellation an abandoned one."""
         if isinstance(error, Exception):
             self._error = error
         self.close()
@@ -80,7 +83,7 @@ class Tap:
                 self._chunks, self._error = [], None
 
     def passing(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The same chunks, each fed on its way."""
+        """Yields the chunks, and feeds each to the tap."""
         try:
             for chunk in chunks:
                 self.feed(chunk)

@@ -1,4 +1,4 @@
-"""HTTP that is no model call, as the arguments and the result of a tool step."""
+"""Turns HTTP that is not a model call into the arguments and the result of a tool step."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ from replay_engine.providers.formats import split_url
 from replay_engine.stored import OPAQUE, Stored
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_SAY_WHAT_IS_ASKED = ("range", "if-match", "soapaction", "x-amz-target", "x-http-method-override")
+_COMPARED_HEADERS = ("range", "if-match", "soapaction", "x-amz-target", "x-http-method-override")
 _NOT_KEPT = (
     "set-cookie",
     "set-cookie2",
@@ -33,10 +33,17 @@ _NOT_KEPT = (
     "content-encoding",
 )
 _OWN_CREDENTIALS = re.compile(r"api[-_]?key|(?:access|api|auth)[-_]?token|client[-_]?secret", re.I)
-_GRANTED_FOR = ("code", "code_verifier", "device_code", "subject_token", "actor_token", "client_id")
+_OAUTH_SECRETS = (
+    "code",
+    "code_verifier",
+    "device_code",
+    "subject_token",
+    "actor_token",
+    "client_id",
+)
 _TOKEN = re.compile(r"(?:access|refresh|id)_?token", re.I)
 _PAGING = re.compile("page|next|continuation|cursor")
-_DOUBTFUL = ("key", "token", "appid")
+_AMBIGUOUS_KEYS = ("key", "token", "appid")
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -44,10 +51,10 @@ def invocation(request: Request, *, streamed: bool = False) -> ToolInvocation:
     """The tool call that stands for a request. The body of a `streamed` one is not known."""
     address, _, query = clean_url(request.url).partition("?")
     arguments: dict[str, object] = {"url": address}
-    if fields := _fields(query) | _doubtful_fields(request.url):
+    if fields := _fields(query) | _ambiguous_fields(request.url):
         arguments["query"] = fields
     headers = {name.lower(): value for name, value in request.headers.items()}
-    if asking := {name: headers[name] for name in _SAY_WHAT_IS_ASKED if name in headers}:
+    if asking := {name: headers[name] for name in _COMPARED_HEADERS if name in headers}:
         arguments["headers"] = asking
     if request.body:
         arguments |= _body(request.body, str(headers.get("content-type", "")))
@@ -110,16 +117,18 @@ def _fields(encoded: str) -> dict[str, Json]:
     return {name: given[0] if len(given) == 1 else given for name, given in values.items()}
 
 
-def _doubtful_fields(url: str) -> dict[str, Json]:
-    """A short `key=` is as likely to name a record as to be a credential.
+def _ambiguous_fields(url: str) -> dict[str, Json]:
+    """Short digests of the query parameters that may or may not be credentials, such as `key=42`.
 
-    Sixteen bits of its digest tell one record from another, and are too few to give it away.
+    Sixteen bits are enough to tell one record from another, and too few to give a secret away.
     """
     fields = _fields(split_url(url)[2].removeprefix("?"))
     return {
         name: f"<credential {hashlib.sha256(value.encode()).hexdigest()[:4]}>"
         for name, value in fields.items()
-        if name.lower() in _DOUBTFUL and isinstance(value, str) and len(value) < SHORTEST_SECRET
+        if name.lower() in _AMBIGUOUS_KEYS
+        and isinstance(value, str)
+        and len(value) < SHORTEST_SECRET
     }
 
 
@@ -146,11 +155,11 @@ def _parts(body: bytes, boundary: bytes) -> list[dict[str, object]]:
 
 
 def _without_credentials(fields: dict[str, Json]) -> dict[str, Json]:
-    """Elsewhere than in an OAuth exchange, a `password` or `code` may be what the agent decided."""
+    """Hides credentials. Outside OAuth, a `password` or `code` is data that must be compared."""
     oauth = "grant_type" in fields
 
     def is_secret(name: str) -> bool:
-        if oauth and (names_credential(name) or name in _GRANTED_FOR or "assertion" in name):
+        if oauth and (names_credential(name) or name in _OAUTH_SECRETS or "assertion" in name):
             return True
         return _OWN_CREDENTIALS.fullmatch(name) is not None
 

@@ -11,7 +11,7 @@ from replay_engine.adapters.http.tap import Tap
 
 
 def played(playback: Playback) -> Any:
-    """A urllib3 response that reads an answer."""
+    """A urllib3 response whose body is the recorded one."""
     from urllib3 import HTTPResponse
 
     body = _Pieces(playback.pieces)
@@ -51,12 +51,12 @@ class _Pieces(io.RawIOBase):
 
 
 def tap(exchange: Exchange, raw: Any) -> None:
-    """Has the body of a urllib3 response copied, whichever way the agent reads it."""
-    _Reading(raw, exchange.tap(raw.status, raw.headers))
+    """Copies the body of a urllib3 response as the agent reads it, by whichever method."""
+    _TappedResponse(raw, exchange.tap(raw.status, raw.headers))
 
 
-class _Reading:
-    """Shadows the reading methods of one response, which so keeps its class and identity."""
+class _TappedResponse:
+    """Overrides the reading methods on one response object, which keeps its class and identity."""
 
     def __init__(self, raw: Any, tap: Tap) -> None:
         self._raw = raw

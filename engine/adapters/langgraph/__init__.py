@@ -1,1 +1,1 @@
-"""LangGraph: its storage, its control flow and the ids that it issues."""
+"""Captures LangGraph's storage, interrupts and generated ids. Tools are in `adapters.langchain`."""

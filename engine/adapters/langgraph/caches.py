@@ -1,12 +1,12 @@
-"""The cache of node results. A replay gets the recorded hits, and fills no cache for the next."""
+"""Captures LangGraph's node cache. A replay gets the recorded hits, and stores nothing in it."""
 
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.langgraph.graphs import load_state
-from replay_engine.adapters.patch import wrap_everywhere
-from replay_engine.adapters.storage import StorageAccess, intercepting, skipped, value_step
+from replay_engine.adapters.patch import wrap_subclasses
+from replay_engine.adapters.storage import StorageAccess, skipped, storage_wrappers, value_step
 from replay_engine.calls import Outcome
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.values.encode import store
@@ -14,12 +14,12 @@ from replay_engine.capture.values.encode import store
 
 def patch(module: ModuleType) -> None:
     plans = {"get": _get, "set": skipped, "clear": skipped}
-    wrap_everywhere(module.BaseCache, intercepting(plans))
+    wrap_subclasses(module.BaseCache, storage_wrappers(plans))
 
 
 def _get(cache: Any, keys: Sequence[Any]) -> StorageAccess:
     if not keys:
-        return StorageAccess(stand_in=dict)
+        return StorageAccess(in_replay=dict)
 
     def save(hits: dict[Any, Any]) -> Outcome:
         return Outcome(result=store([[n, hits[key]] for n, key in enumerate(keys) if key in hits]))

@@ -1,8 +1,8 @@
-"""Checkpointers. What a run finds there is a step; what it saves and reads back is not.
+"""Captures checkpointers. Reading a checkpoint from before the run is a step; the rest is not.
 
-A recording uses the real checkpointer for everything. A replay starts from the recorded reads
-and goes on in a `Copy`. Checkpoints are stored as JSON like any other value, never in LangGraph's
-own serialised form, which redaction cannot read and which names classes to import.
+A recording uses the real checkpointer for everything. A replay starts from the recorded reads and
+continues in `MemoryCheckpoints`. Checkpoints are stored as JSON like any other value, never in
+LangGraph's own serialised form, which redaction cannot read and which names classes to import.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -11,15 +11,20 @@ from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.langgraph.graphs import load_state
-from replay_engine.adapters.langgraph.memory import Address, Config, Copy, id_of
-from replay_engine.adapters.patch import wrap_everywhere
+from replay_engine.adapters.langgraph.memory import (
+    CheckpointAddress,
+    Config,
+    MemoryCheckpoints,
+    id_of,
+)
+from replay_engine.adapters.patch import wrap_subclasses
 from replay_engine.adapters.storage import (
     AccessPlanner,
     StorageAccess,
-    for_this_run,
-    intercepting,
-    planned,
+    plan_access,
     skipped,
+    state_of_store,
+    storage_wrappers,
     value_step,
     within_storage,
 )
@@ -33,10 +38,10 @@ _ORIGINAL = "_replay_engine_original"
 
 
 @dataclass(slots=True)
-class _Known:
+class _SaverState:
     """What a run has read from one checkpointer, and written to it."""
 
-    copy: Copy = field(default_factory=Copy)
+    memory: MemoryCheckpoints = field(default_factory=MemoryCheckpoints)
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     current: set[tuple[str, str]] = field(default_factory=set)
@@ -47,17 +52,19 @@ class _Known:
     transcripts: set[str] = field(default_factory=set)
 
     def covers(self, config: Config) -> bool:
-        at = Address.of(config)
+        """Whether the run already knows this checkpoint, so that reading it needs no step."""
+        at = CheckpointAddress.of(config)
         if at.thread in self.deleted or at.id in self.read or at.id in self.written:
             return True
         return at.id is None and (at.place in self.current or self.is_new_task(config))
 
     def is_new_task(self, config: Config) -> bool:
-        """A subgraph's namespace holds a task id, which derives from its parent's checkpoint.
+        """Whether this is the namespace of a subgraph task that began in this run.
 
-        If this run made that checkpoint, the id is random and nothing older lies under it.
+        Such a namespace holds a task id, which derives from the parent's checkpoint. If this run
+        made that checkpoint, the id is random and no older checkpoint lies under it.
         """
-        at = Address.of(config)
+        at = CheckpointAddress.of(config)
         if ":" not in at.namespace:
             return False
         if parents := config["configurable"].get("checkpoint_map"):
@@ -75,103 +82,106 @@ def patch(module: ModuleType) -> None:
         "delete_thread": _delete,
         **dict.fromkeys(("copy_thread", "delete_for_runs", "prune"), skipped),
     }
-    arounds = intercepting(plans) | {"list": _list, "alist": _alist, "with_allowlist": _clone}
-    wrap_everywhere(module.BaseCheckpointSaver, arounds)
+    arounds = storage_wrappers(plans) | {"list": _list, "alist": _alist, "with_allowlist": _clone}
+    wrap_subclasses(module.BaseCheckpointSaver, arounds)
 
 
-def _known(saver: Any) -> _Known:
-    return for_this_run(getattr(saver, _ORIGINAL, saver), _Known)
+def _state_of(saver: Any) -> _SaverState:
+    return state_of_store(getattr(saver, _ORIGINAL, saver), _SaverState)
 
 
 def _clone(method: Any, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Links a copy of a checkpointer to its original, so that they share the run's state."""
     clone = method(saver, *args, **kwargs)
     if clone is not saver:
         setattr(clone, _ORIGINAL, getattr(saver, _ORIGINAL, saver))
     return clone
 
 
-def _arguments(at: Address) -> dict[str, Any]:
+def _arguments(at: CheckpointAddress) -> dict[str, Any]:
     return {"thread": at.thread, "namespace": at.namespace or None, "checkpoint": at.id}
 
 
 def _get(saver: Any, config: Config) -> StorageAccess:
-    known, at = _known(saver), Address.of(config)
+    state, at = _state_of(saver), CheckpointAddress.of(config)
     step = value_step("langgraph:checkpoint", _arguments(at))
 
     def keep(saved: Any) -> None:
         if at.id is None:
-            known.current.add(at.place)
+            state.current.add(at.place)
         if saved is not None:
-            known.read.add(id_of(saved))
-            known.copy.add(saved, latest=at.id is None)
+            state.read.add(id_of(saved))
+            state.memory.add(saved, latest=at.id is None)
 
     def check(saved: Any) -> None:
-        if saved is not None and not {id_of(saved)} & (known.read | known.written):
-            # Another writer's. A replay will not make this step, and so cannot pass for the same.
+        if saved is not None and not {id_of(saved)} & (state.read | state.written):
+            # Another writer saved this. A replay will not make this step, and so will diverge.
             keep(invoke(lambda: step, lambda: saved, _STATE))
 
-    if known.covers(config):
-        return StorageAccess(stand_in=lambda: known.copy.get(at), then=check)
-    return StorageAccess(step, _STATE, then=keep)
+    if state.covers(config):
+        return StorageAccess(in_replay=lambda: state.memory.get(at), on_result=check)
+    return StorageAccess(step, _STATE, on_result=keep)
 
 
 def _put(
     saver: Any, config: Config, checkpoint: Any, metadata: Any, new_versions: Any
 ) -> StorageAccess:
-    known, place = _known(saver), Address.of(config).place
-    known.written.add(checkpoint["id"])
-    known.current.add(place)
-    known.changed.add(place)
+    state, place = _state_of(saver), CheckpointAddress.of(config).place
+    state.written.add(checkpoint["id"])
+    state.current.add(place)
+    state.changed.add(place)
     for value in checkpoint["channel_values"].values():
         if type(value).__name__ == "_TranscriptWrite":
-            known.transcripts.add(value.transcript_id)
+            state.transcripts.add(value.transcript_id)
     current_state().add_issued_id(checkpoint["id"])
     current_state().add_issued_id(checkpoint["ts"])
-    return StorageAccess(stand_in=lambda: known.copy.put(config, checkpoint, metadata))
+    return StorageAccess(in_replay=lambda: state.memory.put(config, checkpoint, metadata))
 
 
 def _put_writes(
     saver: Any, config: Config, writes: Any, task_id: str, task_path: str = ""
 ) -> StorageAccess:
-    copy = _known(saver).copy
+    memory = _state_of(saver).memory
     current_state().add_issued_id(task_id)
     return StorageAccess(
-        stand_in=lambda: copy.put_writes(Address.of(config), writes, task_id, task_path)
+        in_replay=lambda: memory.put_writes(
+            CheckpointAddress.of(config), writes, task_id, task_path
+        )
     )
 
 
 def _delete(saver: Any, thread_id: Any) -> StorageAccess:
-    known = _known(saver)
-    known.deleted.add(str(thread_id))
-    return StorageAccess(stand_in=lambda: known.copy.delete(str(thread_id)))
+    state = _state_of(saver)
+    state.deleted.add(str(thread_id))
+    return StorageAccess(in_replay=lambda: state.memory.delete(str(thread_id)))
 
 
 def _history(saver: Any, *, config: Config, channels: Sequence[str]) -> StorageAccess:
-    known, at = _known(saver), Address.of(config)
+    state, at = _state_of(saver), CheckpointAddress.of(config)
     asked = {(at.id, channel) for channel in channels}
-    is_older = at.id in known.read or not known.covers(config)
-    if not is_older or asked <= known.histories:
-        return StorageAccess(stand_in=lambda: known.copy.history(at, channels))
+    is_older = at.id in state.read or not state.covers(config)
+    if not is_older or asked <= state.histories:
+        return StorageAccess(in_replay=lambda: state.memory.history(at, channels))
 
     def keep(histories: Any) -> None:
-        known.histories |= asked
-        known.copy.add_histories(at, histories)
+        state.histories |= asked
+        state.memory.add_histories(at, histories)
 
     step = value_step("langgraph:history", _arguments(at) | {"channels": sorted(channels)})
-    return StorageAccess(step, _STATE, then=keep)
+    return StorageAccess(step, _STATE, on_result=keep)
 
 
 def _transcript(saver: Any, *, config: Config, ref: Any) -> StorageAccess:
-    known = _known(saver)
-    if ref.transcript_id in known.transcripts:
-        return StorageAccess(stand_in=lambda: known.copy.transcript(ref))
+    state = _state_of(saver)
+    if ref.transcript_id in state.transcripts:
+        return StorageAccess(in_replay=lambda: state.memory.transcript(ref))
 
     def keep(transcript: Any) -> None:
         if not transcript.has_later_entries:
-            known.transcripts.add(ref.transcript_id)
-        known.copy.add_transcript(transcript)
+            state.transcripts.add(ref.transcript_id)
+        state.memory.add_transcript(transcript)
 
-    return StorageAccess(value_step("langgraph:transcript", ref._asdict()), _STATE, then=keep)
+    return StorageAccess(value_step("langgraph:transcript", ref._asdict()), _STATE, on_result=keep)
 
 
 def _listing(
@@ -182,45 +192,50 @@ def _listing(
     before: Config | None = None,
     limit: int | None = None,
 ) -> StorageAccess:
-    known, at = _known(saver), Address.of(config)
-    until = Address.of(before).id
+    state, at = _state_of(saver), CheckpointAddress.of(config)
+    until = CheckpointAddress.of(before).id
 
     def own() -> list[Any]:
-        return known.copy.newest_first(config, filter, until, known.written)
+        return state.memory.newest_first(config, filter, until, state.written)
 
-    if at.id in known.written or (config and at.id is None and known.is_new_task(config)):
-        return StorageAccess(stand_in=lambda: own()[:limit])
+    if at.id in state.written or (config and at.id is None and state.is_new_task(config)):
+        return StorageAccess(in_replay=lambda: own()[:limit])
 
     def save(listed: list[Any]) -> Outcome:
-        return Outcome(result=store([one for one in listed if id_of(one) not in known.written]))
+        return Outcome(result=store([one for one in listed if id_of(one) not in state.written]))
 
     def load(outcome: Outcome) -> list[Any]:
         older = load_state(outcome)
         # The run may have added writes to one that it had read.
-        return [*own(), *(known.copy.get(Address.of(one.config)) or one for one in older)][:limit]
+        return [
+            *own(),
+            *(state.memory.get(CheckpointAddress.of(one.config)) or one for one in older),
+        ][:limit]
 
     def keep(listed: list[Any]) -> None:
         for saved in listed:
-            if id_of(saved) not in known.written and id_of(saved) not in known.read:
-                known.read.add(id_of(saved))
-                known.copy.add(saved, latest=False)
+            if id_of(saved) not in state.written and id_of(saved) not in state.read:
+                state.read.add(id_of(saved))
+                state.memory.add(saved, latest=False)
 
-    bounds = {"filter": filter, "before": None if until in known.written else until, "limit": limit}
+    bounds = {"filter": filter, "before": None if until in state.written else until, "limit": limit}
     step = value_step("langgraph:checkpoints", _arguments(at) | bounds)
-    return StorageAccess(step, ResultCodec(save, load), then=keep)
+    return StorageAccess(step, ResultCodec(save, load), on_result=keep)
 
 
 def _list(method: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     if within_storage.get():
         yield from method(*args, **kwargs)
     else:
-        yield from planned(_listing, *args, **kwargs).make(lambda: list(method(*args, **kwargs)))
+        yield from plan_access(_listing, *args, **kwargs).make(
+            lambda: list(method(*args, **kwargs))
+        )
 
 
 async def _alist(method: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
     async def read() -> list[Any]:
         return [saved async for saved in method(*args, **kwargs)]
 
-    listing = read() if within_storage.get() else planned(_listing, *args, **kwargs).amake(read)
+    listing = read() if within_storage.get() else plan_access(_listing, *args, **kwargs).amake(read)
     for saved in await listing:
         yield saved

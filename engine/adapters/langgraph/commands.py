@@ -1,7 +1,8 @@
-"""Frees a tool's result from the call that it answered, so that it can answer the candidate's.
+"""Makes a LangChain tool's result independent of its call, so that it can answer the candidate's.
 
-A `ToolMessage` names its call by id. A hand-off copies the conversation into its `Command`, and
-copies with the recording's message ids would be added to the candidate's conversation again.
+A `ToolMessage` names its call by id, which differs in a replay. And a hand-off copies the
+conversation into its `Command`: with the recording's message ids, those messages would be added to
+the candidate's conversation a second time. Both are stored as references instead.
 """
 
 import dataclasses
@@ -17,13 +18,16 @@ _THIS_CALL = "<this call>"
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class StateMessages:
-    """Stands for messages of the state that a tool was given: one by its index, or else all."""
+    """A reference to the messages in a tool's state: one by its index from the end, or else all.
+
+    Recordings store this class's name, so it must not change.
+    """
 
     index: int | None = None
 
 
-class Caller:
-    """The call that a tool is answering."""
+class CallContext:
+    """The id and state of a tool call. `detach` removes them from a result; `attach` adds them."""
 
     def __init__(self, call_id: str | None, arguments: Iterable[Any]) -> None:
         self.call_id = call_id
@@ -48,11 +52,12 @@ class Caller:
         return []
 
     def _referring(self, items: list[Any]) -> list[Any]:
+        """Replaces the items that are messages of the state with `StateMessages`."""
         if not any(_is(item, _MESSAGE) for item in items) or not self._messages:
             return items
         count = len(self._messages)
         whole = items[:count] == self._messages
-        # From the end, where a conversation that is longer or shorter still agrees.
+        # Counted from the end, so that it still fits a conversation of another length.
         places = {m.id: index - count for index, m in enumerate(self._messages) if m.id}
 
         def refer(item: Any) -> Any:
@@ -101,7 +106,7 @@ def _rewritten(
             return tuple(map(walk, value))
         if type(value) is not list:
             return value
-        # The state's own messages are not the tool's to rewrite, even if an id recurs in them.
+        # The state's own messages must not be rewritten, even if one of them has the same call id.
         return lists(list(map(walk, value))) if old == _THIS_CALL else list(map(walk, lists(value)))
 
     parts = result if type(result) is list else [result]

@@ -1,4 +1,4 @@
-"""Notes which graphs a run uses, since they say what classes its state is made of."""
+"""Tracks the graphs that a run invokes, to learn which classes its state can be rebuilt from."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 from replay_engine.adapters.langgraph.commands import StateMessages
 from replay_engine.adapters.patch import wrap
-from replay_engine.adapters.tools import named_by
+from replay_engine.adapters.tools import classes_named_by
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_state
 from replay_engine.capture.values.decode import restore
@@ -56,9 +56,9 @@ def result_classes() -> list[Any]:
 
 
 def load_state(outcome: Outcome) -> Any:
-    """Rebuilds what was read from storage, where earlier runs of any node may have put it."""
+    """Rebuilds a value read from storage. Any node or tool of the run may have built it."""
     code = [function for graph in _graphs() for function in _code(graph)]
-    return restore(outcome.result or Stored(), [*result_classes(), *named_by(code)])
+    return restore(outcome.result or Stored(), [*result_classes(), *classes_named_by(code)])
 
 
 def _note(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Notes the ids that LangChain and LangGraph make up, so that a diff passes over them."""
+"""Collects the ids that LangChain and LangGraph generate, so that a diff can mask them."""
 
 import sys
 from types import ModuleType

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
-from replay_engine.adapters.patch import guarded
 from replay_engine.adapters.storage import value_step
 from replay_engine.calls import Outcome
+from replay_engine.capture.boundary import guarded
 from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.finalizers import setting
 
@@ -17,12 +17,11 @@ _T = TypeVar("_T")
 _SCRATCHPAD = "__pregel_scratchpad"
 
 
-class Interrupts:
-    """Surrounds one call of a tool.
+class InterruptTracker:
+    """A context manager around one tool call, which records and replays its use of `interrupt()`.
 
-    What a graph is resumed with decides what the tool does, though it is no argument. So it is
-    a step of its own, and a candidate that resumes with something else does not get the
-    recorded outcome.
+    The value that a graph is resumed with affects what the tool does, although it is no argument.
+    So it is recorded as a step of its own, and a candidate that resumes with another value misses.
     """
 
     def __init__(self, live: bool) -> None:
@@ -32,7 +31,7 @@ class Interrupts:
         self._ran = False
         self._stack = ExitStack()
 
-    def watching(self, execute: Callable[[], _T]) -> Callable[[], _T]:
+    def noting_execution(self, execute: Callable[[], _T]) -> Callable[[], _T]:
         def watched() -> _T:
             self._ran = True
             return execute()
@@ -75,11 +74,11 @@ class Interrupts:
             answered = max(0, self._asked - bool(pauses))
             invoke(lambda: step, lambda: answered, ResultCodec(load=self._use_up))
         if len(pauses) == 1 and not self._ran and hasattr(pauses[0], "value"):
-            # Raised anew, for its id must be the one by which the candidate's graph resumes it.
+            # Interrupt again, because the candidate's graph resumes by an id of its own making.
             _interrupt(pauses[0].value, response_schema=pauses[0].response_schema)
 
     def _use_up(self, outcome: Outcome) -> Any:
-        """Takes the answers that the tool took, or a later `interrupt()` would get them."""
+        """Consumes as many resume values as the tool did, or a later `interrupt()` gets them."""
         for _ in range(0 if self._ran or not outcome.result else outcome.result.value):
             _interrupt(None)
 

@@ -1,7 +1,7 @@
 """The checkpoints of one replayed run, in memory.
 
-Not LangGraph's `InMemorySaver`, which would pass what the log holds through its serializer, and
-takes the greatest id for the latest although a replay's clock is not the recording's.
+LangGraph's `InMemorySaver` does not fit. It would pass data from the log through its serializer,
+and it takes the greatest id for the latest, although a replay's clock is not the recording's.
 """
 
 import sys
@@ -9,12 +9,14 @@ from collections.abc import Container, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from replay_engine.capture.boundary import for_real
+from replay_engine.capture.boundary import unless_replaying
 
 Config: TypeAlias = Mapping[str, Any]
 
 
-class Address(NamedTuple):
+class CheckpointAddress(NamedTuple):
+    """Which checkpoint a config asks for. With no `id`, it means the latest."""
+
     thread: str
     namespace: str
     id: str | None
@@ -38,22 +40,25 @@ def id_of(saved: Any) -> str:
     return str(saved.checkpoint["id"])
 
 
-class Copy:
-    """Everything is copied on the way in and out, since a graph changes its state in place."""
+class MemoryCheckpoints:
+    """Replaces one checkpointer during a replay. While recording it stays empty.
+
+    Everything is copied on the way in and out, because a graph changes its state in place.
+    """
 
     def __init__(self) -> None:
-        self._is_used = for_real(False, True)
-        self._saved: dict[Address, Any] = {}
+        self._is_used = unless_replaying(False, True)
+        self._saved: dict[CheckpointAddress, Any] = {}
         self._latest: dict[tuple[str, str], str] = {}
-        self._writes: dict[Address, dict[tuple[str, int], tuple[str, str, Any]]] = {}
-        self._histories: dict[tuple[Address, str], Any] = {}
+        self._writes: dict[CheckpointAddress, dict[tuple[str, int], tuple[str, str, Any]]] = {}
+        self._histories: dict[tuple[CheckpointAddress, str], Any] = {}
         self._transcripts: dict[str, list[Any]] = {}
 
     def add(self, saved: Any, *, latest: bool) -> None:
-        """Takes in a checkpoint that was there before the run."""
+        """Adds a recorded checkpoint from before the run."""
         if not self._is_used:
             return
-        at = Address.of(saved.config)._replace(id=id_of(saved))
+        at = CheckpointAddress.of(saved.config)._replace(id=id_of(saved))
         if latest:
             self._latest[at.place] = id_of(saved)
         if at not in self._saved:
@@ -64,7 +69,7 @@ class Copy:
             for task, writes in tasks.items():
                 self.put_writes(at, writes, task, "")
 
-    def add_histories(self, at: Address, histories: Mapping[str, Any]) -> None:
+    def add_histories(self, at: CheckpointAddress, histories: Mapping[str, Any]) -> None:
         if self._is_used:
             self._histories |= {(at, name): deepcopy(past) for name, past in histories.items()}
 
@@ -72,7 +77,7 @@ class Copy:
         if self._is_used:
             self._transcripts[transcript.transcript_id] = deepcopy(transcript.entries)
 
-    def get(self, at: Address) -> Any:
+    def get(self, at: CheckpointAddress) -> Any:
         at = at._replace(id=at.id or self._latest.get(at.place))
         if at not in self._saved:
             return None
@@ -80,7 +85,7 @@ class Copy:
 
     def put(self, config: Config, checkpoint: Any, metadata: Any) -> Config:
         base = sys.modules["langgraph.checkpoint.base"]
-        parent = Address.of(config)
+        parent = CheckpointAddress.of(config)
         at = parent._replace(id=checkpoint["id"])
         checkpoint = deepcopy(checkpoint)
         values = checkpoint["channel_values"]
@@ -94,7 +99,9 @@ class Copy:
         self._latest[at.place] = checkpoint["id"]
         return at.config()
 
-    def put_writes(self, at: Address, writes: Sequence[Any], task: str, path: str) -> None:
+    def put_writes(
+        self, at: CheckpointAddress, writes: Sequence[Any], task: str, path: str
+    ) -> None:
         special = sys.modules["langgraph.checkpoint.base"].WRITES_IDX_MAP
         kept = self._writes.setdefault(at, {})
         for position, (channel, value) in enumerate(writes):
@@ -109,7 +116,7 @@ class Copy:
     def newest_first(
         self, config: Config | None, metadata: Any, before: str | None, among: Container[str]
     ) -> list[Any]:
-        asked = Address.of(config)
+        asked = CheckpointAddress.of(config)
         one_namespace = "checkpoint_ns" in (config or {}).get("configurable", {})
         found = []
         for at, saved in list(self._saved.items()):
@@ -122,7 +129,7 @@ class Copy:
                 found.append(self.get(at))
         return found[::-1]
 
-    def history(self, at: Address, channels: Sequence[str]) -> dict[str, Any]:
+    def history(self, at: CheckpointAddress, channels: Sequence[str]) -> dict[str, Any]:
         """For each delta channel, its last whole value before a checkpoint and the writes since."""
         at = at._replace(id=at.id or self._latest.get(at.place))
         return deepcopy({channel: self._history(at, channel) for channel in channels})
@@ -132,17 +139,17 @@ class Copy:
         whole = sys.modules["langgraph.checkpoint.serde.types"]._Transcript
         return whole(ref.transcript_id, deepcopy(entries[: ref.head]), len(entries) > ref.head)
 
-    def _pending(self, at: Address) -> list[tuple[str, str, Any]]:
+    def _pending(self, at: CheckpointAddress) -> list[tuple[str, str, Any]]:
         writes = list(self._writes.get(at, {}).items())
         # Stable, so that writes taken in from the recording keep their order.
         writes.sort(key=lambda write: write[1][0])
         return [(task, channel, value) for (task, _), (_, channel, value) in writes]
 
-    def _history(self, at: Address, channel: str) -> dict[str, Any]:
+    def _history(self, at: CheckpointAddress, channel: str) -> dict[str, Any]:
         writes: list[Any] = []
         while (at, channel) not in self._histories:
             parent = self._saved[at].parent_config if at in self._saved else None
-            if parent is None or (at := Address.of(parent)) not in self._saved:
+            if parent is None or (at := CheckpointAddress.of(parent)) not in self._saved:
                 return {"writes": writes}
             writes[:0] = [write for write in self._pending(at) if write[1] == channel]
             values = self._saved[at].checkpoint["channel_values"]

@@ -1,6 +1,6 @@
-"""LangGraph's long-term store. Reads are answered from the log, and writes go to memory.
+"""Captures LangGraph's long-term store. A replay reads from the log, and writes to memory.
 
-A write is a live step: it never misses, and a diff still sees what was written.
+A write is a `live` step, so it never misses, and a diff still sees what was written.
 """
 
 import datetime as dt
@@ -14,11 +14,11 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from replay_engine.adapters.langgraph.graphs import load_state
-from replay_engine.adapters.patch import wrap, wrap_everywhere
+from replay_engine.adapters.patch import wrap, wrap_subclasses
 from replay_engine.adapters.storage import (
     StorageAccess,
-    for_this_run,
-    planned,
+    plan_access,
+    state_of_store,
     value_step,
     within_storage,
 )
@@ -27,16 +27,16 @@ from replay_engine.capture.boundary import current_scope
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.values.encode import store
 
-_Key: TypeAlias = tuple[tuple[str, ...], str]
+_ItemKey: TypeAlias = tuple[tuple[str, ...], str]
 _RANDOM_KEY = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
 
 
 def patch(module: ModuleType) -> None:
-    wrap_everywhere(module.BaseStore, {"batch": _batch, "abatch": _abatch})
+    wrap_subclasses(module.BaseStore, {"batch": _batch, "abatch": _abatch})
 
 
 def patch_batching(module: ModuleType) -> None:
-    """These queue their work for one task that serves every run, so a run goes around it."""
+    """Bypasses the queue of batched stores, whose one background task serves all runs."""
 
     def directly(name: str, queueing: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(module.BaseStore, name)(*args, **kwargs)
@@ -51,7 +51,9 @@ def _batch(method: Any, storage: Any, /, ops: Iterable[Any]) -> Any:
     results: dict[int, Any] = {}
     for group in _groups(ops):
         real = partial(method, storage, list(group.values()))
-        results |= zip(group, planned(_plan, storage, [*group.values()]).make(real), strict=True)
+        results |= zip(
+            group, plan_access(_plan, storage, [*group.values()]).make(real), strict=True
+        )
     return [results[index] for index in sorted(results)]
 
 
@@ -61,13 +63,13 @@ async def _abatch(method: Any, storage: Any, /, ops: Iterable[Any]) -> Any:
     results: dict[int, Any] = {}
     for group in _groups(ops):
         real = partial(method, storage, list(group.values()))
-        answers = await planned(_plan, storage, [*group.values()]).amake(real)
+        answers = await plan_access(_plan, storage, [*group.values()]).amake(real)
         results |= zip(group, answers, strict=True)
     return [results[index] for index in sorted(results)]
 
 
 def _groups(ops: Iterable[Any]) -> list[dict[int, Any]]:
-    """Each read by itself and then all writes together, the order in which a store does them."""
+    """Splits a batch into each read alone and then all writes, the order that stores use."""
     numbered = dict(enumerate(ops))
     writes = {index: op for index, op in numbered.items() if isinstance(op, _base().PutOp)}
     reads = [{index: op} for index, op in numbered.items() if index not in writes]
@@ -80,22 +82,22 @@ def _base() -> ModuleType:
 
 def _plan(storage: Any, ops: list[Any]) -> StorageAccess:
     # What the run has written, in order. Only a replay keeps the items.
-    written: dict[_Key, Any] = for_this_run(storage, dict)
+    written: dict[_ItemKey, Any] = state_of_store(storage, dict)
     op = ops[0]
     if isinstance(op, _base().PutOp):
         return _put(written, ops)
     arguments = {name: value for name, value in op._asdict().items() if name != "refresh_ttl"}
     if isinstance(op, _base().SearchOp):
-        form = ResultCodec(partial(_save_found, written), partial(_load_found, written, op))
-        return StorageAccess(value_step("langgraph:store.search", arguments), form)
+        codec = ResultCodec(partial(_save_found, written), partial(_load_found, written, op))
+        return StorageAccess(value_step("langgraph:store.search", arguments), codec)
     if not isinstance(op, _base().GetOp):
         return StorageAccess(value_step("langgraph:store.namespaces", arguments))
     if (key := (tuple(op.namespace), op.key)) in written:
-        return StorageAccess(stand_in=lambda: [deepcopy(written[key])])
+        return StorageAccess(in_replay=lambda: [deepcopy(written[key])])
     return StorageAccess(value_step("langgraph:store.get", arguments), ResultCodec(load=load_state))
 
 
-def _put(written: dict[_Key, Any], ops: list[Any]) -> StorageAccess:
+def _put(written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:
     scope = current_scope()
     # A replay does not repeat what a tool writes, so reading that must stay a step.
     is_own = scope is None or scope.parent is None
@@ -118,11 +120,11 @@ def _put(written: dict[_Key, Any], ops: list[Any]) -> StorageAccess:
     # New memories usually get `uuid4()` for a key.
     if all(op.value is not None and _RANDOM_KEY.fullmatch(op.key) for op in ops):
         step = replace(step, name="langgraph:store.add", ignore=("items.key",))
-    return StorageAccess(step, stand_in=keep)
+    return StorageAccess(step, in_replay=keep)
 
 
-def _save_found(written: dict[_Key, Any], results: list[Any]) -> Outcome:
-    """Stores the run's own items by their turn, to be replaced by the candidate's."""
+def _save_found(written: dict[_ItemKey, Any], results: list[Any]) -> Outcome:
+    """Stores search results. An item that the run wrote is stored as the number of that write."""
     turns = {key: turn for turn, key in enumerate(written)}
     found = [
         item if (turn := turns.get((item.namespace, item.key))) is None else [turn, item.score]
@@ -131,7 +133,8 @@ def _save_found(written: dict[_Key, Any], results: list[Any]) -> Outcome:
     return Outcome(result=store({"found": found, "writes": len(turns)}))
 
 
-def _load_found(written: dict[_Key, Any], op: Any, outcome: Outcome) -> list[Any]:
+def _load_found(written: dict[_ItemKey, Any], op: Any, outcome: Outcome) -> list[Any]:
+    """Rebuilds search results, with the candidate's own writes in place of the recording's."""
     recorded, own = load_state(outcome), list(written.values())
     further: list[Any] = [[turn, None] for turn in range(recorded["writes"], len(own))]
     found = []

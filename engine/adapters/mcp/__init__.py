@@ -1,1 +1,1 @@
-"""The MCP client, through whichever framework it is used."""
+"""Captures the MCP client, whether it is used directly or through a framework."""

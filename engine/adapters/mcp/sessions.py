@@ -1,7 +1,7 @@
-"""The requests of an MCP session, taken where they leave the client's middleware.
+"""Captures the requests of an MCP session, after they have passed the client's middleware.
 
-Calls and reads are steps. The handshake and the lists are ambient answers: clients cache them,
-and often ask for them before any run.
+Tool calls and reads are steps. The handshake and the lists are ambient answers, because clients
+cache them and often ask for them before any run.
 """
 
 import sys
@@ -14,7 +14,7 @@ from replay_engine.adapters.mcp.transports import ServerId, server_behind
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import ToolInvocation
 from replay_engine.capture.ambient import Question
-from replay_engine.capture.boundary import current_scope, current_state, entered, for_real
+from replay_engine.capture.boundary import current_scope, current_state, in_scope, unless_replaying
 from replay_engine.capture.invocation import ResultCodec, ainvoke
 from replay_engine.capture.tools import ToolSpec
 from replay_engine.capture.values.exceptions import restore_error
@@ -35,7 +35,7 @@ _HOUSEKEEPING = ("ping", "logging/setLevel", "resources/subscribe", "resources/u
 _READS = ("resources/read", "prompts/get", "completion/complete")
 _VOLATILE = ("_meta", "requestState")
 _SERVER = "_replay_engine_server"
-_FORM: ResultCodec[Json] = ResultCodec(
+_CODEC: ResultCodec[Json] = ResultCodec(
     load_error=lambda raised: restore_error(raised, sys.modules["mcp_types"].ErrorData)
 )
 
@@ -50,8 +50,8 @@ def patch(module: ModuleType) -> None:
 
 async def _enter(method: Any, session: Any, /) -> Any:
     setattr(session, _SERVER, server_behind(getattr(session._dispatcher, "_write_stream", None)))
-    # What the server asks of the client in the course of a call is part of that call.
-    with entered(None):
+    # The session's tasks belong to no run: a server's requests are part of the call they serve.
+    with in_scope(None):
         return await method(session)
 
 
@@ -66,20 +66,22 @@ def _through_middleware(
 
 
 async def _notify(method: Any, /, *args: Any) -> None:
-    await for_real(_unseen, _nothing)(partial(method, *args))
+    await unless_replaying(_send_unrecorded, _acknowledge)(partial(method, *args))
 
 
 async def _request(server: ServerId, method: str, params: Json, send: _SendRequest) -> Json:
     if method in _AMBIENT:
         question = Question(f"{method} {params.get('cursor') or ''}".strip(), *server)
-        return await for_real(partial(_ask, question, send), partial(_recall, question))()
+        return await unless_replaying(
+            partial(_send_ambient, question, send), partial(_replay_ambient, question)
+        )()
     if method in _HOUSEKEEPING:
-        return await for_real(_unseen, _nothing)(send)
-    return await ainvoke(partial(_step, method, params), send, _FORM)
+        return await unless_replaying(_send_unrecorded, _acknowledge)(send)
+    return await ainvoke(partial(_step, method, params), send, _CODEC)
 
 
 def _step(method: str, params: Json) -> ToolInvocation:
-    # A server's `readOnlyHint` is only its claim, and `--on-miss live` acts on an effect.
+    # A server's `readOnlyHint` is not trusted, because `--on-miss live` would then run the tool.
     if method == "tools/call":
         given = {"inputResponses": params["inputResponses"]} if "inputResponses" in params else {}
         return ToolSpec(params["name"]).call((params.get("arguments") or {}) | given)
@@ -87,18 +89,18 @@ def _step(method: str, params: Json) -> ToolInvocation:
     return ToolSpec(method, effect="read" if method in _READS else None).call(arguments)
 
 
-async def _unseen(send: _SendRequest) -> Json:
-    with entered(None):
+async def _send_unrecorded(send: _SendRequest) -> Json:
+    with in_scope(None):
         return await send()
 
 
-async def _nothing(send: _SendRequest) -> Json:
+async def _acknowledge(send: _SendRequest) -> Json:
     return {"resultType": "complete"}
 
 
-async def _ask(question: Question, send: _SendRequest) -> Json:
+async def _send_ambient(question: Question, send: _SendRequest) -> Json:
     try:
-        result = await _unseen(send)
+        result = await _send_unrecorded(send)
     except sys.modules["mcp.shared.exceptions"].MCPError as error:
         # An older server refuses `server/discover`, and the client goes on from there.
         current_state().ambient.record(question, {"error": error.error.model_dump(mode="json")})
@@ -107,7 +109,7 @@ async def _ask(question: Question, send: _SendRequest) -> Json:
     return result
 
 
-async def _recall(question: Question) -> Json:
+async def _replay_ambient(question: Question) -> Json:
     if (answer := current_state().ambient.replay(question)) is None:
         return await _unanswered(question)
     if "error" in answer:

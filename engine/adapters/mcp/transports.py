@@ -1,4 +1,4 @@
-"""MCP's transports. Their traffic is never a step, and a replay opens none of them."""
+"""Patches MCP's transports, so that their HTTP is never a step and a replay opens none of them."""
 
 import hashlib
 import sys
@@ -10,14 +10,14 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from replay_engine.capture.boundary import entered, for_real
+from replay_engine.capture.boundary import in_scope, unless_replaying
 from replay_engine.finalizers import assign
 
 _INTERNAL_ERROR = -32603
 
 
 class ServerId(NamedTuple):
-    """Digests, since a command line or a URL may hold a credential."""
+    """Identifies a server, exactly and loosely, by digests: its command or URL may hold a key."""
 
     exact: str = "in process"
     akin: str = "in process"
@@ -28,7 +28,7 @@ _opened_last: ContextVar[ServerId | None] = ContextVar("replay_engine_mcp_server
 
 
 def server_behind(write_stream: object) -> ServerId:
-    """Who a new session talks to. If its streams were wrapped, whoever this task just reached."""
+    """The server of a new session. If its streams were wrapped, the last that this task opened."""
     server = _servers.get(id(write_stream)) or _opened_last.get()
     assign(_opened_last, None)
     return server or ServerId()
@@ -61,13 +61,14 @@ def _digest(words: Sequence[str]) -> str:
 
 
 def _patch(client: Any, identify: Callable[..., ServerId]) -> None:
-    # Callers have imported the function by name, so it is changed from within.
+    # `wrap` would come too late for callers that imported the function by name. It is made by
+    # `asynccontextmanager`, so replace the generator function in its closure.
     (cell,) = client.__closure__
     connect = asynccontextmanager(cell.cell_contents)
 
     async def transport(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         server = identify(*args, **kwargs)
-        opening = for_real(lambda: connect(*args, **kwargs), _no_server)()
+        opening = unless_replaying(lambda: connect(*args, **kwargs), _no_server)()
         async with AsyncExitStack() as stack:
             streams = await stack.enter_async_context(_outside_any_run(opening))
             _servers[id(streams[1])] = server
@@ -80,23 +81,23 @@ def _patch(client: Any, identify: Callable[..., ServerId]) -> None:
 
 
 class _outside_any_run:
-    """Enters and leaves a context, and starts its tasks, as no part of the run."""
+    """Enters and exits a context manager outside the run, so that its tasks are no branches."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
 
     async def __aenter__(self) -> Any:
-        with entered(None):
+        with in_scope(None):
             return await self._context.__aenter__()
 
     async def __aexit__(self, *exception: Any) -> Any:
-        with entered(None):
+        with in_scope(None):
             return await self._context.__aexit__(*exception)
 
 
 @asynccontextmanager
 async def _no_server() -> AsyncIterator[Any]:
-    """Streams that lead nowhere. A request that the log did not answer fails, and does not hang."""
+    """Streams for a replay. A request that gets this far fails at once instead of hanging."""
     import anyio
 
     to_client, incoming = anyio.create_memory_object_stream[Any]()

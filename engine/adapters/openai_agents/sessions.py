@@ -1,4 +1,4 @@
-"""The history that the SDK's runner keeps in a `Session`. A replay reads the recorded one."""
+"""Captures the runner's use of a `Session`. A replay reads the recorded history, and adds none."""
 
 import sys
 from dataclasses import replace

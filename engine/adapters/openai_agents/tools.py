@@ -1,4 +1,7 @@
-"""Function tools. The step lies inside the SDK's error handler, so a failure is stored as one."""
+"""Captures the Agents SDK's tools: function, shell, patch, computer and custom tools.
+
+A function tool's step lies inside the SDK's error handler, so an exception is recorded as such.
+"""
 
 import functools
 import inspect
@@ -9,12 +12,14 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
-from replay_engine.adapters.patch import guarded, wrap
+from replay_engine.adapters.patch import wrap
 from replay_engine.adapters.tools import FrameworkToolCall, module_of
+from replay_engine.capture.boundary import guarded
 from replay_engine.capture.values.encode import store
 
 _T = TypeVar("_T")
 
+_Arguments = Callable[..., dict[str, Any]]
 _OUTPUTS = ("ToolOutputText", "ToolOutputImage", "ToolOutputFileContent")
 
 
@@ -22,8 +27,8 @@ def patch_function_tools(module: ModuleType) -> None:
     wrap(module, "_invoke_function_tool_with_metadata", _invoke)
 
 
-def changed(original: _T, **attributes: Any) -> _T:
-    """A copy for one call. The original is shared by other runs, and checked by identity."""
+def copy_with(original: _T, **attributes: Any) -> _T:
+    """A shallow copy with these attributes changed. Other runs share the original."""
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **attributes)
     return copy
@@ -40,9 +45,9 @@ def _captured(tool: Any) -> Any:
         return tool  # its step is made by the MCP client
     invoker = tool.on_invoke_tool
     if not isinstance(invoker, sys.modules["agents.tool"]._FailureHandlingFunctionToolInvoker):
-        return changed(tool, on_invoke_tool=_as_step(tool, invoker, invoker))
+        return copy_with(tool, on_invoke_tool=_as_step(tool, invoker, invoker))
     body = _as_step(tool, invoker._invoke_tool_impl, getattr(tool, "__wrapped__", None))
-    return changed(tool, on_invoke_tool=changed(invoker, _invoke_tool_impl=body))
+    return copy_with(tool, on_invoke_tool=copy_with(invoker, _invoke_tool_impl=body))
 
 
 def _as_step(tool: Any, body: Any, own: Any) -> Any:
@@ -77,9 +82,6 @@ def _shown(result: Any) -> Any:
     return converted if isinstance(converted, str) else result
 
 
-_Arguments = Callable[..., dict[str, Any]]
-
-
 def patch_actions(module: ModuleType) -> None:
     for action, field, capture in (
         (module.ShellAction, "shell_tool", _shell),
@@ -95,7 +97,7 @@ def _execute(
     field: str, capture: Any, method: Any, action: Any, /, *, call: Any, **rest: Any
 ) -> Any:
     with guarded():
-        call = changed(call, **{field: capture(getattr(call, field))})
+        call = copy_with(call, **{field: capture(getattr(call, field))})
     return method(action, call=call, **rest)
 
 
@@ -103,12 +105,12 @@ def _shell(tool: Any) -> Any:
     if tool.executor is None:
         return tool
     step = _action_step(tool.name, tool.executor, lambda request: _fields(request.data.action))
-    return changed(tool, executor=step)
+    return copy_with(tool, executor=step)
 
 
 def _custom(tool: Any) -> Any:
     step = _action_step(tool.name, tool.on_invoke_tool, lambda _, text: {"input": text})
-    return changed(tool, on_invoke_tool=step)
+    return copy_with(tool, on_invoke_tool=step)
 
 
 def _editor(tool: Any) -> Any:
@@ -119,7 +121,7 @@ def _editor(tool: Any) -> Any:
         return _action_step(tool.name, getattr(tool.editor, name), arguments)(operation)
 
     methods = {name: partial(step, name) for name in ("create_file", "update_file", "delete_file")}
-    return changed(tool, editor=SimpleNamespace(**methods))
+    return copy_with(tool, editor=SimpleNamespace(**methods))
 
 
 def _computer(method: Any, action: Any, computer: Any, tool_call: Any) -> Any:

@@ -1,10 +1,10 @@
-"""The SDK's trace exporter. It belongs to no run, and a replay gives it nothing to send."""
+"""Keeps the SDK's trace exporter out of runs, and gives it nothing to send in a replay."""
 
 from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.patch import wrap
-from replay_engine.capture.boundary import entered, for_real
+from replay_engine.capture.boundary import in_scope, unless_replaying
 
 
 def patch(module: ModuleType) -> None:
@@ -16,9 +16,9 @@ def patch(module: ModuleType) -> None:
 
 
 def _export(method: Any, /, *args: Any, **kwargs: Any) -> None:
-    with entered(None):
+    with in_scope(None):
         method(*args, **kwargs)
 
 
 def _enqueue(method: Any, /, *args: Any, **kwargs: Any) -> None:
-    for_real(method, lambda *_, **__: None)(*args, **kwargs)
+    unless_replaying(method, lambda *_, **__: None)(*args, **kwargs)

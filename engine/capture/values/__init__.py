@@ -1,1 +1,1 @@
-"""Python values and exceptions as JSON, and back."""
+"""Stores Python values and exceptions as JSON with their types beside it, and rebuilds them."""

@@ -1,7 +1,7 @@
 """Rebuilds stored values.
 
-The log never chooses what is imported or constructed. A class is used only if the code's own
-annotations lead to it.
+The log never chooses what is imported or constructed. A class is used only if the annotations in
+the user's code lead to it.
 """
 
 import base64
@@ -54,11 +54,14 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
 
 
 class UnfaithfulError(ReplayEngineError):
-    """A stored value cannot be given back as what it was."""
+    """A stored value cannot be rebuilt exactly, so a replay that needs it is unjudged."""
 
 
 def restore(stored: Stored, annotation: Any = None, *, like: object = None) -> Any:
-    """The value, made of the classes that `annotation` leads to or that `like` is made of."""
+    """Rebuilds a value from the classes that `annotation` leads to, or that `like` consists of.
+
+    Raises `UnfaithfulError` if a part was not stored, or its class is not among those.
+    """
     if not stored.types:
         return stored.value
     classes = functools.cache(lambda: _classes([annotation, *_kinds_in(like, set())]))
@@ -71,7 +74,7 @@ def restore_parts(
     builders: Mapping[str, Callable[[Any], Any]],
     lost: Callable[[str], Any],
 ) -> Any:
-    """`restore` with further `builders`, and with `lost(why)` for each part that it fails on."""
+    """Like `restore`, with extra `builders` by type. A part that fails becomes `lost(why)`."""
     classes = functools.cache(lambda: _classes([annotation]))
 
     def build(value: Any, tag: str, path: str) -> Any:
@@ -84,7 +87,7 @@ def restore_parts(
 
 
 def is_restorable(stored: Stored, annotation: Callable[[], Any]) -> bool:
-    """Whether nothing is lost, and the annotation leads to every class. Constructs nothing."""
+    """Whether all of the value is stored and `annotation()` leads to its classes."""
     tags = [tag.partition(":") for tag in stored.types.values()]
     wanted = {detail.partition(";")[0] for family, _, detail in tags if family in _OF_A_CLASS}
     return not stored.lost and (not wanted or wanted <= _classes([annotation()]).keys())

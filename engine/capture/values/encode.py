@@ -1,4 +1,4 @@
-"""Stores Python values as plain JSON with their types beside it. `restoring` is the way back."""
+"""Turns Python values into plain JSON with their types beside it. `decode` is the way back."""
 
 import base64
 import dataclasses
@@ -46,13 +46,13 @@ def store(value: object) -> Stored:
     """A snapshot of the value. Never raises: a part that cannot be stored is marked as lost."""
     if type(value) in _PLAIN:
         return Stored(value)
-    return _Writer().snapshot(value)
+    return _Encoder().snapshot(value)
 
 
 def store_error(error: BaseException) -> Raised:
     """A snapshot of an exception: its classes, message, `args` and attributes."""
     name, message, classes, *parts = _error_parts(error).values()
-    args, attributes = (_ErrorWriter().snapshot(part) for part in parts)
+    args, attributes = (_ErrorEncoder().snapshot(part) for part in parts)
     return Raised(name, message, tuple(classes), args, attributes)
 
 
@@ -63,18 +63,18 @@ def is_model(kind: type) -> bool:
 
 
 def is_textual(kind: type) -> bool:
-    """Whether the class is one of the address types that its own text rebuilds."""
+    """Whether the class is an IP address or URL type, which `kind(str(value))` rebuilds."""
     return kind.__module__ in ("ipaddress", "pydantic.networks", "pydantic_core._pydantic_core")
 
 
 def slots_of(kind: type) -> list[str]:
-    """The fields of a framework's class that is known to be nothing but its slots."""
+    """The field names of a framework's class that is listed in `_RECORDS`. Empty for any other."""
     if (kind.__module__.partition(".")[0], kind.__name__) not in _RECORDS:
         return []
     return [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
 
 
-class _Writer:
+class _Encoder:
     def __init__(self) -> None:
         self.types: dict[str, str] = {}
         self._enclosing: set[int] = set()
@@ -179,11 +179,11 @@ def _mapping_type(mapping: Any) -> str:
 
 
 def _is_private(kind: type, name: str) -> bool:
-    """Whether an attribute is the object's own business, as a cached property is."""
+    """Whether an attribute is internal to the object, such as `_cache` or a cached property."""
     return name.startswith("_") or hasattr(kind, name)
 
 
-class _ErrorWriter(_Writer):
+class _ErrorEncoder(_Encoder):
     """Also stores what exceptions commonly hold: other exceptions, and HTTP responses."""
 
     def snapshot(self, value: object) -> Stored:

@@ -1,7 +1,7 @@
 """Rebuilds a stored exception. Its class is used only if it is already loaded.
 
-An exception often carries more than can be stored, and the agent often looks at none of that.
-So such a part does not stop a replay until the candidate uses it.
+Exceptions often hold things that cannot be stored, and agents seldom look at those. So such a part
+becomes a placeholder, which stops the replay only if the candidate uses it.
 """
 
 import json
@@ -16,10 +16,10 @@ from replay_engine.stored import Raised
 
 
 def restore_error(raised: Raised, annotation: Any = None) -> BaseException:
-    """The exception. If its class is not loaded, a namesake of its nearest base that is."""
-    builders = {"exception": lambda parts: _rebuilt(**parts), "response": _Response}
+    """Rebuilds the exception. A class that is not loaded is imitated by a subclass of its base."""
+    builders = {"exception": lambda parts: _rebuilt(**parts), "response": _StoredResponse}
     args, attributes = (
-        restore_parts(stored, annotation, builders, _Lost)
+        restore_parts(stored, annotation, builders, _UnstoredPart)
         for stored in (raised.args, raised.attributes)
     )
     return _rebuilt(raised.type, raised.message, raised.classes, args, attributes)
@@ -33,13 +33,13 @@ def _rebuilt(name: str, message: str, classes: Any, args: Any, attributes: Json)
             if str(error) == message:
                 return error
     for base in (*loaded, Exception):
-        # A subclass says what the original said, and `except` clauses for the original catch it.
+        # This subclass has the recorded name and message, and `except` clauses for `base` catch it.
         members = {"__str__": lambda _: message, "__module__": base.__module__}
         try:
             return _instance(type(name, (base,), members), args, attributes)
         except Exception:
             if base.__name__ == name:
-                _unfaithful(f"an exception of the class {name} cannot be rebuilt")
+                _raise_unfaithful(f"an exception of the class {name} cannot be rebuilt")
     return Exception(message)
 
 
@@ -73,15 +73,15 @@ def _instance(kind: Any, args: list[Any], attributes: Json) -> BaseException:
     return error
 
 
-def _unfaithful(why: str) -> NoReturn:
+def _raise_unfaithful(why: str) -> NoReturn:
     error = UnfaithfulError(why)
     if scope := current_scope():
         scope.handler.failed(error)
     raise error
 
 
-class _Lost:
-    """Stands for a part that could not be stored."""
+class _UnstoredPart:
+    """Replaces a part of an exception that was not stored. Using it makes the attempt unjudged."""
 
     def __init__(self, why: str) -> None:
         self._why = why
@@ -98,13 +98,13 @@ class _Lost:
         self._use()
 
     def _use(self, *_: object) -> NoReturn:
-        _unfaithful(f"the candidate uses part of a recorded exception, but {self._why}")
+        _raise_unfaithful(f"the candidate uses part of a recorded exception, but {self._why}")
 
     __getitem__ = __iter__ = __len__ = __call__ = __format__ = __contains__ = _use
 
 
-class _Response(_Lost):
-    """What agents read of the HTTP response in an httpx or requests error."""
+class _StoredResponse(_UnstoredPart):
+    """The status and text of the HTTP response in an httpx or requests error."""
 
     def __init__(self, parts: Json) -> None:
         super().__init__("only the status and the text of its response were stored")

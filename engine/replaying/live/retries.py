@@ -10,7 +10,7 @@ import tenacity
 
 from replay_engine import clock, providers
 from replay_engine.calls import Outcome, Request, Response
-from replay_engine.capture.boundary import entered
+from replay_engine.capture.boundary import in_scope
 from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import UsageError
 from replay_engine.permission import permitted
@@ -106,7 +106,7 @@ def retry_after(response: Response) -> float | None:
 def _try(provider: str, request: Request, transport: Transport) -> _Try:
     began = time.perf_counter_ns()
     try:
-        with entered(None), permitted():
+        with in_scope(None), permitted():
             response = transport(request)
     except UsageError as error:
         raise UnansweredError(Stop("provider", str(error))) from error

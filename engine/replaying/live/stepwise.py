@@ -8,7 +8,7 @@ from functools import partial
 
 from replay_engine import providers
 from replay_engine.calls import Ending, ModelInvocation, Outcome, ToolInvocation
-from replay_engine.capture.boundary import entered
+from replay_engine.capture.boundary import in_scope
 from replay_engine.diffing.samples import lacks_prompt
 from replay_engine.errors import CorruptRunError
 from replay_engine.recording.journal import StepPosition
@@ -119,7 +119,7 @@ def side_by_side(calls: Sequence[Callable[[], None]], limit: int = MOST_IN_FLIGH
         threading.Thread(target=work, name="replay-engine-sample", daemon=True)
         for _ in range(min(limit, len(calls)) - 1)
     ]
-    with entered(None):
+    with in_scope(None):
         for thread in threads:
             thread.start()
     try:

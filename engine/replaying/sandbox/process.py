@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, ToolInvocation
 from replay_engine.capture import child_processes
-from replay_engine.capture.boundary import guarding_strays
+from replay_engine.capture.boundary import guard_calls_outside_runs
 from replay_engine.capture.branches import calling_line
 from replay_engine.errors import RefusedError
 from replay_engine.finalizers import collecting
@@ -67,8 +67,8 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                 _process = os.getpid()
                 registry.install()
                 with ExitStack() as stack:
-                    stack.enter_context(guarding_strays(_refuse_stray))
-                    stack.enter_context(child_processes.marking_children())
+                    stack.enter_context(guard_calls_outside_runs(_refuse_stray))
+                    stack.enter_context(child_processes.marking_child_processes())
                     stack.enter_context(pinning())
                     if options.mode == "offline":
                         stack.enter_context(_dummy_keys())
