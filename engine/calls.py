@@ -30,6 +30,10 @@ class Response:
     """For a stream, the sizes in which `body` reached the agent."""
 
 
+Send: TypeAlias = Callable[[Request], Response]
+"""Really sends a request, and reads the whole response. It blocks."""
+
+
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
     """A call of a tool, or with kind `value` a request for some other value from outside."""
@@ -50,7 +54,7 @@ class ModelInvocation:
     request: Request
     parsed: Json = None
     """The body, if the adapter has parsed it already. Not to be changed."""
-    send: Callable[[Request], Response] | None = None
+    send: Send | None = None
     """Really sends a request, maybe a changed one, the way the agent would, and reads all of
     the answer. It blocks, and may be called from any thread but the event loop's."""
 

@@ -122,8 +122,8 @@ def check_changes(orders: ReplayCommand, log: Log | None, selection: Selection) 
     with closing(select_runs(orders.settings, selection, ReadStats(lambda _: None), log)) as runs:
         if options.only is None:
             for run in runs:
-                preflight.check(run, options)
-        elif preflight.only_misses(runs, options):
+                preflight.check_run(run, options)
+        elif preflight.only_matches_nothing(runs, options):
             raise UsageError(
                 f"--only {options.only!r} matches the model or system prompt of no recorded call, "
                 "so the change might go untested. Correct it, or drop it."

@@ -70,7 +70,7 @@ class Feed:
         if plan.options.system_prompt is not None:
             from replay_engine.replaying.live import preflight
 
-            preflight.check(run, plan.options)
+            preflight.check_run(run, plan.options)
         self._left -= 1
         self._in_flight.add(key)
         self.replays.submit(run, source)

@@ -267,7 +267,7 @@ def is_replaying() -> bool:
 
 
 def unless_replaying(real: _T, in_replay: _T) -> _T:
-    """Returns `real`, or in a replay `in_replay`. For effects that are not steps, such as a save."""
+    """Returns `real`, or in a replay `in_replay`. For effects that are no steps, like a save."""
     scope = scope_variable.get()
     replays = scope.handler.replays if scope and scope.handler.active else is_replaying()
     return in_replay if replays or (scope and scope.handler.replays) else real

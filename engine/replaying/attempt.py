@@ -1,13 +1,16 @@
-"""One try of a candidate on one run. It yields a whole candidate run, whatever happens."""
+"""Runs a candidate on one recorded run, and always produces a whole candidate run.
+
+events = []
+drive(Attempt(baseline, plan, events.append), candidate)
+result = diff_runs(baseline, fold(events))
+"""
 
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, in_scope
@@ -21,11 +24,11 @@ from replay_engine.recording.journal import Journal
 from replay_engine.recording.recorder import details_of
 from replay_engine.recording.setup import current_setup
 from replay_engine.replaying.candidate import Candidate, CandidateCall
-from replay_engine.replaying.debugger import Breakpoints, debug
+from replay_engine.replaying.debugger import Breakpoints, Debugger
 from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox.kernel import REFUSED
-from replay_engine.replaying.sandbox.process import attending, process_notes, replaying
+from replay_engine.replaying.sandbox.process import active_attempt, process_notes, replaying
 from replay_engine.runs.details import RunDetails, ToolDeclaration
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
@@ -35,11 +38,13 @@ if TYPE_CHECKING:
 
 __all__ = ["Attempt", "Breakpoints", "Candidate", "abort_events", "adrive", "drive"]
 
-_LINGER_SECONDS = 0.25
+_BRANCH_WAIT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """What to replay, and where the candidate run's events go. Pass it to `drive` or `adrive`."""
+
     baseline: Run
     plan: ReplayPlan
     emit: Callable[[TraceEvent], None]
@@ -47,47 +52,53 @@ class Attempt:
     attempt_id: str = field(default_factory=new_id)
     budget: "Budget | None" = None
     breaks: Breakpoints = field(default_factory=Breakpoints)
-    _drives: "list[_Drive]" = field(default_factory=list, init=False, repr=False)
+    _executions: "list[_Execution]" = field(default_factory=list, init=False, repr=False)
 
     def give_up(self, why: str) -> None:
-        """Ends the attempt from another thread, while the candidate is still at it."""
-        for drive in list(self._drives):
-            drive.replayer.latch(Stop("timeout", why))
-            drive.replayer.end()
-            drive.__exit__(None, None, None)
+        """Ends the attempt as timed out, from another thread, while the candidate still runs."""
+        for execution in list(self._executions):
+            execution.replayer.set_stop(Stop("timeout", why))
+            execution.replayer.end()
+            execution.__exit__(None, None, None)
 
 
 def drive(attempt: Attempt, candidate: Candidate | None) -> None:
-    """Replays the run. With no candidate, its recorded requests are sent. Only Ctrl-C escapes."""
-    with _Drive(attempt) as run, run.catching():
-        if run.start(candidate):
+    """Replays the run in the sandbox. With no candidate, the recorded requests are sent again.
+
+    It blocks until the candidate is done, and raises only `KeyboardInterrupt`. Whatever else goes
+    wrong ends up in the candidate run's last event.
+    """
+    with _Execution(attempt) as execution, execution.in_run():
+        if execution.start(candidate):
             import asyncio
 
-            asyncio.run(run.resume())
+            asyncio.run(execution.resume())
         else:
-            for pause in run.lingering():
+            for pause in execution.pauses_for_branches():
                 time.sleep(pause)
 
 
 async def adrive(attempt: Attempt, candidate: Candidate | None) -> None:
     """`drive` on the running event loop."""
-    with _Drive(attempt) as run, run.catching():
+    with _Execution(attempt) as execution, execution.in_run():
         if candidate is None:
-            await run_in_thread(lambda: run.start(None))
+            await run_in_thread(lambda: execution.start(None))
         else:
-            await run.resume(run.start(candidate))
+            await execution.resume(execution.start(candidate))
 
 
 def abort_events(baseline: Run, plan: ReplayPlan, attempt_id: str, stop: Stop) -> list[TraceEvent]:
-    """The start and the end of an attempt that could not finish."""
+    """The first and last event for an attempt that could not write its own, as after a crash."""
     events: list[TraceEvent] = []
     journal = Journal(attempt_id, events.append)
-    _start(journal, baseline, plan)
+    _start_run(journal, baseline, plan)
     journal.abort(stop)
     return events
 
 
-def _start(journal: Journal, baseline: Run, plan: ReplayPlan, commit: str | None = None) -> None:
+def _start_run(
+    journal: Journal, baseline: Run, plan: ReplayPlan, commit: str | None = None
+) -> None:
     tools = {
         spec.name: ToolDeclaration(effect=spec.effect, ignore=spec.ignore)
         for spec in (declared_tools() if plan.options.mode == "stepwise" else ())
@@ -104,13 +115,15 @@ def _start(journal: Journal, baseline: Run, plan: ReplayPlan, commit: str | None
     )
 
 
-class _Drive:
+class _Execution:
+    """One attempt in progress. Entering it starts the sandbox; exiting writes the last event."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._stack = ExitStack()
         self._error: BaseException | None = None
         self._ending: Ending | None = None
-        self._frame: FrameType | None = None
+        self._debugger = Debugger(attempt.breaks)
         self.call: CandidateCall | None = None
         baseline, options = attempt.baseline, attempt.plan.options
         setup = current_setup()
@@ -118,24 +131,24 @@ class _Drive:
             attempt.attempt_id, attempt.emit, setup.redactor(baseline.typed_details)
         )
         self._commit = setup.commit
-        self._policy = _policy(attempt)
-        self.replayer = Replayer(baseline, options, self._journal, self._policy, attempt.breaks)
+        self._policy = _model_policy(attempt)
+        self.replayer = Replayer(baseline, options, self._journal, self._policy, self._debugger)
 
-    def __enter__(self) -> "_Drive":
+    def __enter__(self) -> "_Execution":
         attempt = self._attempt
-        attempt._drives.append(self)
+        attempt._executions.append(self)
         self._stack.enter_context(replaying(attempt.plan.options))
-        self._stack.callback(self._let_go)
+        self._stack.callback(self._release_candidate)
         return self
 
-    def _let_go(self) -> None:
-        """Frees what the candidate returned or raised, while its finalizers are still guarded."""
-        self.call = self._error = self._frame = None
+    def _release_candidate(self) -> None:
+        """Frees what the candidate returned or raised, so that finalizers run in the sandbox."""
+        self.call = self._error = None
 
     def start(self, candidate: Candidate | None) -> bool:
-        """Returns whether the call goes on asynchronously."""
+        """Calls the candidate. Returns whether it is async, so that `resume` must do the rest."""
         baseline, replayer = self._attempt.baseline, self.replayer
-        _start(self._journal, baseline, self._attempt.plan, candidate and self._commit)
+        _start_run(self._journal, baseline, self._attempt.plan, candidate and self._commit)
         if baseline.status == "incomplete":
             why = baseline.fault or (baseline.stop.message if baseline.stop else "it was cut short")
             replayer.halt(Stop("unfaithful", f"the recording is incomplete: {why}"))
@@ -151,9 +164,9 @@ class _Drive:
             self.call = CandidateCall(candidate, baseline)
         except UnfaithfulError as error:
             replayer.halt(Stop("unfaithful", str(error)))
-        if self._attempt.breaks.on_divergence:
-            self._stack.enter_context(self._keeping_frame(candidate))
-        replayer.restart_clock()
+        if self._debugger.on_divergence:
+            self._stack.enter_context(self._debugger.keeping_frame(candidate))
+        replayer.clock.restart()
         return self.call.start()
 
     async def resume(self, unfinished: bool = True) -> None:
@@ -161,13 +174,13 @@ class _Drive:
 
         if unfinished and self.call:
             await self.call.resume()
-        for pause in self.lingering():
+        for pause in self.pauses_for_branches():
             await asyncio.sleep(pause)
 
-    def lingering(self) -> Iterator[float]:
-        """Pauses for what the candidate has left running, which may have a call yet to make."""
+    def pauses_for_branches(self) -> Iterator[float]:
+        """Yields sleep times, briefly, while the candidate's tasks or threads still run."""
         self.replayer.returned = True
-        deadline = time.monotonic() + _LINGER_SECONDS
+        deadline = time.monotonic() + _BRANCH_WAIT_SECONDS
         while (
             has_running_branches(self.replayer.state)
             and not self.replayer.stop
@@ -176,22 +189,23 @@ class _Drive:
             yield 0.002
 
     @contextmanager
-    def catching(self) -> Iterator[None]:
+    def in_run(self) -> Iterator[None]:
+        """Makes the replayer the active handler, and catches what the candidate raises."""
         try:
-            with attending(self.replayer), in_scope(Scope(self.replayer)):
+            with active_attempt(self.replayer), in_scope(Scope(self.replayer)):
                 yield
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) or _being_cancelled(error):
-                self.replayer.latch(Stop("timeout", "the attempt was interrupted"))
+                self.replayer.set_stop(Stop("timeout", "the attempt was interrupted"))
                 raise
             self._error = error
         finally:
             self.replayer.end()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._attempt._drives.clear()
+        self._attempt._executions.clear()
         with self._stack:
-            stop = self.replayer.stop or _hidden_stop(self._error)
+            stop = self.replayer.stop or _stop_behind(self._error)
             if stop is not None:
                 ending = Ending("incomplete")
             elif self.call is not None:
@@ -206,9 +220,9 @@ class _Drive:
                 self._journal.abort(Stop("crashed", f"replay-engine failed: {type(failure)}"))
                 return
             recorded = self._attempt.baseline.ended
-            if self._frame and recorded and not stop and not self.replayer.differed:
+            if recorded and not stop and not self.replayer.differed:
                 if (ended.status, ended.payload) != (recorded.status, recorded.payload):
-                    debug("the candidate has ended otherwise than the recording", self._frame)
+                    self._debugger.at_different_ending()
 
     def _notes(self) -> list[str]:
         notes = process_notes()
@@ -221,49 +235,30 @@ class _Drive:
             )
         options = self._attempt.plan.options
         if options.only is not None:
-            from replay_engine.replaying.live.preflight import only_misses
+            from replay_engine.replaying.live.preflight import only_matches_nothing
 
-            if only_misses([self._attempt.baseline], options):
+            if only_matches_nothing([self._attempt.baseline], options):
                 notes.append(
                     f"--only {options.only!r} matches no recorded call of this run, "
                     "so the change may be untested in it."
                 )
         return notes
 
-    @contextmanager
-    def _keeping_frame(self, candidate: Candidate) -> Iterator[None]:
-        """Holds on to the candidate's frame, to stop there if only its ending differs."""
-        import inspect
 
-        code = getattr(inspect.unwrap(candidate), "__code__", None)
-
-        def profile(frame: FrameType, event: str, argument: Any) -> None:
-            if frame.f_code is code:
-                self._frame = frame
-
-        previous, thread = sys.getprofile(), threading.get_ident()
-        sys.setprofile(profile)
-        try:
-            yield
-        finally:
-            if threading.get_ident() == thread:
-                sys.setprofile(previous)
-
-
-def _policy(attempt: Attempt) -> ModelPolicy:
+def _model_policy(attempt: Attempt) -> ModelPolicy:
     options = attempt.plan.options
     if options.mode == "offline":
         return OfflinePolicy()
     from replay_engine.replaying.live import client, fork, stepwise
 
-    asker = client.ModelClient(attempt.baseline, options, attempt.budget)
+    model = client.ModelClient(attempt.baseline, options, attempt.budget)
     if options.mode == "live":
-        return fork.LivePolicy(asker, options.fork_at)
-    return stepwise.StepwisePolicy(asker, options.repeat)
+        return fork.LivePolicy(model, options.fork_at)
+    return stepwise.StepwisePolicy(model, options.repeat)
 
 
 def _being_cancelled(error: BaseException) -> bool:
-    """Whether our own task is being cancelled, as against the candidate raising that."""
+    """Whether the caller has cancelled our task, as opposed to the candidate raising this."""
     asyncio = sys.modules.get("asyncio")
     if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
@@ -271,8 +266,8 @@ def _being_cancelled(error: BaseException) -> bool:
     return loop is not None and asyncio.current_task(loop).cancelling() > 0
 
 
-def _hidden_stop(error: BaseException | None) -> Stop | None:
-    """The stop behind an exception that is not the candidate's own doing."""
+def _stop_behind(error: BaseException | None) -> Stop | None:
+    """The stop to report if the sandbox, and not the candidate itself, caused this exception."""
     if isinstance(error, ReplayStopped):
         return Stop("escaped", f"the candidate used a thread or task of an earlier run: {error}")
     for _ in range(20):

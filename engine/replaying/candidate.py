@@ -18,7 +18,7 @@ Candidate = Callable[..., Any]
 
 
 class CandidateCall:
-    """Raises `UnfaithfulError` if the candidate cannot be given the run's input."""
+    """One call of a candidate. Creating it raises `UnfaithfulError` if the input does not fit."""
 
     def __init__(self, candidate: Candidate, baseline: Run) -> None:
         self._candidate = candidate
@@ -60,7 +60,7 @@ class CandidateCall:
             await self._result.aclose()
 
     def ending(self, error: BaseException | None, inner: Ending | None) -> Ending:
-        """How it ended. `inner` is how its `@agent` did, which a wrapper need not pass on."""
+        """How the call ended. `inner` is how its `@agent` ended, which a wrapper may not return."""
         if error is None and inner is not None and (inner.streamed or self._result is None):
             return inner
         ending = ending_of(error, self._result, self._items)

@@ -1,9 +1,14 @@
 """Stops in the debugger, in the candidate's own frame."""
 
+import inspect
 import os
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 from replay_engine.capture.boundary import in_scope
 from replay_engine.capture.branches import user_frame
@@ -17,8 +22,46 @@ class Breakpoints:
     on_divergence: bool = False
 
 
-def debug(why: str, frame: FrameType | None = None) -> None:
-    """Calls the debugger that `PYTHONBREAKPOINT` names."""
+class Debugger:
+    """Stops one attempt at its breakpoints. With none set, it does nothing."""
+
+    def __init__(self, breakpoints: Breakpoints) -> None:
+        self.on_divergence = breakpoints.on_divergence
+        self._at = breakpoints.at
+        self._candidate_frame: FrameType | None = None
+
+    def before_step(self, index: int, name: str, first_difference: str | None) -> None:
+        if index == self._at:
+            _debug(f"before step {index}, {name}")
+        elif first_difference and self.on_divergence:
+            _debug(f"at step {index}, {first_difference}")
+
+    def at_different_ending(self) -> None:
+        """Stops in the candidate's finished frame, when only its ending has differed."""
+        if self._candidate_frame:
+            _debug("the candidate has ended otherwise than the recording", self._candidate_frame)
+
+    @contextmanager
+    def keeping_frame(self, candidate: Callable[..., Any]) -> Iterator[None]:
+        """Keeps the candidate's frame alive until the block ends, for `at_different_ending`."""
+        code = getattr(inspect.unwrap(candidate), "__code__", None)
+
+        def profile(frame: FrameType, event: str, argument: Any) -> None:
+            if frame.f_code is code:
+                self._candidate_frame = frame
+
+        previous, thread = sys.getprofile(), threading.get_ident()
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            if threading.get_ident() == thread:
+                sys.setprofile(previous)
+            self._candidate_frame = None
+
+
+def _debug(why: str, frame: FrameType | None = None) -> None:
+    """Calls the debugger that `PYTHONBREAKPOINT` names, by default in the user's current frame."""
     import pdb
 
     frame = frame or user_frame() or sys._getframe(1)
@@ -50,7 +93,8 @@ def _pdb_in(frame: FrameType) -> None:
 
 
 def _hook_in(frame: FrameType) -> None:
-    # Other debuggers stop in their caller, so that is a double: same file, line and variables.
+    # Other debuggers stop in their caller, so call them from a copy of the frame, with its file,
+    # line and variables.
     code = compile("breakpoint()", frame.f_code.co_filename, "eval")
-    double = code.replace(co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno)
-    eval(double, frame.f_globals, frame.f_locals)
+    call = code.replace(co_name=frame.f_code.co_name, co_firstlineno=frame.f_lineno)
+    eval(call, frame.f_globals, frame.f_locals)

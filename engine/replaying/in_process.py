@@ -33,7 +33,7 @@ def replay_run(
     """
     if agent is not None and is_async(agent) and on_event_loop():
         raise UsageError("An event loop is running here. Use `await areplay_run(...)`.")
-    replay = _Replay(run, agent, mode, options)
+    replay = _InProcessReplay(run, agent, mode, options)
     if replay.timeout is None:
         drive(replay.attempt, agent)
     else:
@@ -47,7 +47,7 @@ async def areplay_run(
     """`replay_run` on the running event loop."""
     import asyncio
 
-    replay = _Replay(run, agent, mode, options)
+    replay = _InProcessReplay(run, agent, mode, options)
     try:
         async with asyncio.timeout(replay.timeout):
             await adrive(replay.attempt, agent)
@@ -56,7 +56,9 @@ async def areplay_run(
     return replay.result()
 
 
-class _Replay:
+class _InProcessReplay:
+    """Checks the arguments of `replay_run`, and turns them into an `Attempt`."""
+
     def __init__(self, run: Run, agent: Candidate | None, mode: Mode, given: dict[str, Any]):
         if not isinstance(run, Run):
             raise UsageError(f"Expected a Run, not {run!r}. Get one with load_run(run_id).")
@@ -79,13 +81,13 @@ class _Replay:
         breaks = Breakpoints(given.pop("break_at", None), given.pop("break_on_divergence", False))
         given.setdefault("rules", configured_settings().rules)
         options = ReplayOptions.checked(mode=mode, **given)
-        preflight.check(run, options)
+        preflight.check_run(run, options)
         plan = ReplayPlan(replay_id=new_id(), options=options, agent=agent and _reference(agent))
         self._events: list[TraceEvent] = []
         self.attempt = Attempt(run, plan, self._events.append, budget=budget, breaks=breaks)
 
     def drive_for(self, seconds: float) -> None:
-        """Python cannot end a thread, so one that hangs is left behind with its calls refused."""
+        """Runs the attempt in a thread. If that hangs, it is left behind with its calls refused."""
         import threading
 
         arguments = (drive, self.attempt, self._agent)

@@ -10,48 +10,52 @@ from typing import TypeVar
 
 from replay_engine import providers
 from replay_engine.calls import Call, ModelInvocation, ToolInvocation
-from replay_engine.jsontext import Json, dumps, pointer
+from replay_engine.diffing.json_diff import ABSENT, json_diff
+from replay_engine.jsontext import Json, dumps
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep, precedes
 from replay_engine.schemas.trace import CallMade
 
 _S = TypeVar("_S", bound=Step)
-_Invoked = ToolStep | ValueStep
-_ABSENT = object()
-_RIVALS = 32
-"""How many unused model steps a changed request is weighed against."""
+_CallStep = ToolStep | ValueStep
+_MAX_NEARBY = 32
+"""How many unused model steps a changed request is compared with."""
 
 
 class Matcher:
-    """Hands out each step of a baseline once. Not thread-safe."""
+    """Matches each step of a baseline at most once. Not thread-safe."""
 
     def __init__(self, baseline: Run, rules: Rules) -> None:
         self._rules = rules
         self._unused: dict[int, Step] = {step.index: step for step in baseline.exposed_steps}
         self._models: dict[bytes | None, list[ModelStep]] = defaultdict(list)
-        self._invoked: dict[tuple[str, str], list[_Invoked]] = defaultdict(list)
-        self._keys: dict[tuple[str, str, tuple[str, ...]], dict[str, list[_Invoked]]] = {}
-        self._verbatim: dict[tuple[str, str, str | None], list[_Invoked]] = defaultdict(list)
-        self._asked: list[ToolInvocation] = []
+        self._by_name: dict[tuple[str, str], list[_CallStep]] = defaultdict(list)
+        self._keys: dict[tuple[str, str, tuple[str, ...]], dict[str, list[_CallStep]]] = {}
+        self._by_payload: dict[tuple[str, str, str | None], list[_CallStep]] = defaultdict(list)
+        self._calls_made: list[ToolInvocation] = []
         self._writes: dict[str, tuple[ToolStep, CallMade]] = {}
         """The latest write of each recorded branch that the candidate has made, and its call."""
         self._answered: dict[str, ModelStep] = {}
         """The recorded answer that each of the candidate's branches last got from a model."""
-        self._lent: dict[bytes | None, ModelStep] = {}
+        self._guessed: dict[bytes | None, ModelStep] = {}
         """Model steps that were given to a changed request, by their own request's digest."""
         for step in baseline.exposed_steps:
             if isinstance(step, ModelStep):
                 self._models[step.call.digest].append(step)
             else:
-                self._invoked[step.kind, step.name].append(step)
-                self._verbatim[step.kind, step.name, step.call.payload].append(step)
+                self._by_name[step.kind, step.name].append(step)
+                self._by_payload[step.kind, step.name, step.call.payload].append(step)
 
-    def take_tool(self, call: ToolInvocation, event: CallMade) -> _Invoked | None:
-        self._asked.append(call)
-        usable = self._usable(self._verbatim.get((call.kind, call.name, event.payload), ()), event)
+    def take_tool(self, call: ToolInvocation, event: CallMade) -> _CallStep | None:
+        """The unused step with this name and these arguments, or `None` for a miss."""
+        self._calls_made.append(call)
+        usable = self._usable(
+            self._by_payload.get((call.kind, call.name, event.payload), ()), event
+        )
         usable = usable or self._usable(self._equal(call)[1], event)
-        # Of equal calls, one from before the model's latest answer was left out, not postponed.
+        # An equal call that was recorded before the model's latest answer has been skipped by the
+        # candidate, so a later one is the better match.
         latest = self._answered.get(event.branch) if call.kind == "tool" else None
         if latest and len(usable) > 1:
             usable = [step for step in usable if not step.precedes(latest)] or usable
@@ -66,48 +70,49 @@ class Matcher:
         return step
 
     def take_model(self, call: ModelInvocation, event: CallMade) -> tuple[ModelStep | None, bool]:
-        """The step that stands for the call, and whether its request is the same."""
+        """The step with the same request and `True`, or else the likeliest step and `False`."""
         exact = [s for s in self._models.get(event.digest, ()) if s.index in self._unused]
         if step := self._take([step for step in exact if _same_path(step.call, event)], event):
             return step, True
-        if (lent := self._lent.get(event.digest)) and _same_path(lent.call, event):
-            # So the request that got this answer was an added one, not a changed one.
-            return self._lent.pop(event.digest), True
-        rivals = self._rivals(event)
+        if (guessed := self._guessed.get(event.digest)) and _same_path(guessed.call, event):
+            # This step's answer went to an earlier request, which turns out to have been added.
+            return self._guessed.pop(event.digest), True
+        nearby = self._nearby_models(event)
         key = self._request_key(call.provider, call.parsed)
-        for step in rivals:
+        for step in nearby:
             if (
                 _same_path(step.call, event)
                 and self._request_key(step.provider, step.request) == key
             ):
                 del self._unused[step.index]
                 return step, True
-        # What is next in each branch: a changed request may not jump ahead to a later answer.
-        heads = {(step.branch, step.agent): step for step in reversed(rivals)}
+        # A changed request gets the next step of some branch, and never a later one.
+        heads = {(step.branch, step.agent): step for step in reversed(nearby)}
         own = heads.get((event.branch, event.agent))
         if own is None and len(heads) > 1:
-            own = max(reversed(heads.values()), key=_likeness(call.request.body))
+            own = max(reversed(heads.values()), key=_similarity_to(call.request.body))
         chosen = own or next(iter(heads.values()), None)
         if chosen is not None:
-            self._lent[chosen.call.digest] = chosen
+            self._guessed[chosen.call.digest] = chosen
             del self._unused[chosen.index]
         return chosen, False
 
     def note_answer(self, recorded: ModelStep, event: CallMade) -> None:
+        """Notes that the candidate's branch was given this recorded model answer."""
         self._answered[event.branch] = recorded
 
     def expects(self, call: Call) -> bool:
         """Whether the recording has an unused step that the call might be."""
         if isinstance(call, ModelInvocation):
             return any(isinstance(step, ModelStep) for step in self._unused.values())
-        return any(s.index in self._unused for s in self._invoked.get((call.kind, call.name), ()))
+        return any(s.index in self._unused for s in self._by_name.get((call.kind, call.name), ()))
 
     def passed_over(self, step: Step) -> bool:
         """Whether the candidate has reached this step without making one that precedes it."""
         return any(other.precedes(step) for other in self._unused.values())
 
     def explain(self, call: ToolInvocation, event: CallMade) -> str:
-        """Why a call has no answer."""
+        """Why a call has no answer, for the user: the nearest recorded call, and how it differs."""
         key, equal = self._equal(call)
         shown = f"{call.name}({_short(call.arguments.value)})"
         for step in equal:
@@ -117,40 +122,40 @@ class Matcher:
                     f"{write.index}, and may answer differently after it"
                 )
         if equal:
-            alike = (c for c in self._asked if (c.kind, c.name) == (call.kind, call.name))
+            alike = (c for c in self._calls_made if (c.kind, c.name) == (call.kind, call.name))
             asked = sum(self._equal(other)[0] == key for other in alike)
             return f"{shown} was recorded {_times(len(equal))}, called {_times(asked)}"
-        namesakes = self._invoked.get((call.kind, call.name))
-        if not namesakes:
+        same_name = self._by_name.get((call.kind, call.name))
+        if not same_name:
             return f"{shown} has no answer: the recording never calls {call.name}"
         ignore = self._ignored(call)
         wanted = self._rules.normalised(call.arguments.value, ignore)
         differences = {
-            step: list(_differences(self._rules.normalised(step.arguments, ignore), wanted, ""))
-            for step in namesakes
+            step: list(_differences(self._rules.normalised(step.arguments, ignore), wanted))
+            for step in same_name
         }
-        nearest = min(namesakes, key=lambda s: (s.index not in self._unused, len(differences[s])))
+        nearest = min(same_name, key=lambda s: (s.index not in self._unused, len(differences[s])))
         return (
             f"{shown} has no answer. The nearest recorded call is step {nearest.index}, "
             f"{call.name}({_short(nearest.arguments)}): {'; '.join(differences[nearest][:3])}"
         )
 
-    def _usable(self, steps: Iterable[_Invoked], event: CallMade) -> list[_Invoked]:
+    def _usable(self, steps: Iterable[_CallStep], event: CallMade) -> list[_CallStep]:
         return [s for s in steps if s.index in self._unused and not self._write_since(s, event)]
 
-    def _equal(self, call: ToolInvocation) -> tuple[str, list[_Invoked]]:
+    def _equal(self, call: ToolInvocation) -> tuple[str, list[_CallStep]]:
         ignore = self._ignored(call)
         index = self._keys.get((call.kind, call.name, ignore))
         if index is None:
             index = self._keys[call.kind, call.name, ignore] = defaultdict(list)
-            for step in self._invoked.get((call.kind, call.name), ()):
+            for step in self._by_name.get((call.kind, call.name), ()):
                 index[self._rules.key(step.arguments, ignore)].append(step)
         key = self._rules.key(call.arguments.value, ignore)
         return key, index.get(key, [])
 
     def _ignored(self, call: ToolInvocation) -> tuple[str, ...]:
-        namesakes = self._invoked.get((call.kind, call.name))
-        recorded = namesakes[0].call.ignore if namesakes else ()
+        same_name = self._by_name.get((call.kind, call.name))
+        recorded = same_name[0].call.ignore if same_name else ()
         return self._rules.ignored(call.name, call.ignore + recorded)
 
     def _take(self, steps: Sequence[_S], event: CallMade) -> _S | None:
@@ -160,8 +165,8 @@ class Matcher:
         del self._unused[step.index]
         return step
 
-    def _write_since(self, step: _Invoked, event: CallMade) -> ToolStep | None:
-        """A write that the recording made after this read, and the candidate before it."""
+    def _write_since(self, step: _CallStep, event: CallMade) -> ToolStep | None:
+        """A write that makes this read stale: recorded after it, and made by the candidate."""
         if not self._writes or not isinstance(step, ToolStep) or step.call.live:
             return None
         if self._rules.effect(step.name, step.call.effect) != "read":
@@ -174,7 +179,7 @@ class Matcher:
     def _took_effect(self, step: ToolStep) -> bool:
         return step.status != "failed" and not self._rules.is_failure(step.name, step.result)
 
-    def _rivals(self, event: CallMade) -> list[ModelStep]:
+    def _nearby_models(self, event: CallMade) -> list[ModelStep]:
         embeds = event.provider == "embeddings"
         unused = [
             step
@@ -182,14 +187,14 @@ class Matcher:
             if isinstance(step, ModelStep) and (step.provider == "embeddings") == embeds
         ]
         unused.sort(key=lambda step: _distance(step, event))
-        # Weighing a request is costly, and a branch's next two steps are all that can be meant.
+        # Comparing requests is costly, and only the next two steps of a branch are plausible.
         depth: Counter[tuple[str, str]] = Counter()
-        rivals = []
+        nearby = []
         for step in unused:
             depth[step.branch, step.agent] += 1
             if depth[step.branch, step.agent] <= 2:
-                rivals.append(step)
-        return rivals[:_RIVALS]
+                nearby.append(step)
+        return nearby[:_MAX_NEARBY]
 
     def _request_key(self, provider: str, body: Json) -> str:
         return self._rules.key(providers.comparable(provider, body))
@@ -208,27 +213,22 @@ def _same_path(one: CallMade, other: CallMade) -> bool:
     return len(routes) == 1
 
 
-def _likeness(body: bytes) -> Callable[[ModelStep], float]:
+def _similarity_to(body: bytes) -> Callable[[ModelStep], float]:
     words = set(body.split())
 
-    def likeness(step: ModelStep) -> float:
+    def similarity(step: ModelStep) -> float:
         theirs = set(step.body.split())
         return len(words & theirs) / (len(words | theirs) or 1)
 
-    return likeness
+    return similarity
 
 
-def _differences(recorded: Json, wanted: Json, path: str) -> Iterable[str]:
-    if isinstance(recorded, dict) and isinstance(wanted, dict):
-        for key in recorded | wanted:
-            old, new = recorded.get(key, _ABSENT), wanted.get(key, _ABSENT)
-            yield from _differences(old, new, pointer(path, key))
-    elif recorded is _ABSENT:
-        yield f"{path} is new"
-    elif wanted is _ABSENT:
-        yield f"{path} is gone"
-    elif dumps(recorded) != dumps(wanted):
-        yield f"{path} {_short(recorded)} → {_short(wanted)}"
+def _differences(recorded: Json, wanted: Json) -> Iterable[str]:
+    for path, old, new in json_diff(recorded, wanted, Rules()):
+        if old is ABSENT or new is ABSENT:
+            yield f"{path} is {'new' if old is ABSENT else 'gone'}"
+        else:
+            yield f"{path} {_short(old)} → {_short(new)}"
 
 
 def _short(value: Json) -> str:

@@ -1,4 +1,4 @@
-"""What a replay does with a model call. The modes differ in nothing else."""
+"""What a replay does with a model call. This is the only difference between the modes."""
 
 from typing import NamedTuple, NoReturn, Protocol
 
@@ -8,8 +8,8 @@ from replay_engine.runs.run import Stop
 from replay_engine.runs.steps import ModelStep, Step
 
 
-class Answerer(Protocol):
-    """What the replayer does for a policy."""
+class ReplayControl(Protocol):
+    """The methods of `Replayer` that a policy may call."""
 
     @property
     def journal(self) -> Journal: ...
@@ -25,18 +25,19 @@ class Answerer(Protocol):
 
 
 class PendingModelCall(NamedTuple):
-    """A model call of the candidate's that awaits its answer."""
+    """A model call of the candidate's that is waiting for its answer."""
 
-    replayer: Answerer
+    replayer: ReplayControl
     step: OpenStep
     call: ModelInvocation
     """As the policy prepared it. Unlike `step.call`, it is not redacted."""
     recorded: ModelStep | None
-    """The baseline step that it stands for: one with the same request, or else the most similar."""
+    """The matching step of the baseline: one with the same request, or else the most similar."""
     same: bool
     """Whether the two requests match."""
 
     def from_log(self) -> Outcome:
+        """Answers with the recorded step, or stops the attempt as a miss if there is none."""
         if self.recorded is None:
             self.replayer.miss(self.step, "the recording has no further model call")
         return self.replayer.from_log(self.step, self.recorded)
@@ -50,10 +51,10 @@ class ModelPolicy(Protocol):
         """Whether `answer` may wait for a real model."""
 
     def prepare(self, call: ModelInvocation) -> ModelInvocation:
-        """The call as it is to be stored and matched."""
+        """Applies any changes to the call, before it is stored and matched."""
 
-    def answer(self, turn: PendingModelCall) -> Outcome:
-        """What the agent gets. Ends the step in the journal, or ends the attempt."""
+    def answer(self, pending: PendingModelCall) -> Outcome:
+        """Returns what the agent gets. It must end the step in the journal, or stop the attempt."""
 
 
 class OfflinePolicy:
@@ -64,5 +65,5 @@ class OfflinePolicy:
     def prepare(self, call: ModelInvocation) -> ModelInvocation:
         return call
 
-    def answer(self, turn: PendingModelCall) -> Outcome:
-        return turn.from_log()
+    def answer(self, pending: PendingModelCall) -> Outcome:
+        return pending.from_log()

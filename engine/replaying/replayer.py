@@ -1,10 +1,10 @@
-"""The handler that answers a candidate's calls from a recorded run. It fails closed."""
+"""The handler that answers a candidate's calls from a recorded run."""
 
 import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from replay_engine.adapters import registry
@@ -14,22 +14,28 @@ from replay_engine.capture.boundary import EndListener, Scope, Ticket
 from replay_engine.capture.child_processes import refuse_in_child
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.values.decode import UnfaithfulError
-from replay_engine.capture.values.encode import store_error
-from replay_engine.errors import CorruptRunError, MissError, ReplayStopped
+from replay_engine.errors import CorruptRunError, ReplayStopped
 from replay_engine.options import ReplayOptions
 from replay_engine.recording.journal import Journal, OpenStep
 from replay_engine.recording.recorder import ExecutingTicket, position_of
-from replay_engine.replaying.debugger import Breakpoints, debug
+from replay_engine.replaying.debugger import Debugger
 from replay_engine.replaying.matcher import Matcher
+from replay_engine.replaying.miss_policy import Decline, Execute, Substitute, miss_policy
 from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall
 from replay_engine.replaying.pacer import Pacer
+from replay_engine.replaying.sandbox.clock import PinnedClock
 from replay_engine.runs.run import Run, Stop
-from replay_engine.runs.steps import ModelStep, Step, ToolStep
+from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.stored import TOO_LARGE
 
 
 class Replayer:
-    """One attempt on one run. The first stop is latched: swallowing it changes nothing."""
+    """The `Handler` of one attempt. It writes each call to the journal, and finds its answer.
+
+    The `Matcher` finds the recorded step. The `ModelPolicy` answers a model call, and the
+    `MissPolicy` a tool call that has no recorded step. Anything unexpected stops the attempt, by
+    raising `ReplayStopped`. The first stop is kept, so a candidate gains nothing by catching it.
+    """
 
     replays = True
 
@@ -38,48 +44,37 @@ class Replayer:
         baseline: Run,
         options: ReplayOptions,
         journal: Journal,
-        policy: ModelPolicy,
-        breaks: Breakpoints,
+        model_policy: ModelPolicy,
+        debugger: Debugger,
     ) -> None:
         self.run_id = baseline.id
         self.journal = journal
         self.state = RunState(AmbientState(baseline.typed_details.ambient))
-        self.blocks = policy.blocks
+        self.clock = PinnedClock(baseline.started_us)
+        self.pacer = Pacer(baseline)
+        self.blocks = model_policy.blocks
         self.allow_hosts = options.allow_hosts
         self.active = True
         self.returned = False
-        """The candidate is done, but not all that it started is."""
+        """The candidate has returned, though tasks or threads that it started may still run."""
         self.stop: Stop | None = None
         self.differed = False
         """Whether any call so far was not as recorded."""
         self.ending: Ending | None = None
         """How the candidate's own `@agent` ended."""
-        self._baseline, self._options, self._policy = baseline, options, policy
-        self._breaks = breaks
+        self._baseline, self._options, self._debugger = baseline, options, debugger
+        self._matcher = Matcher(baseline, options.rules)
+        self._model_policy, self._miss_policy = model_policy, miss_policy(options)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._matcher = Matcher(baseline, options.rules)
-        self._pacer = Pacer(baseline)
-        self._claimed = False
+        self._agent_claimed = False
         self._unfinished: dict[int, ExecutingTicket] = {}
-        self._off_record: set[int | None] = set()
-        """Tools that `--on-miss live` really runs, and their children."""
-        self.restart_clock()
-
-    def restart_clock(self) -> None:
-        self._pinned = self._baseline.started_us * 1000, time.monotonic_ns()
+        self._executed_misses: set[int | None] = set()
+        """Steps that missed and really run, and their children. Nothing inside them is matched."""
 
     @property
     def seq(self) -> int:
         return self.journal.seq
-
-    def time_ns(self) -> int:
-        """The candidate's clock: the recording's at the latest answer, running on from there."""
-        recorded, since = self._pinned
-        return recorded + time.monotonic_ns() - since
-
-    def may_connect(self, scope: Scope) -> bool:
-        return scope.parent in self._off_record
 
     def begin(self, call: Call, scope: Scope) -> Ticket | None:
         if os.getpid() != self._process:
@@ -92,17 +87,17 @@ class Replayer:
             self._refuse_if_late(call)
         try:
             if isinstance(call, ModelInvocation):
-                return self._model(call, scope)
-            return self._tool(call, scope)
+                return self._begin_model_call(call, scope)
+            return self._begin_tool_call(call, scope)
         except Exception as error:
             self.failed(error)
 
     def claim_agent(self, name: str) -> EndListener | None:
         with self._lock:
             sub_agents = {step.agent.partition("/")[0] for step in self._baseline.steps}
-            if self._claimed or (name != self._baseline.name and name in sub_agents):
+            if self._agent_claimed or (name != self._baseline.name and name in sub_agents):
                 return None
-            self._claimed = True
+            self._agent_claimed = True
         return self
 
     def close(self, ending: Ending) -> None:
@@ -116,21 +111,29 @@ class Replayer:
             self.halt(Stop("unfaithful", str(error)))
         self.halt(Stop("crashed", f"replay-engine failed: {type(error).__name__}: {error}"))
 
-    def latch(self, stop: Stop) -> None:
+    def may_connect(self, scope: Scope) -> bool:
+        """Whether this code runs inside a tool that the miss policy has chosen to really run."""
+        return scope.parent in self._executed_misses
+
+    def set_stop(self, stop: Stop) -> None:
+        """Stops the attempt at its next call, unless it has a stop already or has ended."""
         with self._lock:
             if self.active:
                 self.stop = self.stop or stop
-            self._pacer.stop()
+        self.pacer.disable()
 
     def halt(self, stop: Stop) -> NoReturn:
-        self.latch(stop)
+        """Stops the attempt now, by raising `ReplayStopped` in the calling thread."""
+        self.set_stop(stop)
         raise ReplayStopped(stop.message)
 
     def miss(self, step: OpenStep, why: str) -> NoReturn:
+        """Ends the step as missed, and stops the attempt."""
         self.journal.miss(step, why)
         self.halt(Stop("miss", why))
 
     def from_log(self, step: OpenStep, recorded: Step) -> Outcome:
+        """Ends the step with the recorded step's answer, and returns that."""
         outcome = recorded.outcome
         if recorded.answer is None or outcome is None:
             what = f"was {TOO_LARGE}" if recorded.status == "too_large" else "was not recorded"
@@ -139,26 +142,24 @@ class Replayer:
         self.journal.reuse(step, recorded.answer)
         if isinstance(recorded, ModelStep):
             self._matcher.note_answer(recorded, step.event)
-        if outcome.status != "abandoned" and not recorded.answer.pieces:
-            self._advance(recorded.answer.timestamp_us)
-        else:
-            self._advance(recorded.call.timestamp_us)
+        # A stream, or a call that was given up on, ended long after the agent had moved on.
+        ended_later = outcome.status == "abandoned" or recorded.answer.pieces
+        self.clock.advance_to((recorded.call if ended_later else recorded.answer).timestamp_us)
         return outcome
 
     def end(self) -> None:
-        """Refuses every later call, from threads that the candidate left behind too."""
+        """Ends the open steps, and refuses every later call, from leftover threads too."""
         with self._lock:
             self.active = False
-            self._pacer.stop()
+        self.pacer.disable()
         for ticket in list(self._unfinished.values()):
             ticket.abandon()
 
-    def paced(self, recorded: Step, asked: float, may_wait: bool) -> bool:
-        with self._lock:
-            return self._pacer.ready(recorded, asked, may_wait)
-
     def _refuse_if_late(self, call: Call) -> None:
-        """No recording shows what came after its end, so a write then cannot be vouched for."""
+        """Refuses a call made after the agent returned, unless the recording has one like it.
+
+        A recording does not show what happened after its end, so a late write cannot be judged.
+        """
         with self._lock:
             if self._matcher.expects(call):
                 return
@@ -168,59 +169,62 @@ class Replayer:
                 self.halt(Stop("escaped", f"{why}. Have the agent wait for it"))
         raise ReplayStopped("The run has ended.")
 
-    def _model(self, call: ModelInvocation, scope: Scope) -> Ticket:
-        call = self._policy.prepare(call)
+    def _begin_model_call(self, call: ModelInvocation, scope: Scope) -> Ticket:
+        call = self._model_policy.prepare(call)
         with self._lock:
             step = self.journal.call(call, position_of(scope))
             recorded, same = None, False
-            if scope.parent not in self._off_record and isinstance(step.call, ModelInvocation):
+            if scope.parent not in self._executed_misses and isinstance(step.call, ModelInvocation):
                 recorded, same = self._matcher.take_model(step.call, step.event)
-        self._notice(step, recorded, None if same else "the model request differs")
+        self._note_match(step, recorded, None if same else "the model request differs")
         if recorded and recorded.provider != call.provider and self._options.mode != "live":
             why = (
                 f"step {recorded.index} was recorded from {recorded.provider}, not {call.provider}"
             )
             self.halt(Stop("unfaithful", f"{why}; only --mode live can change the provider"))
-        answer = self._policy.answer(PendingModelCall(self, step, call, recorded, same))
-        return _Answered(self, step.index, answer, recorded)
+        answer = self._model_policy.answer(PendingModelCall(self, step, call, recorded, same))
+        return _AnsweredTicket(self, step.index, answer, recorded)
 
-    def _tool(self, call: ToolInvocation, scope: Scope) -> Ticket:
+    def _begin_tool_call(self, call: ToolInvocation, scope: Scope) -> Ticket:
+        inside_miss = scope.parent in self._executed_misses
         with self._lock:
             step = self.journal.call(call, position_of(scope))
             assert isinstance(step.call, ToolInvocation)
-            recorded = None
-            if scope.parent not in self._off_record:
-                recorded = self._matcher.take_tool(step.call, step.event)
+            recorded = None if inside_miss else self._matcher.take_tool(step.call, step.event)
             why = None if recorded else self._matcher.explain(step.call, step.event)
-        self._notice(step, recorded, why)
-        # Steps inside a tool that was not live when recorded are not there to be matched.
-        if call.live and (recorded is None or recorded.call.live or not self._children(recorded)):
-            if scope.parent in self._off_record:
-                self._off_record.add(step.index)
-            return self._really(step, recorded.index if recorded else None)
+        self._note_match(step, recorded, why)
+        if call.live and self._can_run_live(recorded):
+            if inside_miss:
+                self._executed_misses.add(step.index)
+            return self._execute(step, answered_by=recorded.index if recorded else None)
         if recorded is not None:
-            return _Answered(self, step.index, self.from_log(step, recorded), recorded)
-        return self._missed(step, call, why or "")
+            return _AnsweredTicket(self, step.index, self.from_log(step, recorded), recorded)
+        return self._resolve_miss(step, call, why or "")
 
-    def _missed(self, step: OpenStep, call: ToolInvocation, why: str) -> Ticket:
+    def _can_run_live(self, recorded: Step | None) -> bool:
+        """False if the tool was recorded with children and not as `live`: they cannot match."""
+        if recorded is None or recorded.call.live:
+            return True
+        return not any(step.parent == recorded.index for step in self._baseline.steps)
+
+    def _resolve_miss(self, step: OpenStep, call: ToolInvocation, why: str) -> Ticket:
         if step.too_large:
             self.halt(Stop("unfaithful", f"the arguments of {call.name} are {TOO_LARGE}"))
-        if self._options.on_miss == "error" and call.kind == "tool":
-            error = MissError(f"{call.name} is not available with these arguments.")
-            outcome = Outcome("failed", error=store_error(error))
-            self.journal.answer(step, outcome, source="substituted", notes=[why])
-            return _Answered(self, step.index, outcome, None)
-        if self._options.on_miss == "live":
-            if (
-                call.kind == "value"
-                or self._options.rules.effect(call.name, call.effect) != "write"
-            ):
-                self._off_record.add(step.index)
-                return self._really(step, None, why)
-            why += ". It is a write, which --on-miss live never runs"
-        return self.miss(step, why)
+        match self._miss_policy.resolve(call):
+            case Substitute(outcome):
+                self.journal.answer(step, outcome, source="substituted", notes=[why])
+                return _AnsweredTicket(self, step.index, outcome, None)
+            case Execute():
+                self._executed_misses.add(step.index)
+                return self._execute(step, miss=why)
+            case Decline(reason):
+                return self.miss(step, f"{why}. {reason}" if reason else why)
 
-    def _really(self, step: OpenStep, answered_by: int | None, miss: str | None = None) -> Ticket:
+    def _execute(
+        self, step: OpenStep, *, answered_by: int | None = None, miss: str | None = None
+    ) -> Ticket:
+        """A ticket for a call that really runs: a `live` tool, or one that missed."""
+
         def write(outcome: Outcome) -> None:
             try:
                 if miss is None:
@@ -232,48 +236,33 @@ class Replayer:
 
         return ExecutingTicket(step.index, self._unfinished, write)
 
-    def _children(self, recorded: Step) -> bool:
-        return any(step.parent == recorded.index for step in self._baseline.steps)
-
-    def _advance(self, recorded_us: int) -> None:
+    def _note_match(self, step: OpenStep, recorded: Step | None, difference: str | None) -> None:
+        """Tells the pacer and the debugger how a call matched. `difference` is `None` if fully."""
         with self._lock:
-            if recorded_us * 1000 > self._pinned[0]:
-                self._pinned = recorded_us * 1000, time.monotonic_ns()
-
-    def _notice(self, step: OpenStep, recorded: Step | None, difference: str | None) -> None:
-        """Notes a difference, and stops in the debugger where that was asked for."""
-        index = recorded.index if recorded else step.index
-        first = False
-        with self._lock:
-            if self._breaks.on_divergence and recorded and not difference:
-                if self._matcher.passed_over(recorded) and isinstance(
-                    recorded, ToolStep | ModelStep
-                ):
+            if self._debugger.on_divergence and recorded and not difference:
+                if recorded.kind != "value" and self._matcher.passed_over(recorded):
                     difference = "an earlier recorded step was not made"
-            if difference:
-                first, self.differed = not self.differed, True
-                if recorded is None or self._options.mode == "live":
-                    self._pacer.stop()
-        if index == self._breaks.at:
-            debug(f"before step {index}, {step.event.name}")
-        elif first and self._breaks.on_divergence:
-            debug(f"at step {index}, {difference}")
+            first_difference = None if self.differed else difference
+            self.differed |= bool(difference)
+        if difference and (recorded is None or self._options.mode == "live"):
+            self.pacer.disable()
+        index = recorded.index if recorded else step.index
+        self._debugger.before_step(index, step.event.name, first_difference)
 
 
-@dataclass
-class _Answered:
-    """A step whose answer is known."""
+@dataclass(slots=True)
+class _AnsweredTicket:
+    """The ticket of a step whose answer is known, so that the call is not made."""
 
     replayer: Replayer
     index: int
     answer: Outcome
     recorded: Step | None
-
-    def __post_init__(self) -> None:
-        self._asked = time.monotonic()
+    asked_at: float = field(default_factory=time.monotonic)
 
     def ready(self, may_wait: bool) -> bool:
-        return self.recorded is None or self.replayer.paced(self.recorded, self._asked, may_wait)
+        pacer = self.replayer.pacer
+        return self.recorded is None or pacer.release(self.recorded, self.asked_at, may_wait)
 
     def finish(self, outcome: Outcome) -> None:
         pass

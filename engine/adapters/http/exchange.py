@@ -12,12 +12,12 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple
 
 from replay_engine import providers
 from replay_engine.adapters.http import backoff, tool_steps
 from replay_engine.adapters.http.tap import Decode, Received, Tap
-from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response
+from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response, Send
 from replay_engine.capture import boundary
 from replay_engine.capture.boundary import Scope, Ticket
 from replay_engine.capture.values.encode import store_error
@@ -28,8 +28,6 @@ from replay_engine.jsontext import Json, dumps
 from replay_engine.providers import shapes
 from replay_engine.providers.credentials import without_echoes
 from replay_engine.stored import Raised, Stored
-
-Send: TypeAlias = Callable[[Request], Response]
 
 _RECOMPUTED_HEADERS = ("host", "content-length", "transfer-encoding")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl")

@@ -12,14 +12,13 @@ from typing import Any
 from replay_engine.adapters.http.exchange import (
     Exchange,
     Outgoing,
-    Send,
     aopen_exchange,
     from_any_thread,
     open_exchange,
 )
 from replay_engine.adapters.http.tap import Tap
 from replay_engine.adapters.patch import wrap
-from replay_engine.calls import Request, Response
+from replay_engine.calls import Request, Response, Send
 
 
 class _Library:

@@ -7,35 +7,35 @@ from replay_engine.replaying.model_policy import PendingModelCall
 
 
 class LivePolicy:
-    """The fork is at the first request that differs, or at step `fork_at`."""
+    """Forks at the first request that differs from the recording, or at step `fork_at`."""
 
     blocks = True
 
-    def __init__(self, asker: ModelClient, fork_at: int | None) -> None:
-        self._asker = asker
+    def __init__(self, client: ModelClient, fork_at: int | None) -> None:
+        self._client = client
         self._fork_at = fork_at
         self._forked = False
 
     def prepare(self, call: ModelInvocation) -> ModelInvocation:
-        return self._asker.prepare(call)
+        return self._client.prepare(call)
 
-    def answer(self, turn: PendingModelCall) -> Outcome:
-        recorded, replayer = turn.recorded, turn.replayer
-        if recorded is not None and turn.same:
+    def answer(self, pending: PendingModelCall) -> Outcome:
+        recorded, replayer = pending.recorded, pending.replayer
+        if recorded is not None and pending.same:
             due = self._fork_at is not None and recorded.index >= self._fork_at
             # An embedding decides nothing, so the same text may keep its recorded one.
-            if turn.call.provider == "embeddings" or not (self._forked or due):
-                return turn.from_log()
+            if pending.call.provider == "embeddings" or not (self._forked or due):
+                return pending.from_log()
         self._forked = True
-        if stop := self._asker.vet(turn.call):
+        if stop := self._client.refusal(pending.call):
             replayer.halt(stop)
         try:
-            outcome = self._asker.ask(
-                turn.call,
+            outcome = self._client.ask(
+                pending.call,
                 recorded,
-                failed=lambda failure: replayer.journal.sample(turn.step, "candidate", failure),
+                failed=lambda failure: replayer.journal.sample(pending.step, "candidate", failure),
             )
         except UnansweredError as error:
             replayer.halt(error.stop)
-        replayer.journal.answer(turn.step, outcome)
+        replayer.journal.answer(pending.step, outcome)
         return outcome

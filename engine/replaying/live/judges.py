@@ -34,7 +34,7 @@ _RULING = re.compile(r"(?:^|[\n:.])\W*(SAME|DIFFERENT)\W*\Z", re.IGNORECASE)
 _REMEMBERED = 1024
 
 _SYSTEM = {"role": "system", "content": _INSTRUCTIONS}
-_FORMS: dict[str, tuple[str, str, Callable[[str], Json]]] = {
+_REQUESTS: dict[str, tuple[str, str, Callable[[str], Json]]] = {
     "openai": (
         "openai-chat",
         "/v1/chat/completions",
@@ -79,10 +79,10 @@ class _ModelJudge:
     budget: Budget | None
 
     def __call__(self, recorded: str, candidate: str) -> bool:
-        provider = _FORMS[self.vendor][0]
+        provider = _REQUESTS[self.vendor][0]
         request = self.request(dumps({"recorded": recorded, "candidate": candidate}))
         try:
-            outcome = retries.ask(provider, request, transport.send, self.budget)
+            outcome = retries.send_with_retries(provider, request, transport.send, self.budget)
         except retries.UnansweredError as error:
             raise JudgeError(str(error)) from None
         said = providers.read_reply(provider, outcome.response).text if outcome.response else ""
@@ -91,7 +91,7 @@ class _ModelJudge:
         return ruling[1].upper() == "SAME"
 
     def request(self, question: str) -> Request:
-        provider, path, body = _FORMS[self.vendor]
+        provider, path, body = _REQUESTS[self.vendor]
         request = Request("POST", path, dumps(body(question)).encode())
         return providers.addressed(provider, providers.rewrite(provider, request, model=self.model))
 
@@ -99,14 +99,14 @@ class _ModelJudge:
 def load_judge(spec: str, budget: Budget | None = None) -> Judge:
     """The judge that `module:function` or `provider/model` names. Safe to call from any thread."""
     vendor, _, model = spec.partition("/")
-    if vendor in _FORMS and model:
+    if vendor in _REQUESTS and model:
         judge = _ModelJudge(vendor, model, budget)
         judge.request("")  # A missing key is better found before anything is paid for.
         return lru_cache(_REMEMBERED)(judge)
     if ":" not in spec:
         raise UsageError(
             f"--judge takes module:function, or provider/model for the built-in judge, not "
-            f"{spec!r}. The providers are {', '.join(_FORMS)}."
+            f"{spec!r}. The providers are {', '.join(_REQUESTS)}."
         )
     function = targets.load("--judge", spec)
     if not callable(function):

@@ -1,4 +1,4 @@
-"""What becomes of a request on its way to a real model: the user's changes, and the pin."""
+"""Changes a request before a real model gets it: the user's overrides, and the pinned revision."""
 
 import json
 import re
@@ -21,8 +21,8 @@ def model_of(call: ModelInvocation) -> str | None:
     return providers.read_settings(call.provider, call.request.url, _parsed(call))[0]
 
 
-def applies(call: ModelInvocation, options: ReplayOptions) -> bool:
-    """Whether the user's changes are meant for this call."""
+def overrides_apply(call: ModelInvocation, options: ReplayOptions) -> bool:
+    """Whether `--model`, `--system-prompt`, `--set` and `--base-url` are meant for this call."""
     if call.provider == "embeddings" or not call.request.body:
         return False
     if options.only is None:
@@ -31,10 +31,10 @@ def applies(call: ModelInvocation, options: ReplayOptions) -> bool:
     return any(re.search(options.only, text) for text in (prompt.model or "", prompt.system))
 
 
-def changed(call: ModelInvocation, options: ReplayOptions) -> ModelInvocation:
+def with_overrides(call: ModelInvocation, options: ReplayOptions) -> ModelInvocation:
     """The call with `--model`, `--system-prompt` and `--set` applied."""
     wanted = options.model is not None or options.system_prompt is not None or options.set
-    if not wanted or not applies(call, options):
+    if not wanted or not overrides_apply(call, options):
         return call
     request = providers.rewrite(
         call.provider,
@@ -55,8 +55,8 @@ def revisions(baseline: Run) -> dict[tuple[str, str], str]:
     }
 
 
-def pinned(call: ModelInvocation, model: str | None, revision: str | None) -> Request:
-    """The request, asking for the recorded revision of its model where that can be asked for."""
+def pinned_request(call: ModelInvocation, model: str | None, revision: str | None) -> Request:
+    """The request with the recorded revision in place of the model's name, where possible."""
     # An Azure deployment is named by its owner, and a local model by its code.
     nameless = "/deployments/" in call.request.url or call.provider == "local"
     if revision is None or revision == model or nameless or not call.request.body:

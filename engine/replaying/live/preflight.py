@@ -1,4 +1,4 @@
-"""What can be known of a live replay before any call is paid for."""
+"""Checks a live replay's options and estimates its cost, before any call is paid for."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -28,7 +28,7 @@ class Estimate:
     cost: float | None = 0.0
     """US dollars, or `None` if a model has no listed price."""
     at_most: bool = False
-    """The calls are made only if the candidate's requests turn out to differ."""
+    """True in live mode, where the calls are made only if the candidate's requests differ."""
 
     def sentence(self) -> str:
         runs = f"{self.runs:,} run" + ("" if self.runs == 1 else "s")
@@ -53,7 +53,7 @@ class Estimate:
 
 
 def check_options(options: ReplayOptions) -> None:
-    """Raises `UsageError` for a change that cannot be what was meant."""
+    """Raises `UsageError` for an empty option, or a `--base-url` that is malformed or has a key."""
     given = {"--model": options.model, "--base-url": options.base_url, "--only": options.only}
     for flag, value in given.items():
         # What an unset shell variable leaves. An empty base URL would mean the provider's own.
@@ -81,20 +81,20 @@ def _is_base_url(url: str) -> bool:
     return addressed and parts.scheme in ("http", "https") and not set(url) & set("?# ")
 
 
-def only_misses(runs: Iterable[Run], options: ReplayOptions) -> bool:
-    """Whether there are recorded calls, and `--only` spares them all."""
-    spared = False
+def only_matches_nothing(runs: Iterable[Run], options: ReplayOptions) -> bool:
+    """Whether the runs have model calls, and `--only` matches none of them."""
+    has_calls = False
     for run in runs:
         with suppress(CorruptRunError):
             for step in _sent(run):
-                if overrides.applies(step.invocation, options):
+                if overrides.overrides_apply(step.invocation, options):
                     return False
-                spared = True
-    return spared
+                has_calls = True
+    return has_calls
 
 
-def check(run: Run, options: ReplayOptions) -> None:
-    """`check_options`, and that `--system-prompt` would not replace several different prompts."""
+def check_run(run: Run, options: ReplayOptions) -> None:
+    """Does `check_options`, and refuses a `--system-prompt` that would replace several prompts."""
     check_options(options)
     if options.system_prompt is None or options.only is not None:
         return
@@ -129,7 +129,7 @@ def _add_run(total: Estimate, run: Run, options: ReplayOptions) -> None:
             continue
         usage = _usage(step)
         total.add(usage, options.repeat or 0, step.revision, step.model)
-        if options.model and overrides.applies(step.invocation, options):
+        if options.model and overrides.overrides_apply(step.invocation, options):
             total.add(Usage(usage.input, None, usage.output), options.repeat or 1, options.model)
         else:
             total.add(usage, options.repeat or 1, step.revision, step.model)
@@ -140,7 +140,7 @@ def _sent(run: Run) -> Iterator[ModelStep]:
 
 
 def _usage(step: ModelStep) -> Usage:
-    """As recorded. An imported run may have no counts, and is measured by its length."""
+    """The recorded usage. An imported run may have none, so it is estimated from the length."""
     if step.usage.input is not None:
         return step.usage
     said = len(step.text) + sum(len(str(call.arguments)) for call in step.tool_calls)

@@ -1,4 +1,4 @@
-"""Gets one answer from a real model, within the budget and through passing failures."""
+"""Gets one answer from a real model, retrying temporary failures within the budget."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import TypeAlias
 import tenacity
 
 from replay_engine import clock, providers
-from replay_engine.calls import Outcome, Request, Response
+from replay_engine.calls import Outcome, Request, Response, Send
 from replay_engine.capture.boundary import in_scope
 from replay_engine.capture.values.encode import store_error
 from replay_engine.errors import UsageError
@@ -18,7 +18,6 @@ from replay_engine.replaying.live.budget import Budget
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Raised
 
-Transport: TypeAlias = Callable[[Request], Response]
 Observer: TypeAlias = Callable[[Outcome], object]
 
 TRIES = 4
@@ -39,7 +38,7 @@ class UnansweredError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class _Try:
+class _TryResult:
     outcome: Outcome
     error: str | None = None
 
@@ -52,23 +51,23 @@ class _Try:
         return retry_after(self.outcome.response) if self.outcome.response else None
 
     @property
-    def worth_repeating(self) -> bool:
-        """An error inside an HTTP 200 is, since it is how streams report an overload."""
+    def retryable(self) -> bool:
+        """Whether to try again. An error inside an HTTP 200 counts: streams report overload so."""
         status = self.http_status
         transient = status is None or status in _TRANSIENT or not 300 <= status < 500
         return self.error is not None and transient and (self.retry_after or 0) <= LONGEST_WAIT_S
 
 
-def ask(
+def send_with_retries(
     provider: str,
     request: Request,
-    transport: Transport,
+    transport: Send,
     budget: Budget | None,
     failed: Observer = lambda outcome: None,
 ) -> Outcome:
-    """A whole answer, or `UnansweredError`. Each try that fails is shown to `failed`."""
+    """Returns a whole answer, or raises `UnansweredError`. Passes each failed try to `failed`."""
 
-    def once() -> _Try:
+    def once() -> _TryResult:
         if budget is not None and not budget.take():
             raise UnansweredError(Stop("budget", "--max-calls was reached."))
         attempt = _try(provider, request, transport)
@@ -76,10 +75,10 @@ def ask(
             failed(attempt.outcome)
         return attempt
 
-    last: _Try = tenacity.Retrying(
-        retry=tenacity.retry_if_result(lambda attempt: attempt.worth_repeating),
-        stop=_enough,
-        wait=_pause,
+    last: _TryResult = tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda attempt: attempt.retryable),
+        stop=_should_stop,
+        wait=_wait_seconds,
         retry_error_callback=_latest,
     )(once)
     if last.error is None:
@@ -89,7 +88,7 @@ def ask(
 
 
 def retry_after(response: Response) -> float | None:
-    """The seconds that the provider asks to be left alone for."""
+    """The seconds that the response's `Retry-After` asks us to wait, if it has one."""
     for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if (text := response.headers.get(header)) is None:
             continue
@@ -103,7 +102,7 @@ def retry_after(response: Response) -> float | None:
     return None
 
 
-def _try(provider: str, request: Request, transport: Transport) -> _Try:
+def _try(provider: str, request: Request, transport: Send) -> _TryResult:
     began = time.perf_counter_ns()
     try:
         with in_scope(None), permitted():
@@ -114,28 +113,28 @@ def _try(provider: str, request: Request, transport: Transport) -> _Try:
         raised = store_error(error)
         # An exception's arguments and attributes may hold the request, and so its key.
         plain = Raised(raised.type, providers.clean_text(raised.message), raised.classes)
-        return _Try(Outcome("failed", error=plain), str(plain))
+        return _TryResult(Outcome("failed", error=plain), str(plain))
     took = (time.perf_counter_ns() - began) // 1000
     reply = providers.read_reply(provider, response)
     if 200 <= response.status < 300 and reply.error is None and reply.complete:
-        return _Try(Outcome(response=response, duration_us=took))
+        return _TryResult(Outcome(response=response, duration_us=took))
     why = reply.error or "the answer was cut short or is not a model's"
     status = f"HTTP {response.status}"
     outcome = Outcome("failed", response=response, duration_us=took)
-    return _Try(outcome, why if status in why else f"{status}: {why}")
+    return _TryResult(outcome, why if status in why else f"{status}: {why}")
 
 
-def _latest(state: tenacity.RetryCallState) -> _Try:
+def _latest(state: tenacity.RetryCallState) -> _TryResult:
     assert state.outcome is not None
-    attempt: _Try = state.outcome.result()
+    attempt: _TryResult = state.outcome.result()
     return attempt
 
 
-def _enough(state: tenacity.RetryCallState) -> bool:
+def _should_stop(state: tenacity.RetryCallState) -> bool:
     rate_limited = _latest(state).http_status == 429
     return state.attempt_number >= (RATE_LIMITED_TRIES if rate_limited else TRIES)
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
+def _wait_seconds(state: tenacity.RetryCallState) -> float:
     asked = _latest(state).retry_after
     return _BACKOFF(state) if asked is None else asked

@@ -15,68 +15,74 @@ from replay_engine.recording.journal import StepPosition
 from replay_engine.replaying.live import overrides
 from replay_engine.replaying.live.client import ModelClient
 from replay_engine.replaying.live.retries import UnansweredError
-from replay_engine.replaying.model_policy import Answerer, ModelPolicy, PendingModelCall
+from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall, ReplayControl
 from replay_engine.runs.run import Run, Stop
 from replay_engine.runs.steps import ModelStep, ToolStep, ValueStep
 from replay_engine.schemas.trace import Role
 
+_MAX_IN_FLIGHT = 16
+
 
 class StepwisePolicy:
-    """The real answers become `sample` events, which the agent never sees."""
+    """Answers from the log, and stores a real model's answers as `sample` events beside that."""
 
     blocks = True
 
-    def __init__(self, asker: ModelClient, repeat: int | None) -> None:
-        self._asker = asker
+    def __init__(self, client: ModelClient, repeat: int | None) -> None:
+        self._client = client
         self._repeat = repeat
         self._stop: Stop | None = None
-        self._questions: dict[str, tuple[ModelInvocation, ModelStep]] = {}
+        self._latest_requests: dict[str, tuple[ModelInvocation, ModelStep]] = {}
         """Each branch's latest request with a body. A poll's answer is the answer to that."""
 
     def prepare(self, call: ModelInvocation) -> ModelInvocation:
-        return self._asker.prepare(call)
+        return self._client.prepare(call)
 
-    def answer(self, turn: PendingModelCall) -> Outcome:
-        outcome = turn.from_log()
-        self.sample(turn)
+    def answer(self, pending: PendingModelCall) -> Outcome:
+        outcome = pending.from_log()
+        self.sample(pending)
         return outcome
 
-    def sample(self, turn: PendingModelCall) -> None:
-        """Gets the samples of a step, if it is a decision, or else ends the attempt.
+    def sample(self, pending: PendingModelCall) -> None:
+        """Takes the samples for a step that is a decision. Stops the attempt if that fails.
 
-        The run waits for them. The agent's client, which sends them, may not outlive its call,
-        and requests that go out in order find their beginnings in the provider's cache.
+        The run waits for them. The agent's client, which sends them, may not outlive its call, and
+        requests that go out in order can use the provider's prompt cache.
         """
-        recorded, branch = turn.recorded, turn.step.event.branch
-        if recorded is None or turn.call.provider == "embeddings":
+        recorded, branch = pending.recorded, pending.step.event.branch
+        if recorded is None or pending.call.provider == "embeddings":
             return
-        if turn.call.request.body:
-            self._questions[branch] = turn.call, recorded
-        if not recorded.is_decision or branch not in self._questions:
+        if pending.call.request.body:
+            self._latest_requests[branch] = pending.call, recorded
+        if not recorded.is_decision or branch not in self._latest_requests:
             return
-        call, question = self._questions[branch]
-        if lacks_prompt(question):
+        call, asked_step = self._latest_requests[branch]
+        if lacks_prompt(asked_step):
             return
         calls: dict[Role, ModelInvocation] = {"candidate": call}
         if self._repeat:
-            calls["control"] = _control(call, question)
-        if question is not recorded:
-            calls = {role: _awaited(call) for role, call in calls.items()}
-        self._stop = self._stop or next(filter(None, map(self._asker.vet, calls.values())), None)
+            calls["control"] = _control(call, asked_step)
+        if asked_step is not recorded:
+            calls = {role: _in_foreground(call) for role, call in calls.items()}
+        self._stop = self._stop or next(
+            filter(None, map(self._client.refusal, calls.values())), None
+        )
         # The sides take turns, so that a provider's drift weighs on both alike.
-        draws = [partial(self._draw, turn, *side) for side in calls.items()] * (self._repeat or 1)
+        samples = [partial(self._take_sample, pending, *side) for side in calls.items()] * (
+            self._repeat or 1
+        )
         # A local model is the user's own function, which may not be thread-safe.
-        side_by_side(draws, 1 if call.provider == "local" else MOST_IN_FLIGHT)
+        _run_concurrently(samples, 1 if call.provider == "local" else _MAX_IN_FLIGHT)
         if self._stop:
-            turn.replayer.halt(self._stop)
+            pending.replayer.halt(self._stop)
 
-    def _draw(self, turn: PendingModelCall, role: Role, call: ModelInvocation) -> None:
-        if self._stop or turn.replayer.journal.ended:
+    def _take_sample(self, pending: PendingModelCall, role: Role, call: ModelInvocation) -> None:
+        if self._stop or pending.replayer.journal.ended:
             return
-        asked = turn.recorded.model if role == "control" and turn.recorded else None
-        write = partial(turn.replayer.journal.sample, turn.step, role, model=asked)
+        asked = pending.recorded.model if role == "control" and pending.recorded else None
+        write = partial(pending.replayer.journal.sample, pending.step, role, model=asked)
         try:
-            write(self._asker.ask(call, turn.recorded, failed=write))
+            write(self._client.ask(call, pending.recorded, failed=write))
         except UnansweredError as error:
             self._stop = self._stop or error.stop
         except Exception as error:
@@ -93,16 +99,13 @@ def _control(candidate: ModelInvocation, recorded: ModelStep) -> ModelInvocation
     return replace(candidate, request=request, parsed=None)
 
 
-def _awaited(call: ModelInvocation) -> ModelInvocation:
+def _in_foreground(call: ModelInvocation) -> ModelInvocation:
     """A request for a background response, turned into one that waits for its answer."""
     request = providers.rewrite(call.provider, call.request, set={"background": None})
     return replace(call, request=request, parsed=None)
 
 
-MOST_IN_FLIGHT = 16
-
-
-def side_by_side(calls: Sequence[Callable[[], None]], limit: int = MOST_IN_FLIGHT) -> None:
+def _run_concurrently(calls: Sequence[Callable[[], None]], limit: int = _MAX_IN_FLIGHT) -> None:
     """Starts the calls in order and waits for all. They must not raise."""
     waiting = deque(calls)
 
@@ -130,18 +133,18 @@ def side_by_side(calls: Sequence[Callable[[], None]], limit: int = MOST_IN_FLIGH
         thread.join()
 
 
-def resend(baseline: Run, replayer: Answerer, policy: ModelPolicy) -> Ending:
-    """Makes each recorded step again, and has the policy sample each decision."""
+def resend(baseline: Run, replayer: ReplayControl, policy: ModelPolicy) -> Ending:
+    """Replays with no agent: copies each recorded step, and has the policy sample each decision."""
     if not isinstance(policy, StepwisePolicy):
         replayer.halt(Stop("crashed", "only --mode stepwise can replay without an agent"))
     try:
-        _retrace(baseline, replayer, policy)
+        _copy_steps(baseline, replayer, policy)
     except CorruptRunError as error:
         replayer.halt(Stop("unfaithful", str(error)))
     return Ending(baseline.status, baseline.stored_output, baseline.error)
 
 
-def _retrace(baseline: Run, replayer: Answerer, policy: StepwisePolicy) -> None:
+def _copy_steps(baseline: Run, replayer: ReplayControl, policy: StepwisePolicy) -> None:
     journal = replayer.journal
     own_index: dict[int | None, int] = {}
     for recorded in baseline.exposed_steps:
@@ -151,17 +154,17 @@ def _retrace(baseline: Run, replayer: Answerer, policy: StepwisePolicy) -> None:
         if isinstance(recorded, ModelStep):
             call = policy.prepare(recorded.invocation)
             step = journal.call(call, place)
-            turn = PendingModelCall(
+            pending = PendingModelCall(
                 replayer, step, call, recorded, step.event.digest == recorded.call.digest
             )
         else:
-            step, turn = journal.call(_invocation(recorded), place), None
+            step, pending = journal.call(_invocation(recorded), place), None
         own_index[recorded.index] = step.index
         # What an import left unanswered stays so.
         if recorded.answer is not None:
             journal.reuse(step, recorded.answer)
-        if turn is not None:
-            policy.sample(turn)
+        if pending is not None:
+            policy.sample(pending)
 
 
 def _invocation(step: ToolStep | ValueStep) -> ToolInvocation:

@@ -1,4 +1,4 @@
-"""Sends a request over HTTP, for when there is no agent whose client could."""
+"""Sends a request over HTTP, for the built-in judge and for replays that have no agent."""
 
 import ipaddress
 from functools import cache

@@ -1,16 +1,17 @@
 """Pins the wall clock to the recording's, for code that runs in a replayed run and no other."""
 
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from types import FrameType
 
-from replay_engine.capture.boundary import scope_variable
 from replay_engine.permission import is_permitted
-from replay_engine.replaying.replayer import Replayer
+from replay_engine.replaying.sandbox import current_replayer
 
-# A signature or a certificate checked against last month's time would be refused.
+# These modules get the real time. Signing or checking a certificate with an old time would fail.
 _REAL_CLOCK = (
     "azure.",
     "botocore.",
@@ -29,23 +30,43 @@ _REAL_CLOCK = (
 )
 
 
-@contextmanager
-def pinning() -> Iterator[None]:
-    """While open, `time.time`, `datetime.now`, `date.today` and their kin ask the current run.
+class PinnedClock:
+    """An attempt's wall clock: the recorded time of the latest answer, running on from there."""
 
-    `time.monotonic`, on which time-outs rest, is left alone.
+    def __init__(self, start_us: int) -> None:
+        self._start_us = start_us
+        self._lock = threading.RLock()
+        self.restart()
+
+    def restart(self) -> None:
+        self._pin = self._start_us * 1000, time.monotonic_ns()
+
+    def advance_to(self, recorded_us: int) -> None:
+        """Jumps to a recorded time, unless the clock has already jumped to a later one."""
+        with self._lock:
+            if recorded_us * 1000 > self._pin[0]:
+                self._pin = recorded_us * 1000, time.monotonic_ns()
+
+    def time_ns(self) -> int:
+        recorded_ns, since_ns = self._pin
+        return recorded_ns + time.monotonic_ns() - since_ns
+
+
+@contextmanager
+def pinned_wall_clock() -> Iterator[None]:
+    """Makes `time.time`, `datetime.now`, `date.today` and the like use the current run's clock.
+
+    `time.monotonic` is left alone, because time-outs rely on it.
     """
     import time_machine
 
-    # A test may be travelling already. Outside a run its time still holds.
+    # The user's test may be using time-machine too. Outside a run, its time still applies.
     outer = time_machine.traveller_stack[-1:]
 
     def time_ns() -> int:
-        scope = scope_variable.get()
-        replayer = scope.handler if scope else None
-        if isinstance(replayer, Replayer) and replayer.active:
+        if (replayer := current_replayer()) and replayer.active:
             if not is_permitted() and not _needs_real_time(sys._getframe(1)):
-                return replayer.time_ns()
+                return replayer.clock.time_ns()
         return outer[0].time_ns() if outer else time_machine.escape_hatch.time.time_ns()
 
     with time_machine.travel(timedelta()) as traveller:

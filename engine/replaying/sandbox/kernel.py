@@ -1,11 +1,11 @@
-"""Gives up connecting at the Linux kernel, for native drivers and child processes.
+"""Has the Linux kernel refuse connections, which also stops native drivers and child processes.
 
-Neither mechanism needs a privilege, and neither can be undone. Both bind the calling thread and
-all that it starts afterwards, so a thread started beforehand can still make the connections that
-`containment` allows.
+Neither mechanism needs a privilege, and neither can be undone. Both bind the calling thread and all
+that it starts afterwards, so a thread started beforehand can still make the connections that
+`network` allows.
 
 - With no host allowed, seccomp fails every `connect`: TCP, UDP and Unix sockets.
-- With hosts allowed, Landlock fails TCP connections to all other ports. It cannot tell hosts.
+- With hosts allowed, Landlock fails TCP connections to all other ports. It cannot tell hosts apart.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ from typing import Any
 from replay_engine.replaying.sandbox.network import AllowedHost, connect_through
 
 REFUSED = os.strerror(getattr(errno, "ENONET", errno.ENETDOWN))
-"""What a driver says when seccomp refuses it. Nothing else fails that way, so it can be told."""
+"""The error text of a connection that seccomp refused. It is rare enough to recognise that by."""
 
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _SECCOMP_MODE_FILTER = 22, 38, 2
 _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
@@ -34,10 +34,10 @@ _DEFAULT_PORTS = (80, 443)
 
 
 def confine(allowed: Sequence[AllowedHost]) -> str | None:
-    """Restricts this thread. Returns a sentence for the report if that falls short."""
+    """Restricts this thread. Returns a note for the report if the kernel cannot do all of it."""
     if sys.platform != "linux":
-        return _shortfall(f"{platform.system()} has no way to")
-    connect_through(_Unconfined().run)
+        return _unconfined_note(f"{platform.system()} has no way to")
+    connect_through(_UnconfinedThreads().run)
     libc = ctypes.CDLL(None, use_errno=True)
     ports = {port for each in allowed for port in ([each.port] if each.port else _DEFAULT_PORTS)}
     ways: list[Callable[[], None]] = [lambda: _seccomp(libc), lambda: _landlock(libc, ports)]
@@ -50,10 +50,10 @@ def confine(allowed: Sequence[AllowedHost]) -> str | None:
         if allowed and way is ways[0]:
             return "This kernel has no Landlock, so --allow-host does not reach native drivers."
         return None
-    return _shortfall("this kernel offers neither seccomp nor Landlock to")
+    return _unconfined_note("this kernel offers neither seccomp nor Landlock to")
 
 
-def _shortfall(reason: str) -> str:
+def _unconfined_note(reason: str) -> str:
     return f"Only Python's sockets were guarded: {reason} stop a native driver from connecting."
 
 
@@ -95,7 +95,7 @@ def _call(function: Any, *arguments: int | bytes) -> int:
     return result
 
 
-class _Unconfined:
+class _UnconfinedThreads:
     """Runs work on threads that descend from one started before the restriction."""
 
     def __init__(self) -> None:

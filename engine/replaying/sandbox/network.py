@@ -21,7 +21,7 @@ from replay_engine.capture.boundary import scope_variable
 from replay_engine.capture.branches import calling_line
 from replay_engine.errors import UsageError
 from replay_engine.permission import is_permitted, permitted
-from replay_engine.replaying.replayer import Replayer
+from replay_engine.replaying.sandbox import current_replayer
 from replay_engine.runs.run import Stop
 
 _T = TypeVar("_T")
@@ -30,9 +30,9 @@ _MAX_REFUSALS = 20
 _SENDS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
 _LOOKUPS = frozenset({"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"})
 
-_guards: list[tuple["AllowedHost", ...]] = []
-_names: dict[str, set[str]] = {}
-"""The host names that each address was looked up under."""
+_allow_lists: list[tuple["AllowedHost", ...]] = []
+_host_names: dict[str, set[str]] = {}
+"""The host names that each address was looked up under, so that allowing a name allows it."""
 _refusals: dict[str, None] = {}
 _unconfined: list[Callable[[Callable[[], Any]], Any]] = []
 
@@ -55,7 +55,7 @@ class AllowedHost:
         raise UsageError(f"--allow-host takes HOST, HOST:PORT or a socket's path, not {text!r}.")
 
     def covers(self, host: str, port: object) -> bool:
-        names = {host.lower(), *_names.get(host, ())}
+        names = {host.lower(), *_host_names.get(host, ())}
         if host in ("127.0.0.1", "::1"):
             names.add("localhost")
         if host == "localhost":
@@ -65,26 +65,26 @@ class AllowedHost:
 
 
 @contextmanager
-def guarding(allow_hosts: Iterable[str]) -> Iterator[None]:
+def refusing_connections(allow_hosts: Iterable[str]) -> Iterator[None]:
     """Refuses connections throughout the process while it is open."""
     allowed = tuple(map(AllowedHost.parse, allow_hosts))
     _install()
-    _guards.append(allowed)
+    _allow_lists.append(allowed)
     try:
         yield
     finally:
-        _guards.remove(allowed)
+        _allow_lists.remove(allowed)
 
 
 def connect_through(unconfined: Callable[[Callable[[], Any]], Any]) -> None:
-    """Has allowed connections made by `unconfined`, once the kernel refuses this thread's."""
+    """Makes allowed connections through `unconfined`, because the kernel refuses this thread's."""
     _unconfined[:] = [unconfined]
 
 
-def list_refusal(what: str) -> None:
-    """Lists something that was refused outside any run."""
+def note_refusal(what: str) -> None:
+    """Notes, for the report, something that was refused outside any run."""
     if len(_refusals) < _MAX_REFUSALS:
-        _refusals[f"Refused {what}{_at()}, outside any run."] = None
+        _refusals[f"Refused {what}{_from_line()}, outside any run."] = None
 
 
 def take_refusals() -> list[str]:
@@ -99,30 +99,32 @@ def take_refusals() -> list[str]:
 def _install() -> None:
     sys.addaudithook(_audit)
     for name in ("connect", "connect_ex"):
-        setattr(socket.socket, name, _connecting(getattr(socket.socket, name)))
+        setattr(socket.socket, name, _wrap_connect(getattr(socket.socket, name)))
     getaddrinfo = socket.getaddrinfo
 
     @functools.wraps(getaddrinfo)
     def look_up(host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
         name = _text(host)
-        found = _if_allowed(name, port, lambda: getaddrinfo(host, port, *args, **kwargs))
-        if _guards and not _is_address(name):
+        found = _run_unconfined_if_allowed(
+            name, port, lambda: getaddrinfo(host, port, *args, **kwargs)
+        )
+        if _allow_lists and not _is_address(name):
             for *_, address in found:
-                _names.setdefault(str(address[0]), set()).add(name.lower())
+                _host_names.setdefault(str(address[0]), set()).add(name.lower())
         return found
 
     socket.getaddrinfo = look_up
 
 
-def _connecting(connect: Callable[[Any, Any], _T]) -> Callable[[Any, Any], _T]:
+def _wrap_connect(connect: Callable[[Any, Any], _T]) -> Callable[[Any, Any], _T]:
     @functools.wraps(connect)
     def connect_if_allowed(sock: Any, address: Any) -> _T:
-        return _if_allowed(*_endpoint(address), lambda: connect(sock, address))
+        return _run_unconfined_if_allowed(*_endpoint(address), lambda: connect(sock, address))
 
     return connect_if_allowed
 
 
-def _if_allowed(host: str, port: object, work: Callable[[], _T]) -> _T:
+def _run_unconfined_if_allowed(host: str, port: object, work: Callable[[], _T]) -> _T:
     if not _unconfined or not _is_allowed(host, port):
         return work()  # if it is not allowed, the audit hook says so
 
@@ -152,35 +154,30 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         _refuse(host, port)
 
 
-def _replayer() -> Replayer | None:
-    scope = scope_variable.get()
-    return scope.handler if scope and isinstance(scope.handler, Replayer) else None
-
-
 def _is_allowed(host: str, port: object) -> bool:
-    scope, replayer = scope_variable.get(), _replayer()
-    if is_permitted() or not (_guards or replayer):
+    scope, replayer = scope_variable.get(), current_replayer()
+    if is_permitted() or not (_allow_lists or replayer):
         return True
     if scope and replayer and replayer.active and replayer.may_connect(scope):
         return True
     hosts = replayer.allow_hosts if replayer else ()
-    allowed = map(AllowedHost.parse, hosts) if replayer else _guards[-1]
+    allowed = map(AllowedHost.parse, hosts) if replayer else _allow_lists[-1]
     return any(each.covers(host, port) for each in allowed)
 
 
 def _refuse(host: str, port: object) -> None:
-    name = min(_names.get(host, {host}))
+    name = min(_host_names.get(host, {host}))
     target = f"[{name}]" if port and ":" in name else name
     target += f":{port}" if port else ""
-    replayer = _replayer()
+    replayer = current_replayer()
     if replayer and replayer.active and not replayer.returned:
-        why = f"a connection to {target}{_at()} bypassed capture and was refused"
+        why = f"a connection to {target}{_from_line()} bypassed capture and was refused"
         replayer.halt(Stop("escaped", f"{why}. Put it in a @tool, or pass --allow-host {target}"))
-    list_refusal(f"a connection to {target}")
+    note_refusal(f"a connection to {target}")
     raise ConnectionRefusedError(errno.ECONNREFUSED, f"A replay may not connect to {target}")
 
 
-def _at() -> str:
+def _from_line() -> str:
     line = calling_line()
     return f" from {line}" if line else ""
 

@@ -1,4 +1,4 @@
-"""What changes for a whole process while it replays."""
+"""Switches the sandbox on for a whole process, and refuses calls that belong to no run."""
 
 import gc
 import os
@@ -17,7 +17,7 @@ from replay_engine.options import ReplayOptions
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox import network
-from replay_engine.replaying.sandbox.clock import pinning
+from replay_engine.replaying.sandbox.clock import pinned_wall_clock
 from replay_engine.runs.run import Stop
 
 # SDKs refuse to start without a key, although an offline replay sends nothing.
@@ -40,56 +40,62 @@ _KEY_VARIABLES = (
 _DUMMY_KEY = "replay-engine-offline"
 
 _lock = threading.Lock()
-_users = 0
+_open_replays = 0
 _process = 0
-_shared = ExitStack()
+_patches = ExitStack()
 _forever = ExitStack()
 _active: set[Replayer] = set()
-_limits: list[str] = []
+_kernel_notes: list[str] = []
 
 
 def enter_replay(options: ReplayOptions) -> None:
-    """Makes this a replaying process for good. Call it on the main thread, before any import."""
+    """Sandboxes this process for good, at the kernel too. For workers.
+
+    Call it on the main thread, before the candidate is imported.
+    """
     from replay_engine.replaying.sandbox.kernel import confine
 
     _forever.enter_context(replaying(options))
-    if shortfall := confine([network.AllowedHost.parse(host) for host in options.allow_hosts]):
-        _limits.append(shortfall)
+    if note := confine([network.AllowedHost.parse(host) for host in options.allow_hosts]):
+        _kernel_notes.append(note)
 
 
 @contextmanager
 def replaying(options: ReplayOptions) -> Iterator[None]:
-    """Makes this a replaying process for a while, which the kernel cannot be part of."""
-    global _users, _process
-    with network.guarding(options.allow_hosts):
+    """Sandboxes this process for the length of the block, without the kernel. Calls may overlap."""
+    global _open_replays, _process
+    with network.refusing_connections(options.allow_hosts):
         with _lock:
-            if not _users:
+            if not _open_replays:
                 _process = os.getpid()
                 registry.install()
                 with ExitStack() as stack:
-                    stack.enter_context(guard_calls_outside_runs(_refuse_stray))
+                    stack.enter_context(guard_calls_outside_runs(_refuse_outside_run))
                     stack.enter_context(child_processes.marking_child_processes())
-                    stack.enter_context(pinning())
+                    stack.enter_context(pinned_wall_clock())
                     if options.mode == "offline":
                         stack.enter_context(_dummy_keys())
-                    _shared.enter_context(stack.pop_all())
-            _users += 1
+                    _patches.enter_context(stack.pop_all())
+            _open_replays += 1
         promotions = _promotions()
         try:
             yield
         finally:
-            if _users == 1:
+            if _open_replays == 1:
                 # Left for later, the finalizers of the candidate's garbage would run for real.
                 gc.collect(1 if _promotions() == promotions else 2)
             with _lock:
-                _users -= 1
-                if not _users:
-                    _shared.close()
+                _open_replays -= 1
+                if not _open_replays:
+                    _patches.close()
 
 
 @contextmanager
-def attending(replayer: Replayer) -> Iterator[None]:
-    """Counts an attempt among those that a call with no run casts doubt on."""
+def active_attempt(replayer: Replayer) -> Iterator[None]:
+    """Registers the attempt, so that it becomes unjudged if a tool is called outside any run.
+
+    That covers calls from other threads and from child processes, while the block lasts.
+    """
     before = len(child_processes.refused_in_children())
     _active.add(replayer)
     try:
@@ -102,16 +108,16 @@ def attending(replayer: Replayer) -> Iterator[None]:
 
 
 def process_notes() -> list[str]:
-    """What the report should say of this process."""
-    return _limits + network.take_refusals()
+    """Notes for the report: what the kernel could not confine, and refusals since the last call."""
+    return _kernel_notes + network.take_refusals()
 
 
 def _promotions() -> int:
-    """How often objects have moved to the oldest generation, which is slow to collect."""
+    """How often the older generations were collected. If that grew, a full collection is needed."""
     return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
-def _refuse_stray(call: Call) -> None:
+def _refuse_outside_run(call: Call) -> None:
     # A judge, or a model that is asked for real, makes its own calls with no run.
     if call.kind == "value" if isinstance(call, ToolInvocation) else is_permitted():
         return
@@ -123,11 +129,11 @@ def _refuse_stray(call: Call) -> None:
     if collecting():
         how, remedy = "by the garbage collector", "Make the call before the agent returns"
     why = f"{what} was called {how}{f' from {line}' if line else ''}, and refused"
-    doubted = list(_active)
-    for replayer in doubted:
-        replayer.latch(Stop("escaped", f"{why}. {remedy}"))
-    if not doubted:
-        network.list_refusal(f"a call of {what}")
+    affected = list(_active)
+    for replayer in affected:
+        replayer.set_stop(Stop("escaped", f"{why}. {remedy}"))
+    if not affected:
+        network.note_refusal(f"a call of {what}")
     raise RefusedError(f"This process is replaying: {why}.")
 
 

@@ -21,7 +21,7 @@ def pauses(monkeypatch):
 
 def ask(server, budget=None):
     request = Request("POST", server.url + "/v1/chat/completions", b'{"model": "m"}')
-    return retries.ask("openai-chat", request, transport.send, budget)
+    return retries.send_with_retries("openai-chat", request, transport.send, budget)
 
 
 def test_the_back_off_grows_and_honours_retry_after(model_server, pauses):
@@ -64,7 +64,7 @@ def test_a_key_that_cannot_be_a_header_is_not_quoted_in_the_error(model_server, 
     headers = {"authorization": "Bearer very\nsecret"}
     request = Request("POST", model_server.url + "/v1/chat/completions", b"{}", headers)
     with pytest.raises(retries.UnansweredError) as raised:
-        retries.ask("openai-chat", request, transport.send, None)
+        retries.send_with_retries("openai-chat", request, transport.send, None)
     assert "secret" not in str(raised.value)
 
 

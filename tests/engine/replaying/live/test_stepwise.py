@@ -270,7 +270,9 @@ def test_only_spares_other_prompts_and_is_required_where_there_are_several(model
 
 def test_an_only_that_spares_every_call_is_noticed(refunded):
     def misses(runs, only):
-        return preflight.only_misses(runs, ReplayOptions(mode="stepwise", model="next", only=only))
+        return preflight.only_matches_nothing(
+            runs, ReplayOptions(mode="stepwise", model="next", only=only)
+        )
 
     assert misses([refunded], "no such prompt")
     assert not misses([refunded], "gpt")
