@@ -64,7 +64,7 @@ def details_of(state: RunState) -> RunDetails:
     return RunDetails(
         issued=tuple(sorted(state.issued_ids)),
         ambient=state.ambient.to_store(),
-        yielded_at=tuple(state.yields.items()) if len(state.yields) > 1 else (),
+        yielded_at=tuple(state.yields.items()),
     )
 
 

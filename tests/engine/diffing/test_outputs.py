@@ -46,3 +46,17 @@ def reporting(reports, parallel=True, answer="xy"):
 )
 def test_only_reports_of_parallel_tools_may_come_in_another_order(parallel, candidate, verdict):
     assert replay_run(record(reporting("ab", parallel)), candidate).verdict == verdict
+
+
+def test_that_holds_when_all_reports_were_yielded_at_one_moment():
+    def only_reporting(reports):
+        @agent
+        async def support():
+            await asyncio.gather(look("a"), look("b"))
+            for report in reports:
+                yield report
+            think([])
+
+        return support
+
+    assert replay_run(record(only_reporting("ab")), only_reporting("ba")).verdict == "identical"
