@@ -8,7 +8,7 @@ from itertools import islice
 from queue import SimpleQueue
 
 from replay_engine.clock import now_us
-from replay_engine.consumers.follower import Follower
+from replay_engine.consumers.follower import RunFollower
 from replay_engine.diffing import Judge, diff_runs
 from replay_engine.errors import CorruptRunError
 from replay_engine.log.protocol import Log
@@ -32,7 +32,7 @@ class DiffConsumer:
         self,
         log: Log,
         topic: str,
-        follower: Follower,
+        follower: RunFollower,
         *,
         wanted: Callable[[Run], bool],
         compare: Compare | None = None,

@@ -17,7 +17,7 @@ def dead_letter_topic(topic: str) -> str:
     return f"{topic}.dead-letters"
 
 
-class Follower:
+class RunFollower:
     """Use from one thread. After a `LogError` any call can be made again, and nothing is lost."""
 
     def __init__(

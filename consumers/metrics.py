@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -13,9 +12,6 @@ from replay_engine.errors import LogError, UsageError
 from replay_engine.log import spool_status
 from replay_engine.recording import counters
 from replay_engine.settings import Settings, configured_settings
-
-if TYPE_CHECKING:
-    from replay_engine.consumers.runner.continuous import ContinuousRunner
 
 __all__ = ["RecorderCollector"]
 
@@ -33,7 +29,7 @@ class RecorderCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         for name, count in counters.snapshot().items():
-            yield _counter(f"recorder_{name}", _RECORDER.get(name, name), count)
+            yield counter(f"recorder_{name}", _RECORDER.get(name, name), count)
         yield from SpoolCollector(configured_settings()).collect()
 
 
@@ -49,48 +45,15 @@ class SpoolCollector(Collector):
             return
         oldest = min((backlog.oldest_us for backlog in spool.backlogs), default=None)
         age = 0 if oldest is None else (now_us() - oldest) / 1e6
-        yield _gauge("spool_events", "Events that wait for the broker.", spool.events)
-        yield _gauge("spool_bytes", "The spool's size.", spool.bytes)
-        yield _gauge("spool_age_seconds", "How long the oldest event has waited.", age)
-        yield _gauge("spool_set_aside_events", "Events the broker refused.", spool.set_aside_events)
-        yield _counter("spool_dropped_runs", "Runs dropped when it was full.", spool.dropped_runs)
-
-
-class MemberCollector(Collector):
-    def __init__(self, member: "ContinuousRunner") -> None:
-        self._member = member
-
-    def collect(self) -> Iterator[Metric]:
-        member = self._member
-        lag = GaugeMetricFamily(
-            "replay_engine_consumer_lag", "Records not yet read.", labels=["topic", "partition"]
-        )
-        dead = CounterMetricFamily(
-            "replay_engine_dead_letters", "Records set aside as unreadable.", labels=["topic"]
-        )
-        for follower in member.followers:
-            dead.add_metric([follower.topic], follower.dead_letters)
-            for partition, records in follower.lag.items():
-                lag.add_metric([follower.topic, str(partition)], records)
-        yield from (lag, dead)
-        yield _counter("log_errors", "Calls to the log that failed.", member.log_errors)
-        if member.feed:
-            replays = member.feed.replays
-            yield _counter("attempts", "Attempts written to the replay topic.", replays.attempts)
-            yield _gauge("attempts_pending", "Runs queued or being replayed.", replays.pending)
-        if member.diffs:
-            verdicts = CounterMetricFamily(
-                "replay_engine_published_verdicts",
-                "Verdicts written to the results topic.",
-                labels=["agent", "verdict"],
-            )
-            for labels, count in dict(member.diffs.verdicts).items():
-                verdicts.add_metric(labels, count)
-            yield verdicts
+        yield gauge("spool_events", "Events that wait for the broker.", spool.events)
+        yield gauge("spool_bytes", "The spool's size.", spool.bytes)
+        yield gauge("spool_age_seconds", "How long the oldest event has waited.", age)
+        yield gauge("spool_set_aside_events", "Events the broker refused.", spool.set_aside_events)
+        yield counter("spool_dropped_runs", "Runs dropped when it was full.", spool.dropped_runs)
 
 
 @contextmanager
-def serving(collector: Collector, host: str, port: int) -> Iterator[None]:
+def metrics_server(collector: Collector, host: str, port: int) -> Iterator[None]:
     """Answers `/metrics` from a thread."""
     registry = CollectorRegistry()
     registry.register(collector)
@@ -109,9 +72,13 @@ def serving(collector: Collector, host: str, port: int) -> Iterator[None]:
         server.server_close()
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"replay_engine_{name}", meaning, value)
+def gauge(
+    name: str, meaning: str, value: float | None = None, labels: list[str] | None = None
+) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"replay_engine_{name}", meaning, value, labels)
 
 
-def _counter(name: str, meaning: str, value: float) -> Metric:
-    return CounterMetricFamily(f"replay_engine_{name}", meaning, value)
+def counter(
+    name: str, meaning: str, value: float | None = None, labels: list[str] | None = None
+) -> CounterMetricFamily:
+    return CounterMetricFamily(f"replay_engine_{name}", meaning, value, labels)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from replay_engine.consumers.workers.pool import Attempted, Pool
+from replay_engine.consumers.workers.pool import AttemptEvents, WorkerPool
 from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayPlan
 from replay_engine.runs.details import BaselineOffsets, RunDetails
@@ -14,7 +14,7 @@ _LINGER_S = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Published:
+class PublishedAttempt:
     """An attempt that the log has acknowledged."""
 
     attempt_id: str
@@ -24,14 +24,14 @@ class Published:
 class ReplayConsumer:
     """Use from the main thread. After a `LogError`, `step` tries the same events again."""
 
-    def __init__(self, log: Log, topic: str, pool: Pool, plan: ReplayPlan) -> None:
+    def __init__(self, log: Log, topic: str, pool: WorkerPool, plan: ReplayPlan) -> None:
         self.plan = plan
         self.attempts = 0
         self._log = log
         self._topic = topic
         self._pool = pool
         self._sources: dict[str, BaselineOffsets] = {}
-        self._unpublished: list[Attempted] = []
+        self._unpublished: list[AttemptEvents] = []
         self._due = 0.0
 
     @property
@@ -53,7 +53,7 @@ class ReplayConsumer:
         for baseline in self._pool.withdraw():
             self._sources.pop(baseline.id, None)
 
-    def step(self, timeout: float) -> list[Published]:
+    def step(self, timeout: float) -> list[PublishedAttempt]:
         """Waits up to `timeout` seconds for the workers, and publishes what they have finished."""
         self._unpublished += self._pool.collect(min(timeout, _LINGER_S))
         if not self._unpublished or (self._pool.pending and time.monotonic() < self._due):
@@ -64,9 +64,11 @@ class ReplayConsumer:
         self.attempts += len(attempts)
         for attempt in attempts:
             self._sources.pop(attempt.baseline.id, None)
-        return [Published(attempt.events[0].run_id, attempt.baseline) for attempt in attempts]
+        return [
+            PublishedAttempt(attempt.events[0].run_id, attempt.baseline) for attempt in attempts
+        ]
 
-    def _events(self, attempt: Attempted) -> list[TraceEvent]:
+    def _events(self, attempt: AttemptEvents) -> list[TraceEvent]:
         first, *rest = attempt.events
         source = self._sources.get(attempt.baseline.id)
         if source is None or not isinstance(first, RunStarted):

@@ -10,7 +10,7 @@ from types import FrameType
 GRACE_S = 5.0
 
 
-class Stopping:
+class StopRequest:
     """After the first signal, work in flight has `GRACE_S` seconds. A second one ends it now."""
 
     def __init__(self) -> None:
@@ -32,20 +32,20 @@ class Stopping:
 
 
 @contextmanager
-def on_signals(*, interactive: bool = False) -> Iterator[Stopping]:
+def on_signals(*, interactive: bool = False) -> Iterator[StopRequest]:
     """With `interactive`, Ctrl-C belongs to the debugger."""
-    stopping = Stopping()
+    stop = StopRequest()
     if threading.current_thread() is not threading.main_thread():
-        yield stopping
+        yield stop
         return
     before = {
-        signal.SIGTERM: signal.signal(signal.SIGTERM, stopping.request),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, stop.request),
         signal.SIGINT: signal.signal(
-            signal.SIGINT, (lambda *_: None) if interactive else stopping.request
+            signal.SIGINT, (lambda *_: None) if interactive else stop.request
         ),
     }
     try:
-        yield stopping
+        yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,7 +1,11 @@
-"""Recorded text, made fit for a terminal."""
+"""Text, numbers and times as people read them, in a terminal, on a page or in a report."""
 
+import json
 import re
-from datetime import datetime
+from datetime import UTC, datetime
+
+from replay_engine.jsontext import Json
+from replay_engine.schemas.results import Summary
 
 # Controls but for tab and newline; marks that reorder text or break lines; invisible tag
 # characters; lone surrogates. Joiners stay, because emoji and several scripts need them.
@@ -10,6 +14,7 @@ _UNSAFE = re.compile(
     "\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _DAY_US = 86_400_000_000
+UNKNOWN = "n/a"
 
 
 def safe(text: str) -> str:
@@ -42,3 +47,77 @@ def local_time(timestamp_us: int) -> str:
         return datetime.fromtimestamp(timestamp_us // 1_000_000).isoformat(" ")
     except (OverflowError, OSError, ValueError):
         return "time unknown"
+
+
+def number(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def percent(rate: float) -> str:
+    """Never rounds to none or to all, which would claim too much."""
+    if 0 < rate < 0.001:
+        return "<0.1%"
+    if 0.999 < rate < 1:
+        return ">99.9%"
+    return f"{100 * rate:.1f}".removesuffix(".0") + "%"
+
+
+def _growth(recorded: float | None, candidate: float | None) -> str:
+    if not recorded or candidate is None:
+        return ""
+    if candidate == recorded:
+        return "same"
+    return ("+" if candidate > recorded else "\N{MINUS SIGN}") + percent(
+        abs(candidate / recorded - 1)
+    )
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return UNKNOWN
+    return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+
+
+def duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return UNKNOWN
+    seconds = microseconds / 1e6
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def measures(summary: Summary) -> list[tuple[str, str, str, str]]:
+    """Rows of a label, the recording's figure, the candidate's, and the change."""
+    rows = []
+    for label, name, written in (
+        ("Input tokens", "input_tokens", number),
+        ("Output tokens", "output_tokens", number),
+        ("Cost", "cost", money),
+        ("Model time", "latency_us", duration),
+    ):
+        before, after = getattr(summary, f"recorded_{name}"), getattr(summary, f"candidate_{name}")
+        rows.append((label, written(before), written(after), _growth(before, after)))
+    return rows
+
+
+def is_dated(timestamp_us: int) -> bool:
+    """An import counts from zero when its source has no times."""
+    return timestamp_us >= _DAY_US
+
+
+def moment(timestamp_us: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """In UTC, so that a report reads the same everywhere."""
+    try:
+        return datetime.fromtimestamp(timestamp_us / 1e6, UTC).strftime(pattern)
+    except (OverflowError, OSError, ValueError):
+        return UNKNOWN
+
+
+def readable(value: Json, indent: int | None = None) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)

@@ -8,7 +8,9 @@ from pathlib import Path
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import one_line, short_id
 from replay_engine.settings import Settings
 
 
@@ -28,10 +30,10 @@ from replay_engine.settings import Settings
     help="The replay to accept.  [default: the suite's latest]",
 )
 @click.option("--run", "runs", metavar="ID", multiple=True, help="Only this run. Repeatable.")
-@common.json_option
-@common.replay_topic_option
-@common.results_topic_option
-@common.common_options
+@flags.json_option
+@flags.replay_topic_option
+@flags.results_topic_option
+@flags.common_options
 def command(
     settings: Settings, suite: Path, replay_id: str | None, runs: tuple[str, ...], as_json: bool
 ) -> int:
@@ -44,24 +46,24 @@ def command(
     from replay_engine.log import open_log
     from replay_engine.suites.accept import renew_suite
 
-    stats = common.reporting()
+    stats = output.reporting()
     with closing(open_log(settings)) as log:
         renewals = renew_suite(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
     counts = Counter(renewal.outcome for renewal in renewals)
     if as_json:
         for renewal in renewals:
-            common.print_json(asdict(renewal))
+            output.print_json(asdict(renewal))
     else:
-        from replay_engine.consumers.terminal.page import Page
+        from replay_engine.consumers.terminal.printer import Printer
 
-        page = Page(common.console())
+        printer = Printer(output.console())
         for renewal in renewals:
             if renewal.outcome != "unchanged":
                 label = (
                     renewal.outcome.ljust(10),
                     "red" if renewal.outcome == "refused" else "green",
                 )
-                page.row([label, f"{common.short_id(renewal.id)}  "], renewal.reason or "", lines=6)
+                printer.row([label, f"{short_id(renewal.id)}  "], renewal.reason or "", lines=6)
         totals = ", ".join(f"{counts[o]:,} {o}" for o in ("accepted", "unchanged", "refused"))
-        page.line(f"{suite}, from the replay {common.one_line(renewals[0].replay_id)}: {totals}.")
-    return exits.worst(exits.NO_ANSWER if counts["refused"] else exits.OK, common.exit_code(stats))
+        printer.line(f"{suite}, from the replay {one_line(renewals[0].replay_id)}: {totals}.")
+    return exits.worst(exits.NO_ANSWER if counts["refused"] else exits.OK, output.exit_code(stats))

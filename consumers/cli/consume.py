@@ -1,14 +1,19 @@
 """`replay-engine consume replay` and `replay-engine consume diff`."""
 
+import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
 from replay_engine.consumers.cli.replay_flags import metrics_options, replay_options
+from replay_engine.consumers.logs import logging_as
+from replay_engine.consumers.terminal import output
 
 if TYPE_CHECKING:
     from replay_engine.consumers.runner.command import ReplayCommand
+
+_log = logging.getLogger(__name__)
 
 
 @click.group("consume")
@@ -23,28 +28,43 @@ def command() -> None:
 @command.command("replay")
 @replay_options
 @metrics_options
-def replay(orders: "ReplayCommand", metrics_host: str, metrics_port: int | None) -> int:
+def consume_replay(replay: "ReplayCommand") -> int:
     """Replay each recorded run as it arrives, and publish the candidate's run.
 
     The default group is replay-engine.replay. Its committed offsets beat --from-offset.
     """
-    from replay_engine.consumers.cli import sessions
+    from replay_engine.consumers.runner.session import open_session
 
-    orders = replace(orders, group=orders.group or "replay-engine.replay")
-    return sessions.consume_replays(orders, metrics_host, metrics_port)
+    replay = replace(replay, continuous=True, group=replay.group or "replay-engine.replay")
+    level = logging.DEBUG if replay.debug else logging.INFO
+    with logging_as("json", level), open_session(replay) as session:
+        session.subscribe_to_runs()
+        return session.consume()
 
 
 @command.command("diff")
 @replay_options
 @metrics_options
-def diff(orders: "ReplayCommand", metrics_host: str, metrics_port: int | None) -> int:
+def consume_diff(replay: "ReplayCommand") -> int:
     """Diff each candidate's run against its recording, and publish the results.
 
     The default group is replay-engine.diff. Its committed offsets beat --from-offset, which here
     is an offset in the replay topic. Each candidate's run says how it was replayed, so the flags
     that describe a candidate have no effect. A judge must be named here too.
     """
-    from replay_engine.consumers.cli import sessions
+    from replay_engine.consumers.runner.session import open_session
+    from replay_engine.schemas.results import ResultEvent
 
-    orders = replace(orders, group=orders.group or "replay-engine.diff")
-    return sessions.consume_diffs(orders, metrics_host, metrics_port)
+    def show(event: ResultEvent) -> None:
+        if replay.as_json:
+            output.print_events(event)
+        if event.kind == "verdict":
+            fields = ("replay_id", "run_id", "attempt_id", "verdict", "reason")
+            _log.info("verdict", extra={name: getattr(event, name) for name in fields})
+
+    replay = replace(replay, continuous=True, group=replay.group or "replay-engine.diff")
+    level = logging.DEBUG if replay.debug else logging.INFO
+    with logging_as("json", level), open_session(replay, workers=False) as session:
+        start, only = replay.selection.from_offset, replay.replay_id
+        session.subscribe_to_attempts(start, replay.group, lambda found: only in (None, found))
+        return session.consume(show)

@@ -7,8 +7,9 @@ from itertools import islice
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
 from replay_engine.consumers.demo import AGENT, FAULTY_AGENT, demo_settings
+from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError
 from replay_engine.settings import Settings
 
@@ -16,27 +17,27 @@ _RUNS = 48
 
 
 @click.command("demo")
-@common.json_option
-@common.common_options
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, as_json: bool) -> int:
     """Record a sample agent, replay it unchanged, then replay a faulty version.
 
     It needs no key and no broker, and uses topics of its own, whose names begin with demo-.
     """
-    from replay_engine.consumers.cli import sessions
+    from replay_engine.consumers.cli.run import run_replay
     from replay_engine.consumers.runner.command import ReplayCommand
-    from replay_engine.consumers.terminal.page import Page
+    from replay_engine.consumers.terminal.printer import Printer
     from replay_engine.consumers.terminal.report import log_flags
     from replay_engine.options import ReplayOptions
     from replay_engine.runs.selection import Selection
 
-    page, own = Page(common.console(stderr=as_json)), demo_settings(settings)
+    printer, own = Printer(output.console(stderr=as_json)), demo_settings(settings)
 
     def chapter(title: str, text: str) -> None:
-        page.gap()
-        page.line((f" {title} ", "bold reverse"))
-        page.row([""], text, lines=None)
-        page.gap()
+        printer.gap()
+        printer.line((f" {title} ", "bold reverse"))
+        printer.row([""], text, lines=None)
+        printer.gap()
 
     chapter(
         "1. Record",
@@ -44,7 +45,7 @@ def command(settings: Settings, as_json: bool) -> int:
         "no key is needed, but the recording and the replays are the real thing.",
     )
     selection = Selection(from_offset=_record(own))
-    page.line(("✓ ", "green"), f"Recorded {_RUNS} runs to the topic {own.topic}.")
+    printer.line(("✓ ", "green"), f"Recorded {_RUNS} runs to the topic {own.topic}.")
 
     codes = []
     for agent, title, text in (
@@ -52,10 +53,10 @@ def command(settings: Settings, as_json: bool) -> int:
         (FAULTY_AGENT, "3. Replay a faulty version", "A refactoring has left three bugs in it."),
     ):
         chapter(title, text)
-        orders = ReplayCommand(
+        replay = ReplayCommand(
             replace(own, agent=agent), selection, ReplayOptions(), as_json=as_json
         )
-        codes.append(sessions.once(orders, {}))
+        codes.append(run_replay(replay))
 
     chapter("Next", "Look around, or put @agent on your own agent and call it once.")
     in_demo = log_flags(own, ["topic"])
@@ -64,7 +65,7 @@ def command(settings: Settings, as_json: bool) -> int:
         (["serve", "--demo", *log_flags(replace(settings, log=own.log))], "the dashboard"),
         (["run", "--agent", "my_app:my_agent"], "replay your own"),
     ):
-        page.line(f"  {shlex.join(['replay-engine', *words]):<44}", (f"  # {meaning}", "dim"))
+        printer.line(f"  {shlex.join(['replay-engine', *words]):<44}", (f"  # {meaning}", "dim"))
     return exits.OK if codes == [exits.OK, exits.DIVERGED] else exits.NO_ANSWER
 
 

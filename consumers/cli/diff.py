@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,9 +25,9 @@ _CODES = {"diverged": exits.DIVERGED, "unjudged": exits.NO_ANSWER}
 )
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
 @click.option("--suite", metavar="FILE", help="Look for the runs in this suite.")
-@common.json_option
-@common.replay_topic_option
-@common.common_options
+@flags.json_option
+@flags.replay_topic_option
+@flags.common_options
 def command(
     settings: Settings,
     recorded_id: str,
@@ -40,25 +41,23 @@ def command(
 
     The first is taken as the recording. Exits with 1 if the second has diverged from it.
     """
-    from replay_engine.consumers.cli.naming import named_runs
+    from replay_engine.consumers.cli.lookup import named_runs
     from replay_engine.diffing import diff_runs
-    from replay_engine.schemas import codec
 
-    stats = common.reporting()
+    stats = output.reporting()
     recorded, candidate = named_runs(settings, suite, [recorded_id, candidate_id], stats)
     result = diff_runs(recorded, candidate, compare)
     if as_json:
-        for event in result.events():
-            common.print_json(codec.to_record(event))
+        output.print_events(*result.events())
     else:
         from replay_engine.consumers.terminal.divergences import print_result
-        from replay_engine.consumers.terminal.page import Page
+        from replay_engine.consumers.terminal.printer import Printer
         from replay_engine.consumers.terminal.timeline import print_heading
 
-        page = Page(common.console(), full=full)
-        print_heading(page, recorded, "recorded   ")
-        print_heading(page, candidate, "candidate  ")
-        page.gap()
-        print_result(page, result)
-        page.finish()
-    return exits.worst(_CODES.get(result.verdict, exits.OK), common.exit_code(stats))
+        printer = Printer(output.console(), full=full)
+        print_heading(printer, recorded, "recorded   ")
+        print_heading(printer, candidate, "candidate  ")
+        printer.gap()
+        print_result(printer, result)
+        printer.finish()
+    return exits.worst(_CODES.get(result.verdict, exits.OK), output.exit_code(stats))

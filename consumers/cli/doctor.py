@@ -8,7 +8,9 @@ import click
 
 from replay_engine.clock import now_us
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import counted, one_line, short_id
 from replay_engine.errors import LogError, UsageError
 from replay_engine.runs.selection import Selection, parse_duration
 from replay_engine.settings import Settings
@@ -26,9 +28,9 @@ if TYPE_CHECKING:
     show_default=True,
     help="How long a run must stay in the topic for a bug to be found and fixed.",
 )
-@common.search_options
-@common.json_option
-@common.common_options
+@flags.search_options
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, selection: Selection, debug_cycle: str, as_json: bool) -> int:
     """Find what would make a replay meaningless, in a log or in a suite.
 
@@ -42,7 +44,7 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
         raise UsageError(
             f"--debug-cycle cannot be {debug_cycle!r}. Give a time such as 12h or 30d."
         )
-    stats, examination = common.reporting(), Examination()
+    stats, examination = output.reporting(), Examination()
     findings: list[Finding] = []
     failure = None
     try:
@@ -53,15 +55,15 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
     findings = sorted(findings + examination.findings(), key=lambda found: found.level != "fault")
     if as_json:
         for finding in findings:
-            common.print_json(asdict(finding))
+            output.print_json(asdict(finding))
     elif findings or examination.runs:
         _print(findings, examination.runs)
     if failure or not examination.runs:
-        common.warn(failure or "No run was selected, so none was checked.")
+        output.warn(failure or "No run was selected, so none was checked.")
     return exits.worst(
         exits.FAULT if any(finding.level == "fault" for finding in findings) else exits.OK,
         exits.NO_ANSWER if failure or not examination.runs else exits.OK,
-        common.exit_code(stats),
+        output.exit_code(stats),
     )
 
 
@@ -89,30 +91,32 @@ def _examine(
 
 
 def _print(findings: list["Finding"], runs: int) -> None:
-    from replay_engine.consumers.terminal.page import Page
+    from replay_engine.consumers.terminal.printer import Printer
 
-    page = Page(common.console(), full=True)
+    printer = Printer(output.console(), full=True)
     indent = " " * 8
     for finding in findings:
         style = "bold red" if finding.level == "fault" else "yellow"
-        page.row([(finding.level.ljust(8), style)], finding.message, (f" [{finding.check}]", "dim"))
+        printer.row(
+            [(finding.level.ljust(8), style)], finding.message, (f" [{finding.check}]", "dim")
+        )
         if finding.details:
-            details = "; ".join(map(common.one_line, finding.details))
-            page.row([indent, ("Found:  ", "dim")], details)
+            details = "; ".join(map(one_line, finding.details))
+            printer.row([indent, ("Found:  ", "dim")], details)
         if finding.runs:
-            ids = ", ".join(map(common.short_id, finding.examples))
+            ids = ", ".join(map(short_id, finding.examples))
             lead = ", such as " if finding.runs > len(finding.examples) else ": "
-            page.row(
+            printer.row(
                 [indent, ("In:     ", "dim")],
-                common.counted(finding.runs, "run"),
+                counted(finding.runs, "run"),
                 ids and lead + ids,
             )
-        page.row([indent, ("Remedy: ", "dim")], finding.remedy)
-        page.gap()
+        printer.row([indent, ("Remedy: ", "dim")], finding.remedy)
+        printer.gap()
     faults = sum(finding.level == "fault" for finding in findings)
     advice = len(findings) - faults
-    page.line(
-        f"Checked {common.counted(runs, 'run')}: ",
-        (common.counted(faults, "fault"), "bold red") if faults else ("no faults", "green"),
-        f", {common.counted(advice, 'piece')} of advice." if advice else ".",
+    printer.line(
+        f"Checked {counted(runs, 'run')}: ",
+        (counted(faults, "fault"), "bold red") if faults else ("no faults", "green"),
+        f", {counted(advice, 'piece')} of advice." if advice else ".",
     )

@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import counted, safe
 from replay_engine.errors import UsageError
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
@@ -20,9 +22,9 @@ from replay_engine.settings import Settings
     help="Take only healthy runs, until the suite has N for each distinct tool sequence.",
 )
 @click.option("--replace", is_flag=True, help="Drop the runs that FILE holds already.")
-@common.search_options
-@common.json_option
-@common.common_options
+@flags.search_options
+@flags.json_option
+@flags.common_options
 def command(
     settings: Settings,
     selection: Selection,
@@ -41,26 +43,26 @@ def command(
 
     if str(file) == "-":
         raise UsageError("A suite cannot go to standard output. Name a file, such as suite.avro.")
-    stats = common.reporting()
+    stats = output.reporting()
     done = export_runs(file, settings, selection, stats, sample=sample, replace=replace)
-    code = common.exit_code(stats)
+    code = output.exit_code(stats)
     if not done.selected:
-        common.warn(f"No run was selected, so {file} was not written.")
+        output.warn(f"No run was selected, so {file} was not written.")
         return exits.NO_ANSWER
     if as_json:
-        common.print_json({"file": str(file), **asdict(done)})
+        output.print_json({"file": str(file), **asdict(done)})
     else:
         covering = ""
         if done.sequences is not None:
             verb = "covers" if done.runs == 1 else "cover"
-            covering = f", which {verb} {common.counted(done.sequences, 'tool sequence')}"
+            covering = f", which {verb} {counted(done.sequences, 'tool sequence')}"
         click.echo(
-            f"Added {common.counted(done.added, 'run')} to {common.safe(str(file))}. "
-            f"It holds {common.counted(done.runs, 'run')}{covering}."
+            f"Added {counted(done.added, 'run')} to {safe(str(file))}. "
+            f"It holds {counted(done.runs, 'run')}{covering}."
         )
     if done.incomplete:
-        common.warn(
-            f"Incomplete, and so unjudged in every replay: {common.counted(done.incomplete, 'run')}"
+        output.warn(
+            f"Incomplete, and so unjudged in every replay: {counted(done.incomplete, 'run')}"
             " of those added. Select with --status to leave such runs out."
         )
     return code

@@ -89,20 +89,22 @@ def common_options(callback: Callback) -> Callback:
             given["log"] = "kafka://" + bootstrap_servers.removeprefix("kafka://")
         return callback(settings=load_settings(config, **given), **flags)
 
-    return _adding(_COMMON, with_settings)
+    return add_options(_COMMON, with_settings)
 
 
 def selection_options(callback: Callback) -> Callback:
     """Adds the flags that select runs, and passes `selection`."""
-    return _adding(_SELECTING, _selecting(callback))
+    return add_options(_SELECTING, _passing_selection(callback))
 
 
 def search_options(callback: Callback) -> Callback:
     """`selection_options` and `--model`, for commands in which that means nothing else."""
-    return _adding((*_SELECTING[:-2], _BY_MODEL, *_SELECTING[-2:]), _selecting(callback))
+    return add_options(
+        (*_SELECTING[:-2], _BY_MODEL, *_SELECTING[-2:]), _passing_selection(callback)
+    )
 
 
-def _selecting(callback: Callback) -> Callback:
+def _passing_selection(callback: Callback) -> Callback:
     @functools.wraps(callback)
     def with_selection(**flags: Any) -> Any:
         suite = flags.pop("suite")
@@ -122,7 +124,7 @@ def _selecting(callback: Callback) -> Callback:
     return with_selection
 
 
-def _adding(options: Sequence[Callable[[Callback], Callback]], callback: Callback) -> Callback:
+def add_options(options: Sequence[Callable[[Callback], Callback]], callback: Callback) -> Callback:
     for option in reversed(options):
         callback = option(callback)
     return callback

@@ -11,16 +11,9 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli.common import (
-    common_options,
-    console,
-    counted,
-    json_option,
-    one_line,
-    print_json,
-    short_id,
-    warn,
-)
+from replay_engine.consumers.cli.flags import common_options, json_option
+from replay_engine.consumers.terminal.output import console, print_json, warn
+from replay_engine.consumers.text import counted, one_line, short_id
 from replay_engine.runs.selection import parse_tags
 from replay_engine.settings import Settings
 

@@ -2,7 +2,9 @@
 
 import click
 
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import counted
 from replay_engine.settings import Settings
 
 
@@ -13,10 +15,10 @@ from replay_engine.settings import Settings
     type=click.IntRange(1, 10_000),
     help="Partitions of each new topic. At most N members of a group can share its work.",
 )
-@common.replay_topic_option
-@common.results_topic_option
-@common.json_option
-@common.common_options
+@flags.replay_topic_option
+@flags.results_topic_option
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, partitions: int | None, as_json: bool) -> None:
     """Create the topics, with no compaction and no expiry. Existing topics are only checked."""
     from replay_engine.consumers.follower import dead_letter_topic
@@ -30,20 +32,20 @@ def command(settings: Settings, partitions: int | None, as_json: bool) -> None:
         if is_kafka(settings.log):
             wanted |= {dead_letter_topic(t): 1 for t in (settings.topic, settings.replay_topic)}
         elif partitions not in (None, 1):
-            common.warn("--partitions is for Kafka. A topic of the embedded log has one.")
+            output.warn("--partitions is for Kafka. A topic of the embedded log has one.")
             wanted = dict.fromkeys(wanted)
         for topic, count in wanted.items():
             created = log.create(topic, count)
             info = log.describe(topic)
             if as_json:
-                common.print_json(
+                output.print_json(
                     {"topic": topic, "created": created, "partitions": info.partitions}
                 )
             else:
                 state = "Created" if created else "Found"
-                click.echo(f"{state} {topic} with {common.counted(info.partitions, 'partition')}.")
+                click.echo(f"{state} {topic} with {counted(info.partitions, 'partition')}.")
             if count not in (None, info.partitions) and not created:
-                common.warn(
+                output.warn(
                     f"{topic} keeps its partitions: more would split the runs that are under way."
                 )
             check_topic(topic, info)

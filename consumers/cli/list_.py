@@ -4,15 +4,16 @@ from contextlib import closing
 
 import click
 
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
 
 
 @click.command("list")
-@common.search_options
-@common.json_option
-@common.common_options
+@flags.search_options
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, selection: Selection, as_json: bool) -> int:
     """List recorded runs, oldest first.
 
@@ -21,22 +22,22 @@ def command(settings: Settings, selection: Selection, as_json: bool) -> int:
     from replay_engine.log import is_kafka
     from replay_engine.store.reader import select_runs
 
-    stats = common.reporting()
+    stats = output.reporting()
     with closing(select_runs(settings, selection, stats)) as runs:
         if as_json:
             from replay_engine.consumers.documents import entry_document
 
             for run in runs:
-                common.print_json(entry_document(run))
+                output.print_json(entry_document(run))
         else:
             from replay_engine.consumers.terminal.run_table import table
 
             # Kafka can seek to a whole id, but has to scan for the end of one.
             whole_ids = is_kafka(settings.log) and selection.suite is None
             line = None
-            for line in table(runs, common.width(), whole_ids=whole_ids):
+            for line in table(runs, output.width(), whole_ids=whole_ids):
                 click.echo(line)
             if line is None:
                 source = selection.suite or f"the topic {settings.topic!r}"
-                common.warn(f"No run in {source} matches.")
-    return common.exit_code(stats)
+                output.warn(f"No run in {source} matches.")
+    return output.exit_code(stats)

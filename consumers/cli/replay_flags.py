@@ -10,8 +10,16 @@ from typing import Any
 
 import click
 
-from replay_engine.consumers.cli import common, debugging
-from replay_engine.consumers.cli.flags import Callback
+from replay_engine.consumers.cli import debugging
+from replay_engine.consumers.cli.flags import (
+    Callback,
+    add_options,
+    common_options,
+    json_option,
+    replay_topic_option,
+    results_topic_option,
+    selection_options,
+)
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 
@@ -27,10 +35,7 @@ class _Seconds(click.FloatRange):
 
 
 SECONDS = _Seconds(min=0, min_open=True)
-
-
 _option = click.option
-
 
 _CANDIDATE = (
     _option("--agent", metavar="MODULE:FUNCTION", help="The candidate, from the current folder."),
@@ -112,14 +117,17 @@ _OPTIONS = (
     *("mode", "fork_at", "model", "base_url", "only", "on_miss", "compare", "judge", "repeat"),
     *("allow_hosts", "allow_provider_tools"),
 )
-_ORDERS = ("workers", "concurrency", "timeout", "max_calls", "replay_id", "group", "idle")
+_COMMAND_FIELDS = (
+    *("workers", "concurrency", "timeout", "max_calls", "replay_id", "group", "idle", "as_json"),
+    *("break_at", "break_on_divergence", "metrics_host", "metrics_port"),
+)
 
 
 def replay_options(callback: Callback) -> Callback:
-    """Adds the flags of a replay, those that select runs and the common ones. Passes `orders`."""
+    """Adds the flags of a replay, selection and settings included, and passes a `ReplayCommand`."""
 
     @functools.wraps(callback)
-    def with_orders(**flags: Any) -> Any:
+    def with_command(**flags: Any) -> Any:
         from replay_engine.consumers.runner.command import ReplayCommand
         from replay_engine.options import ReplayOptions
 
@@ -144,29 +152,23 @@ def replay_options(callback: Callback) -> Callback:
             _check_name(f"--{name.replace('_', '-')}", flags[name])
         if len({settings.topic, settings.replay_topic, settings.results_topic}) < 3:
             raise UsageError("--topic, --replay-topic and --results-topic must be three topics.")
-        orders = ReplayCommand(
+        replay = ReplayCommand(
             settings,
             flags.pop("selection"),
             options,
             config=given["config"],
-            as_json=flags.pop("as_json"),
             debug=debugging(),
-            **{name: flags.pop(name) for name in _ORDERS},
+            **{name: flags.pop(name) for name in _COMMAND_FIELDS if name in flags},
         )
-        return callback(orders=orders, **flags)
+        return callback(replay, **flags)
 
-    topics = (common.replay_topic_option, common.results_topic_option, common.json_option)
-    ordered = (*_CANDIDATE, common.selection_options, *_LIMITS, *topics, common.common_options)
-    decorated: Callback = with_orders
-    for decorator in reversed(ordered):
-        decorated = decorator(decorated)
-    return decorated
+    topics = (replay_topic_option, results_topic_option, json_option)
+    options = (*_CANDIDATE, selection_options, *_LIMITS, *topics, common_options)
+    return add_options(options, with_command)
 
 
 def metrics_options(callback: Callback) -> Callback:
-    for option in reversed(_METRICS):
-        callback = option(callback)
-    return callback
+    return add_options(_METRICS, callback)
 
 
 def _prompt(path: str | None) -> str | None:

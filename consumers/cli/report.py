@@ -5,7 +5,8 @@ from contextlib import closing
 import click
 
 from replay_engine.consumers import reports
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.settings import Settings
 
@@ -22,10 +23,10 @@ from replay_engine.settings import Settings
 @click.option("--markdown", metavar="FILE", help="Write a pull-request comment.")
 @click.option("--junit", metavar="FILE", help="Write a test case for each run.")
 @click.option("--demo", is_flag=True, help="Read the topics that `replay-engine demo` writes.")
-@common.json_option
-@common.replay_topic_option
-@common.results_topic_option
-@common.common_options
+@flags.json_option
+@flags.replay_topic_option
+@flags.results_topic_option
+@flags.common_options
 def command(
     settings: Settings, replay: str | None, demo: bool, as_json: bool, **targets: str | None
 ) -> None:
@@ -38,7 +39,6 @@ def command(
     from replay_engine.consumers.reports.markdown import markdown_report
     from replay_engine.log import open_log
     from replay_engine.results.reader import find_replay
-    from replay_engine.schemas import codec
 
     reports.check_paths(**targets)
     settings = demo_settings(settings) if demo else settings
@@ -47,11 +47,11 @@ def command(
             replay_id = find_replay(log, settings.results_topic, replay)
         except UnknownTopicError as error:
             raise LogError(f"{error} `replay-engine run` makes a replay to report on.") from None
-        subject = read_report_data(log, settings, replay_id, common.reporting())
+        subject = read_report_data(log, settings, replay_id, output.reporting())
         if not subject.replay.ended:
-            common.warn(f"The replay {replay_id} has not ended. This is what there is so far.")
+            output.warn(f"The replay {replay_id} has not ended. This is what there is so far.")
         reports.write(subject, **targets)
         if as_json:
-            common.print_json(codec.to_record(subject.replay.summary()))
+            output.print_events(subject.replay.summary())
         elif not any(targets.values()):
             click.echo(markdown_report(subject), nl=False)

@@ -3,7 +3,8 @@
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError, UsageError
 from replay_engine.settings import Settings
 
@@ -13,9 +14,9 @@ _POLL_S = 0.2
 @click.command("results")
 @click.option("--replay", metavar="ID", help="Only this replay; a unique prefix or suffix will do.")
 @click.option("--follow", is_flag=True, help="Keep printing as results arrive.")
-@common.results_topic_option
-@common.json_option
-@common.common_options
+@flags.results_topic_option
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, replay: str | None, follow: bool, as_json: bool) -> int:
     """Print the result events that stand: one verdict for each run of a replay.
 
@@ -24,12 +25,12 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
     from contextlib import closing
 
     from replay_engine.consumers.signals import on_signals
-    from replay_engine.consumers.terminal.verdicts import Listing
+    from replay_engine.consumers.terminal.verdicts import ResultPrinter
     from replay_engine.log import open_log
     from replay_engine.results.reader import ResultReader, resolve_replay
     from replay_engine.store.stats import ReadStats
 
-    topic, stats, listing = settings.results_topic, common.reporting(), Listing(as_json)
+    topic, stats, listing = settings.results_topic, output.reporting(), ResultPrinter(as_json)
     with open_log(settings) as log:
         if follow and topic == Settings().results_topic:
             log.create(topic)
@@ -46,17 +47,17 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
                 reader = ResultReader(topic, whole, ReadStats(lambda _: None))
                 listing.print(reader.read(log.read(topic, held)))
         elif not reader.replay_ids and not follow:
-            common.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")
+            output.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")
         if not follow:
-            return common.exit_code(stats)
+            return output.exit_code(stats)
         ends = {partition: span.stop for partition, span in held.items()}
-        with closing(log.subscribe(topic, ends, None)) as subscription, on_signals() as stopping:
-            while not stopping.requested:
+        with closing(log.subscribe(topic, ends, None)) as subscription, on_signals() as stop:
+            while not stop.requested:
                 records = subscription.poll(_POLL_S)
                 listing.print(reader.read(records))
                 try:
                     if not records:
                         subscription.lag()  # To `poll`, an outage looks like a quiet topic.
                 except LogError as error:
-                    common.warn(f"{error} Still waiting for results.")
+                    output.warn(f"{error} Still waiting for results.")
     return exits.OK

@@ -1,12 +1,19 @@
 """`replay-engine run`."""
 
-from dataclasses import replace
+import logging
+import shlex
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from replay_engine.consumers import exits, reports
 from replay_engine.consumers.cli.replay_flags import metrics_options, replay_options
+from replay_engine.consumers.logs import logging_as
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import counted
 from replay_engine.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,30 +37,52 @@ _FILE = click.Path(path_type=Path)
 @click.option("--html", metavar="FILE", type=_FILE, help="Write a self-contained report.")
 @click.option("--markdown", metavar="FILE", type=_FILE, help="Write a pull-request comment.")
 @click.option("--junit", metavar="FILE", type=_FILE, help="Write a JUnit report.")
-def command(
-    orders: "ReplayCommand",
-    dry_run: bool,
-    break_at: int | None,
-    break_on_divergence: bool,
-    follow: bool,
-    metrics_port: int | None,
-    metrics_host: str,
-    **files: Path | None,
-) -> int:
+def command(replay: "ReplayCommand", dry_run: bool, follow: bool, **files: Path | None) -> int:
     """Replay recorded runs with a candidate, and report where it decides differently.
 
     Exits with 0 if no run diverged, 1 if one did, 2 for wrong usage, and 3 if there is no answer.
     """
-    from replay_engine.consumers.cli import sessions
-
-    orders = replace(orders, break_at=break_at, break_on_divergence=break_on_divergence)
-    for flag, value in (("--group", orders.group), ("--metrics-port", metrics_port)):
+    for flag, value in (("--group", replay.group), ("--metrics-port", replay.metrics_port)):
         if value is not None and not follow:
             raise UsageError(f"{flag} is for a replay that keeps going. Add --follow.")
-    if dry_run:
-        if follow:
-            raise UsageError("--dry-run estimates the runs that exist now. Drop --follow.")
-        return sessions.estimate(orders)
-    if follow:
-        return sessions.follow(orders, files, metrics_host, metrics_port)
-    return sessions.once(orders, files)
+    if dry_run and follow:
+        raise UsageError("--dry-run estimates the runs that exist now. Drop --follow.")
+    return _estimate(replay) if dry_run else run_replay(replace(replay, continuous=follow), **files)
+
+
+def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
+    """Shows the replay as it goes, then prints its report, writes `files` and returns the code."""
+    from replay_engine.consumers.runner.session import open_session
+    from replay_engine.consumers.terminal.progress import ReplayDisplay
+    from replay_engine.results.tally import exit_code
+
+    reports.check_paths(**files)
+    level = logging.DEBUG if replay.debug else logging.WARNING
+    with logging_as("text", level), open_session(replay) as session:
+        with closing(
+            ReplayDisplay(session.command, log_kept=not session.log_is_temporary)
+        ) as display:
+            summary, published, signal = session.replay(display)
+        if signal is not None and not replay.continuous:
+            resume = f" To go on, add --replay-id {shlex.quote(summary.replay_id)}"
+            stopped = f"Stopped after {counted(summary.runs, 'run')}."
+            output.warn(stopped if session.log_is_temporary else stopped + resume)
+            return 128 + signal
+        if summary.runs or not replay.continuous:
+            reports.write_reports(session.log, session.command.settings, summary.replay_id, **files)
+        if published or (summary.runs and not replay.as_json):
+            display.print_summary(summary)
+        code = exit_code(summary) if signal is None else exits.OK
+        return exits.worst(code, session.runner.log_stop()) if replay.continuous else code
+
+
+def _estimate(replay: "ReplayCommand") -> int:
+    from replay_engine.consumers.runner.survey import estimate_replay
+
+    stats = output.reporting()
+    estimate, selects_runs = estimate_replay(replay, stats, output.warn)
+    if replay.as_json:
+        output.print_json({"kind": "estimate", **asdict(estimate)})
+    else:
+        click.echo(estimate.sentence())
+    return output.exit_code(stats) if selects_runs else exits.NO_ANSWER

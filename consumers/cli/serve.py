@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import click
 
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
 from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
 
@@ -40,9 +40,9 @@ from replay_engine.settings import Settings
     help="Also answer to this host name, as behind a proxy. Repeatable.",
 )
 @click.option("--demo", is_flag=True, help="Show the topics that `replay-engine demo` writes.")
-@common.replay_topic_option
-@common.results_topic_option
-@common.common_options
+@flags.replay_topic_option
+@flags.results_topic_option
+@flags.common_options
 def command(
     settings: Settings,
     host: str,

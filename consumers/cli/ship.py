@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
 from replay_engine.consumers.cli.replay_flags import SECONDS, metrics_options
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import counted, safe
 from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
 
@@ -28,8 +30,8 @@ _ROUND_S = 4.0
 )
 @click.option("--follow", is_flag=True, help="Keep delivering, as a sidecar does.")
 @metrics_options
-@common.json_option
-@common.common_options
+@flags.json_option
+@flags.common_options
 def command(
     settings: Settings,
     timeout: float,
@@ -52,28 +54,28 @@ def command(
         raise UsageError("--metrics-port is for a shipper that keeps going. Add --follow.")
     status = ship(settings, timeout)
     if as_json:
-        common.print_json({**asdict(status), "events": status.events})
+        output.print_json({**asdict(status), "events": status.events})
     elif status.delivered or status.events or status.set_aside:
-        click.echo(f"Delivered {common.counted(status.delivered, 'event')}.")
+        click.echo(f"Delivered {counted(status.delivered, 'event')}.")
     else:
-        click.echo(f"Nothing waits in {common.safe(status.path)}.")
+        click.echo(f"Nothing waits in {safe(status.path)}.")
     for problem in _problems(status):
-        common.warn(problem)
+        output.warn(problem)
     return exits.NO_ANSWER if status.events or status.set_aside else exits.OK
 
 
 def _problems(status: "SpoolStatus") -> list[str]:
     problems = [
-        f"Still waiting for {backlog.log}: {common.counted(backlog.events, 'event')}. "
+        f"Still waiting for {backlog.log}: {counted(backlog.events, 'event')}. "
         f"{backlog.error or 'Another process may be delivering them.'} Nothing is lost."
         for backlog in status.backlogs
     ]
     problems += [
-        f"Set aside: {common.counted(group.events, 'event')} for {group.topic!r}. {group.reason}"
+        f"Set aside: {counted(group.events, 'event')} for {group.topic!r}. {group.reason}"
         for group in status.set_aside
     ]
     if status.dropped_runs:
-        runs = common.counted(status.dropped_runs, "run")
+        runs = counted(status.dropped_runs, "run")
         problems.append(f"Dropped while the spool was full: {runs}. See spool_limit_mb.")
     return problems
 
@@ -83,8 +85,8 @@ def _keep_shipping(settings: Settings, timeout: float, host: str, port: int | No
     import time
     from contextlib import ExitStack, closing
 
-    from replay_engine.consumers import metrics
     from replay_engine.consumers.logs import logging_as
+    from replay_engine.consumers.metrics import SpoolCollector, metrics_server
     from replay_engine.consumers.signals import on_signals
     from replay_engine.log.spool.shipper import ship_in_rounds
 
@@ -92,14 +94,14 @@ def _keep_shipping(settings: Settings, timeout: float, host: str, port: int | No
     with ExitStack() as stack:
         stack.enter_context(logging_as("json", logging.INFO))
         if port is not None:
-            stack.enter_context(metrics.serving(metrics.SpoolCollector(settings), host, port))
-        stopping = stack.enter_context(on_signals())
+            stack.enter_context(metrics_server(SpoolCollector(settings), host, port))
+        stop = stack.enter_context(on_signals())
         logger.info("shipping", extra={"spool": settings.spool})
         reported: list[str] = []
         # What the broker has refused gets one more try, not one every second.
         rounds = stack.enter_context(closing(ship_in_rounds(settings, timeout)))
         while True:
-            last = stopping.requested
+            last = stop.requested
             status = next(rounds)
             if status.delivered:
                 logger.info("delivered", extra={"events": status.delivered})
@@ -109,5 +111,5 @@ def _keep_shipping(settings: Settings, timeout: float, host: str, port: int | No
             reported = problems
             if last:
                 break
-            time.sleep(0 if stopping.requested else _PAUSE_S)
+            time.sleep(0 if stop.requested else _PAUSE_S)
     return exits.OK

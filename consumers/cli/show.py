@@ -2,7 +2,8 @@
 
 import click
 
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
 from replay_engine.settings import Settings
 
 
@@ -11,9 +12,9 @@ from replay_engine.settings import Settings
 @click.option("--at", metavar="STEP", type=int, help="Show the state as this step began.")
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
 @click.option("--suite", metavar="FILE", help="Look for the run in this suite.")
-@common.json_option
-@common.replay_topic_option
-@common.common_options
+@flags.json_option
+@flags.replay_topic_option
+@flags.common_options
 def command(
     settings: Settings, run_id: str, at: int | None, full: bool, suite: str | None, as_json: bool
 ) -> int:
@@ -21,25 +22,25 @@ def command(
 
     RUN is the id of a recorded run or of a candidate's attempt, or a unique prefix or suffix of it.
     """
-    from replay_engine.consumers.cli.naming import named_runs
+    from replay_engine.consumers.cli.lookup import named_runs
     from replay_engine.runs.snapshot import snapshot_at
 
-    stats = common.reporting()
+    stats = output.reporting()
     [run] = named_runs(settings, suite, [run_id], stats)
     snapshot = None if at is None else snapshot_at(run, at)
     if as_json:
         from replay_engine.consumers.documents import run_document, snapshot_document
 
-        common.print_json(snapshot_document(run, snapshot) if snapshot else run_document(run))
+        output.print_json(snapshot_document(run, snapshot) if snapshot else run_document(run))
     else:
-        from replay_engine.consumers.terminal.page import Page
+        from replay_engine.consumers.terminal.printer import Printer
         from replay_engine.consumers.terminal.snapshot import print_state
         from replay_engine.consumers.terminal.timeline import print_timeline
 
-        page = Page(common.console(), full=full)
+        printer = Printer(output.console(), full=full)
         if snapshot:
-            print_state(page, run, snapshot)
+            print_state(printer, run, snapshot)
         else:
-            print_timeline(page, run)
-        page.finish()
-    return common.exit_code(stats)
+            print_timeline(printer, run)
+        printer.finish()
+    return output.exit_code(stats)

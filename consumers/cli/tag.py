@@ -5,7 +5,9 @@ from contextlib import closing
 import click
 
 from replay_engine.clock import now_us
-from replay_engine.consumers.cli import common
+from replay_engine.consumers.cli import flags
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.text import one_line
 from replay_engine.runs.selection import parse_tags
 from replay_engine.settings import Settings
 
@@ -13,8 +15,8 @@ from replay_engine.settings import Settings
 @click.command("tag")
 @click.argument("run_id", metavar="RUN")
 @click.argument("pairs", metavar="K=V...", nargs=-1, required=True)
-@common.json_option
-@common.common_options
+@flags.json_option
+@flags.common_options
 def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bool) -> int:
     """Label a recorded run, so that --tag selects it.
 
@@ -26,7 +28,7 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     from replay_engine.store.reader import find_run
 
     tags = parse_tags(pairs)
-    stats = common.reporting()
+    stats = output.reporting()
     with closing(open_log(settings)) as log:
         run = find_run(log, settings.topic, run_id, settings.rules, stats)
         # These tags must win even if an earlier one came from a clock that runs ahead.
@@ -37,8 +39,8 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
             event = redactor.event(event)
         log.append(settings.topic, [event])
     if as_json:
-        common.print_json({"id": run.id, "tags": {**run.tags, **event.tags}})
+        output.print_json({"id": run.id, "tags": {**run.tags, **event.tags}})
     else:
         given = " ".join(f"{key}={value}" for key, value in event.tags.items())
-        click.echo(f"Tagged {common.one_line(run.id)} with {common.one_line(given)}.")
-    return common.exit_code(stats)
+        click.echo(f"Tagged {one_line(run.id)} with {one_line(given)}.")
+    return output.exit_code(stats)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import cast
 
-from replay_engine.consumers.formats import readable
+from replay_engine.consumers.text import readable
 from replay_engine.jsontext import Json
 from replay_engine.log.protocol import Entry
 from replay_engine.runs.selection import Selection

@@ -16,11 +16,11 @@ from replay_engine.consumers.signals import on_signals
 @click.option("--runs", type=click.IntRange(min=0), help="Stop after this many.")
 def main(every: float, runs: int | None) -> None:
     """Record runs of the sample agent until stopped."""
-    with on_signals() as stopping:
+    with on_signals() as stop:
         for question in islice(questions(), runs):
             support(question)
             time.sleep(every)
-            if stopping.requested:
+            if stop.requested:
                 break
     if not flush(5):
         raise SystemExit("Some runs still wait in the spool. `replay-engine ship` delivers them.")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from replay_engine.consumers.formats import readable
 from replay_engine.consumers.pages.differences import Field, Fields, Span, compare_fields, unchanged
+from replay_engine.consumers.text import readable
 from replay_engine.diffing import align
 from replay_engine.diffing.headlines import dotted, leading
 from replay_engine.diffing.samples import answers

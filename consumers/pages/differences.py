@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, TypeAlias
 
-from replay_engine.consumers.formats import readable
+from replay_engine.consumers.text import readable
 from replay_engine.diffing.json_diff import ABSENT, json_diff, paired_items
 from replay_engine.diffing.text import shared_start
 from replay_engine.jsontext import Json, dumps, pointer

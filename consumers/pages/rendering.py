@@ -7,10 +7,20 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from replay_engine.consumers import formats
 from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
-from replay_engine.consumers.text import counted, one_line, safe, short_id
+from replay_engine.consumers.text import (
+    counted,
+    duration,
+    is_dated,
+    moment,
+    number,
+    one_line,
+    percent,
+    readable,
+    safe,
+    short_id,
+)
 from replay_engine.diffing.headlines import dotted
 from replay_engine.results.index import VERDICTS
 
@@ -62,13 +72,13 @@ def _environment() -> Environment:
     environment.filters |= {
         "counted": counted,
         "dotted": dotted,
-        "duration": formats.duration,
-        "moment": formats.moment,
-        "is_dated": formats.is_dated,
-        "number": formats.number,
+        "duration": duration,
+        "moment": moment,
+        "is_dated": is_dated,
+        "number": number,
         "one_line": one_line,
-        "percent": formats.percent,
-        "readable": formats.readable,
+        "percent": percent,
+        "readable": readable,
         "short_id": short_id,
     }
     environment.globals |= {

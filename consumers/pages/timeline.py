@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from replay_engine.consumers.formats import readable
+from replay_engine.consumers.text import readable
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Message, Prompt, Reply

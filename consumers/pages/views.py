@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from replay_engine.consumers import formats
 from replay_engine.consumers.pages import comparison, plots, timeline
 from replay_engine.consumers.pages.links import Links, digest
 from replay_engine.consumers.pages.paging import page_of
 from replay_engine.consumers.pages.rendering import View, view
 from replay_engine.consumers.pages.reproduce import PROMPT_FILE
-from replay_engine.consumers.text import short_id
+from replay_engine.consumers.text import measures, short_id
 from replay_engine.diffing.headlines import contrast, headline
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import ReplayIndex
@@ -138,7 +137,7 @@ def replay_view(
         sample_values=sample_values,
         intervals=plots.intervals(rates),
         histogram=plots.histogram({step: n for step, n in tally.first_steps.items() if step > 0}),
-        measures=formats.measures(summary),
+        measures=measures(summary),
         verdict=verdict,
         page=page_of(replay.rows(verdict), replay.count(verdict), offset, limit),
     )

@@ -12,9 +12,9 @@ from typing import Any
 import pytest
 from rich.console import Console
 
-from replay_engine.consumers.cli.common import one_line, safe, short_id
 from replay_engine.consumers.terminal.divergences import print_result
-from replay_engine.consumers.terminal.page import Page
+from replay_engine.consumers.terminal.printer import Printer
+from replay_engine.consumers.text import one_line, safe, short_id
 from replay_engine.diffing import Result
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.options import ReplayOptions
@@ -84,13 +84,13 @@ class Replay:
 
     def _message(self, result: Result) -> str:
         text = io.StringIO()
-        page = Page(Console(file=text, width=_WIDTH, color_system=None))
-        print_result(page, result, most=_SHOWN_DIVERGENCES)
-        page.gap()
+        printer = Printer(Console(file=text, width=_WIDTH, color_system=None))
+        print_result(printer, result, most=_SHOWN_DIVERGENCES)
+        printer.gap()
         here = self._suite.is_relative_to(Path.cwd())
         suite = shlex.quote(os.path.relpath(self._suite) if here else str(self._suite))
         run_id = shlex.quote(short_id(self.run.id))
-        page.line(f"The recording: replay-engine show {run_id} --suite {suite}")
+        printer.line(f"The recording: replay-engine show {run_id} --suite {suite}")
         return text.getvalue().rstrip()
 
 

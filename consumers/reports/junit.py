@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from replay_engine.consumers import exits, formats
+from replay_engine.consumers import exits
 from replay_engine.consumers.reports.data import ReportData
-from replay_engine.consumers.text import safe
+from replay_engine.consumers.text import moment, safe
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import VerdictRow, exit_code
 
@@ -16,7 +16,7 @@ def junit_report(subject: ReportData) -> str:
     summary = replay.summary()
     answer = replay.answer(summary)
     root = Element("testsuites", name="replay-engine")
-    began = formats.moment(replay.latest_us, "%Y-%m-%dT%H:%M:%S")
+    began = moment(replay.latest_us, "%Y-%m-%dT%H:%M:%S")
     suite = SubElement(root, "testsuite", name=_text(f"replay {replay.id}"), timestamp=began)
     properties = SubElement(suite, "properties")
     facts = {name: getattr(summary, name) for name in ("agent", "mode", "compare", "p_value")}

@@ -7,10 +7,9 @@ an image or a mention.
 import re
 from collections.abc import Iterator, Sequence
 
-from replay_engine.consumers import formats
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.reports.data import ReportData
-from replay_engine.consumers.text import counted, one_line, safe, short_id
+from replay_engine.consumers.text import counted, measures, one_line, percent, safe, short_id
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import VERDICTS
 from replay_engine.schemas.results import Summary
@@ -58,7 +57,7 @@ def _blocks(subject: ReportData) -> Iterator[str]:
     first = next((groups[0].run_ids[0] for groups in sections.values()), None)
     if first is not None and len(command := safe(subject.command(first))) <= _COMMAND_LENGTH:
         yield "### Reproduce the first\n\n" + _fence(command, "sh")
-    spent = _table(["", "Recorded", "Candidate", "Change"], formats.measures(summary))
+    spent = _table(["", "Recorded", "Candidate", "Change"], measures(summary))
     yield f"<details><summary>Tokens, cost and latency</summary>\n\n{spent}\n\n</details>"
     yield _footer(summary)
 
@@ -91,7 +90,7 @@ def _footer(summary: Summary) -> str:
 
 
 def _rate(interval: Sequence[float]) -> str:
-    rate, *bounds = map(formats.percent, interval)
+    rate, *bounds = map(percent, interval)
     return f"{rate} ({' to '.join(bounds)})"
 
 

@@ -3,9 +3,17 @@
 import os
 from dataclasses import dataclass
 
-from replay_engine.options import ReplayOptions
+from replay_engine.clock import new_id
+from replay_engine.consumers.workers.fingerprint import fingerprint
+from replay_engine.consumers.workers.messages import WorkerConfig
+from replay_engine.consumers.workers.pool import WorkerPool
+from replay_engine.errors import UsageError
+from replay_engine.options import ReplayOptions, ReplayPlan
+from replay_engine.replaying.live.budget import Budget
+from replay_engine.replaying.sandbox.network import AllowedHost
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
+from replay_engine.targets import check_target
 
 _OFFLINE_TIMEOUT_S = 60.0
 _LIVE_TIMEOUT_S = 900.0
@@ -28,6 +36,8 @@ class ReplayCommand:
     settings: Settings
     selection: Selection
     options: ReplayOptions
+    continuous: bool = False
+    """Whether to keep going as runs arrive, in place of stopping at the log's present end."""
     config: str | None = None
     replay_id: str | None = None
     group: str | None = None
@@ -38,6 +48,8 @@ class ReplayCommand:
     idle: float = 3600
     break_at: int | None = None
     break_on_divergence: bool = False
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
     as_json: bool = False
     debug: bool = False
 
@@ -66,6 +78,50 @@ class ReplayCommand:
             cores = 1
         processes = min(workers, cores or _cores())
         return WorkerLayout(processes, -(-workers // processes), workers)
+
+    def start_workers(self, budget: Budget) -> WorkerPool:
+        """Returns at once. The workers import the candidate while the caller opens the log."""
+        settings, layout = self.settings, self.layout()
+        if settings.agent is None and self.options.mode != "stepwise":
+            raise UsageError(
+                "There is no candidate. Give --agent module:function, or set agent in "
+                "[tool.replay-engine]. Only --mode stepwise can do without one."
+            )
+        for flag, target in (("--agent", settings.agent), ("--setup", settings.setup)):
+            if target is not None:
+                check_target(flag, target)
+        for host in self.options.allow_hosts:
+            AllowedHost.parse(host)
+        config = WorkerConfig(
+            settings.agent,
+            settings.setup,
+            self.options,
+            slots=layout.slots,
+            timeout=self.attempt_timeout,
+            capped=self.max_calls is not None,
+            break_at=self.break_at,
+            break_on_divergence=self.break_on_divergence,
+            keeps_stdout=self.interactive and not self.as_json,
+            debug=self.debug,
+            settings_file=self.config and os.path.abspath(self.config),
+        )
+        return WorkerPool(config, layout.processes, layout.limit, budget)
+
+    def plan(self, code_digest: str, planned: int | None) -> ReplayPlan:
+        """Members of a group arrive at the same replay id, and a new candidate at a new one."""
+        settings, suite = self.settings, self.selection.suite
+        digest = fingerprint(settings.agent, settings.setup, code_digest, self.options)
+        return ReplayPlan(
+            replay_id=self.replay_id or (f"{self.group}-{digest}" if self.group else new_id()),
+            options=self.options,
+            agent=settings.agent,
+            setup=settings.setup,
+            fingerprint=digest,
+            topic=None if suite else settings.topic,
+            replay_topic=settings.replay_topic,
+            suite=str(suite.absolute()) if suite else None,
+            planned=planned,
+        )
 
 
 def _cores() -> int:

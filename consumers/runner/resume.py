@@ -35,7 +35,7 @@ def check_attempts(log: Log, topic: str, plan: ReplayPlan) -> None:
             _check(plan, earlier.fingerprint, earlier.agent)
 
 
-class Settled:
+class ReplayedRuns:
     """Runs that a long-lived consumer need not replay. Forgetting one costs only a repeat."""
 
     def __init__(self, log: Log, topic: str, plan: ReplayPlan) -> None:

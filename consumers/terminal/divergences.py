@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from replay_engine.consumers.cli.common import counted, one_line
-from replay_engine.consumers.terminal.page import Page
+from replay_engine.consumers.terminal.printer import Printer
+from replay_engine.consumers.text import counted, one_line
 from replay_engine.diffing import Result
 from replay_engine.diffing.headlines import headline
 from replay_engine.schemas.results import Divergence
@@ -13,40 +13,40 @@ _LINE_STYLES = {"-": "red", "+": "green"}
 _INDENT = " " * 4
 
 
-def print_result(page: Page, result: Result, *, most: int | None = None) -> None:
+def print_result(printer: Printer, result: Result, *, most: int | None = None) -> None:
     """The verdict, then up to `most` divergences, those that count first."""
     style = _VERDICT_STYLES.get(result.verdict, "yellow")
     reason = f": {one_line(result.reason, 600)}" if result.reason else ""
-    page.line((result.verdict, f"bold {style}"), reason)
+    printer.line((result.verdict, f"bold {style}"), reason)
     ranked = sorted(result.divergences, key=lambda divergence: not divergence.counts)
     for divergence in ranked[:most]:
-        page.gap()
-        _print_divergence(page, divergence, None if most is None else 2 * most)
+        printer.gap()
+        _print_divergence(printer, divergence, None if most is None else 2 * most)
     remarks = list(_remarks(result, len(ranked[most:]) if most else 0))
     if remarks:
-        page.gap()
+        printer.gap()
     for remark in remarks:
-        page.row([], remark, lines=4)
+        printer.row([], remark, lines=4)
 
 
-def _print_divergence(page: Page, divergence: Divergence, most_lines: int | None) -> None:
+def _print_divergence(printer: Printer, divergence: Divergence, most_lines: int | None) -> None:
     aside = "" if divergence.counts else ", does not count"
     title = headline(divergence, values=False, step=False)
     where = f"step {divergence.step}  " if divergence.step else ""
-    page.row([(where, "bold")], title, (f"  [{divergence.type}{aside}]", "dim"))
+    printer.row([(where, "bold")], title, (f"  [{divergence.type}{aside}]", "dim"))
     detail = (divergence.detail or "").splitlines()
     changed_lines = divergence.type.endswith("_changed") and any(
         line[:1] in _LINE_STYLES for line in detail
     )
     if not changed_lines:
         if divergence.recorded is not None:
-            page.row([_INDENT, ("recorded   ", "red")], divergence.recorded, lines=3)
+            printer.row([_INDENT, ("recorded   ", "red")], divergence.recorded, lines=3)
         if divergence.candidate is not None:
-            page.row([_INDENT, ("candidate  ", "green")], divergence.candidate, lines=3)
+            printer.row([_INDENT, ("candidate  ", "green")], divergence.candidate, lines=3)
     for line in detail[:most_lines]:
-        page.row([_INDENT], (line, _LINE_STYLES.get(line[:1], "dim")), lines=6)
+        printer.row([_INDENT], (line, _LINE_STYLES.get(line[:1], "dim")), lines=6)
     if most_lines and len(detail) > most_lines:
-        page.row([_INDENT], (f"and {counted(len(detail) - most_lines, 'more line')}", "dim"))
+        printer.row([_INDENT], (f"and {counted(len(detail) - most_lines, 'more line')}", "dim"))
 
 
 def _remarks(result: Result, left_out: int) -> Iterator[str]:

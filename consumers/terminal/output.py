@@ -16,6 +16,8 @@ from replay_engine.store.stats import ReadStats
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from replay_engine.schemas.results import ResultEvent
+
 _PIPE_WIDTH = 120
 
 
@@ -48,6 +50,14 @@ def print_json(document: Json) -> None:
         line = json.dumps(_finite(document))
     sys.stdout.write(line + "\n")
     sys.stdout.flush()
+
+
+def print_events(*events: "ResultEvent") -> None:
+    """Writes result events as JSON Lines, each with every field of its schema."""
+    from replay_engine.schemas import codec
+
+    for event in events:
+        print_json(codec.to_record(event))
 
 
 def _finite(value: Json) -> Json:

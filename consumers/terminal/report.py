@@ -4,12 +4,11 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from replay_engine.consumers import formats
-from replay_engine.consumers.cli import common
-from replay_engine.consumers.cli.common import counted, one_line, short_id
 from replay_engine.consumers.pages.reproduce import reproduce_command
-from replay_engine.consumers.terminal.page import Page, Part
+from replay_engine.consumers.terminal import output
+from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
+from replay_engine.consumers.text import UNKNOWN, counted, measures, one_line, percent, short_id
 from replay_engine.diffing.headlines import GroupKind, headline
 from replay_engine.errors import UsageError
 from replay_engine.log import is_kafka
@@ -30,22 +29,24 @@ _SHOWN = 8
 _BAR_CELLS = 40
 
 
-class Report:
-    def __init__(self, plan: ReplayPlan, tally: Tally, settings: Settings, *, kept: bool) -> None:
+class TerminalReport:
+    def __init__(
+        self, plan: ReplayPlan, tally: Tally, settings: Settings, *, log_kept: bool
+    ) -> None:
         self._plan = plan
         self._tally = tally
         self._settings = settings
-        self._kept = kept
-        self._console = common.console()
-        self._page = Page(self._console)
+        self._log_kept = log_kept
+        self._console = output.console()
+        self._printer = Printer(self._console)
 
     def print(self, summary: Summary) -> None:
         plan, options = self._plan, self._plan.options
-        self._page.line(
+        self._printer.line(
             (f"Replay {plan.replay_id}", "bold"),
             (f"  {options.mode}, compare {options.level}", "dim"),
         )
-        self._page.line((f"Candidate: {plan.agent or 'the recorded requests'}", "dim"))
+        self._printer.line((f"Candidate: {plan.agent or 'the recorded requests'}", "dim"))
         self._changes(summary.changes)
         self._answer(summary)
         for kind in _SECTIONS:
@@ -70,14 +71,14 @@ class Report:
     def _answer(self, summary: Summary) -> None:
         found = answer(summary)
         first, *others = found.reasons
-        self._page.gap()
+        self._printer.gap()
         word = f"{_MARKS[found.word]} {found.word.capitalize()}."
         self._prose("", (word, ANSWER_STYLES[found.word]), f" {first}")
         for reason in others:
             self._prose("  ", reason)
-        self._page.line("  ", *self._bar(summary), *counts(summary))
+        self._printer.line("  ", *self._bar(summary), *counts(summary))
 
-    def _bar(self, summary: Summary) -> list[Part]:
+    def _bar(self, summary: Summary) -> list[Styled]:
         if self._console.color_system is None or self._console.no_color:
             return []
         cells = min(_BAR_CELLS, self._console.width // 3)
@@ -92,7 +93,7 @@ class Report:
         for position, group in enumerate(groups[:limit]):
             example = group.example
             if position and kind == "diverged":
-                self._page.gap()
+                self._printer.gap()
             labels = ["write"] * (group.effect == "write") + ["model-judged"] * example.model_judged
             labels += ["consistently"] * bool(example.consistent)
             # The changed lines say it better than two excerpts.
@@ -131,7 +132,7 @@ class Report:
         if self._plan.options.mode == "offline":
             return
         self._heading("Measured")
-        self._page.line(
+        self._printer.line(
             f"  {counted(summary.live_model_calls, 'live model call')}; "
             f"{summary.compared:,} of {counted(summary.decisions, 'decision')} compared"
         )
@@ -140,25 +141,27 @@ class Report:
             ("control", summary.control_rate),
         ):
             if len(rate) == 3:
-                middle, low, high = map(formats.percent, rate)
+                middle, low, high = map(percent, rate)
                 interval = (f"  95% interval {low} to {high}", "dim")
-                self._page.line(f"  {side + ' diverges':<20}{middle:>7}", interval)
-        rows = [row for row in formats.measures(summary) if set(row[1:3]) != {formats.UNKNOWN}]
+                self._printer.line(f"  {side + ' diverges':<20}{middle:>7}", interval)
+        rows = [row for row in measures(summary) if set(row[1:3]) != {UNKNOWN}]
         if rows:
-            self._page.line((f"  {'':<14}{'recorded':>13}{'candidate':>13}", "dim"))
+            self._printer.line((f"  {'':<14}{'recorded':>13}{'candidate':>13}", "dim"))
         for label, before, after, growth in rows:
-            self._page.line(f"  {label.lower():<14}{before:>13}{after:>13}", (f"  {growth}", "dim"))
+            self._printer.line(
+                f"  {label.lower():<14}{before:>13}{after:>13}", (f"  {growth}", "dim")
+            )
 
     def _heading(self, title: str) -> None:
-        self._page.gap()
-        self._page.line((title, "bold underline"))
+        self._printer.gap()
+        self._printer.line((title, "bold underline"))
 
-    def _prose(self, margin: str, *parts: Part) -> None:
+    def _prose(self, margin: str, *parts: Styled) -> None:
         """Wrapped on a terminal only, so that a CI log can be searched."""
         if self._console.is_terminal:
-            self._page.row([margin], *parts, lines=None)
+            self._printer.row([margin], *parts, lines=None)
         else:
-            self._page.line(margin, *parts)
+            self._printer.line(margin, *parts)
 
     def _lines(self, margin: str, text: str) -> None:
         lines = [line for line in text.split("\n") if line.strip()]
@@ -169,13 +172,13 @@ class Report:
 
     def _more(self, number: int, noun: str, suffix: str = "", margin: str = "  ") -> None:
         if number > 0:
-            self._page.line((f"{margin}and {counted(number, f'more {noun}')}{suffix}", "dim"))
+            self._printer.line((f"{margin}and {counted(number, f'more {noun}')}{suffix}", "dim"))
 
     def _command(self, command: str) -> None:
-        self._page.line(("    $ ", "dim"), (one_line(command, 2000), "blue"))
+        self._printer.line(("    $ ", "dim"), (one_line(command, 2000), "blue"))
 
     def _to_compare(self, run_id: str, attempt_id: str) -> str:
-        if not self._kept:
+        if not self._log_kept:
             return reproduce_command(self._plan, run_id, self._settings) + " --break-on-divergence"
         return self._typed("diff", run_id, attempt_id)
 
@@ -185,7 +188,7 @@ class Report:
     def _typed(self, command: str, *ids: str) -> str:
         # On Kafka only a whole id can be found without a scan.
         shown = ids if is_kafka(self._settings.log) else map(short_id, ids)
-        flags = log_flags(self._settings) if self._kept else []
+        flags = log_flags(self._settings) if self._log_kept else []
         flags += ["--suite", os.path.relpath(self._plan.suite)] if self._plan.suite else []
         dashed = any(one.startswith("-") for one in ids)
         words = [*flags, "--", *ids] if dashed else [*shown, *flags]

@@ -6,9 +6,8 @@ from itertools import chain, islice
 import click
 from rich.cells import cell_len, set_cell_size
 
-from replay_engine.consumers.cli.common import local_time, one_line, short_id
-from replay_engine.consumers.formats import duration, readable
 from replay_engine.consumers.terminal import STATUS_STYLES
+from replay_engine.consumers.text import duration, local_time, one_line, readable, short_id
 from replay_engine.jsontext import Json
 from replay_engine.runs.run import Run
 from replay_engine.runs.search import decoded

@@ -1,8 +1,8 @@
 """A run at one step: what the model saw, and what was pending."""
 
-from replay_engine.consumers.cli.common import one_line
-from replay_engine.consumers.terminal.page import Page, Part, as_arguments, as_call, as_json
+from replay_engine.consumers.terminal.printer import Printer, Styled, as_arguments, as_call, as_json
 from replay_engine.consumers.terminal.timeline import print_heading, print_reply, tokens
+from replay_engine.consumers.text import one_line
 from replay_engine.providers.neutral import Message, Reply
 from replay_engine.runs.run import Run
 from replay_engine.runs.snapshot import RunSnapshot
@@ -12,58 +12,60 @@ _ROLE_STYLES = {"system": "yellow", "user": "green", "assistant": "magenta", "to
 _LINES = 6
 
 
-def print_state(page: Page, run: Run, snapshot: RunSnapshot) -> None:
-    print_heading(page, run)
+def print_state(printer: Printer, run: Run, snapshot: RunSnapshot) -> None:
+    print_heading(printer, run)
     so_far = tokens(snapshot.usage) or "no token counts"
-    page.line((f"As step {snapshot.step.index} of {len(run.steps)} began · {so_far} so far", "dim"))
+    printer.line(
+        (f"As step {snapshot.step.index} of {len(run.steps)} began · {so_far} so far", "dim")
+    )
     if (model_step := snapshot.model_step) is not None:
-        _print_conversation(page, model_step)
+        _print_conversation(printer, model_step)
         if model_step is not snapshot.step:
-            _section(page, "It answered")
-            print_reply(page, ["  "], model_step.reply, _LINES)
-    _section(page, "Pending")
+            _section(printer, "It answered")
+            print_reply(printer, ["  "], model_step.reply, _LINES)
+    _section(printer, "Pending")
     for step in snapshot.in_flight:
-        title: list[Part] = [(step.name, "bold")]
+        title: list[Styled] = [(step.name, "bold")]
         if not isinstance(step, ModelStep):
             title = as_call(step.name, step.arguments)
-        page.row(_label(f"step {step.index}"), *title, lines=_LINES)
+        printer.row(_label(f"step {step.index}"), *title, lines=_LINES)
     for call in snapshot.requested:
-        page.row(_label("not begun"), *as_call(call.name, call.arguments), lines=_LINES)
+        printer.row(_label("not begun"), *as_call(call.name, call.arguments), lines=_LINES)
     if snapshot.state:
-        _section(page, "Tracked state")
+        _section(printer, "Tracked state")
         for name, value in snapshot.state.items():
-            page.row(_label(one_line(name, 30)), as_json(value), lines=_LINES)
+            printer.row(_label(one_line(name, 30)), as_json(value), lines=_LINES)
 
 
-def _print_conversation(page: Page, step: ModelStep) -> None:
+def _print_conversation(printer: Printer, step: ModelStep) -> None:
     prompt = step.prompt
-    _section(page, f"What {one_line(step.model or 'the model')} saw at step {step.index}")
+    _section(printer, f"What {one_line(step.model or 'the model')} saw at step {step.index}")
     if step.parameters:
-        page.row(_label("settings"), as_arguments(step.parameters))
+        printer.row(_label("settings"), as_arguments(step.parameters))
     if prompt.tools:
-        page.row(_label("tools"), ", ".join(tool.name for tool in prompt.tools), lines=_LINES)
+        printer.row(_label("tools"), ", ".join(tool.name for tool in prompt.tools), lines=_LINES)
     system = [Message("system", prompt.system)] if prompt.system else []
     for message in (*system, *prompt.messages):
-        _print_message(page, message)
+        _print_message(printer, message)
 
 
-def _print_message(page: Page, message: Message) -> None:
+def _print_message(printer: Printer, message: Message) -> None:
     margin = _label(message.role, _ROLE_STYLES[message.role])
     if message.text or not (message.tool_calls or message.attachments):
-        page.row(margin, message.text or ("(empty)", "dim"), lines=_LINES)
+        printer.row(margin, message.text or ("(empty)", "dim"), lines=_LINES)
         margin = _label("")
     for attachment in message.attachments:
-        page.row(margin, (attachment, "dim"))
+        printer.row(margin, (attachment, "dim"))
         margin = _label("")
     for call in message.tool_calls:
-        print_reply(page, margin, Reply(tool_calls=(call,)), _LINES)
+        print_reply(printer, margin, Reply(tool_calls=(call,)), _LINES)
         margin = _label("")
 
 
-def _section(page: Page, title: str) -> None:
-    page.gap()
-    page.line((title, "bold"))
+def _section(printer: Printer, title: str) -> None:
+    printer.gap()
+    printer.line((title, "bold"))
 
 
-def _label(text: str, style: str = "dim") -> list[Part]:
+def _label(text: str, style: str = "dim") -> list[Styled]:
     return [(f"  {text:<10} ", style)]

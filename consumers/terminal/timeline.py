@@ -3,10 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from replay_engine.consumers.cli.common import counted, local_time, one_line
-from replay_engine.consumers.formats import duration, readable
 from replay_engine.consumers.terminal import STATUS_STYLES
-from replay_engine.consumers.terminal.page import Page, Part, as_arguments, as_call, as_result
+from replay_engine.consumers.terminal.printer import (
+    Printer,
+    Styled,
+    as_arguments,
+    as_call,
+    as_result,
+)
+from replay_engine.consumers.text import counted, duration, local_time, one_line, readable
 from replay_engine.providers.neutral import Reply, Usage
 from replay_engine.runs.run import Run
 from replay_engine.runs.snapshot import usage_of
@@ -23,26 +28,26 @@ _TROUBLE = {
 _DEEPEST = 12
 
 
-def print_heading(page: Page, run: Run, label: str = "") -> None:
+def print_heading(printer: Printer, run: Run, label: str = "") -> None:
     status = (run.status, STATUS_STYLES[run.status])
     name = (one_line(run.name) or "(unnamed)", "bold")
-    page.line((label, "dim"), name, "  ", status, "  ", one_line(run.id))
+    printer.line((label, "dim"), name, "  ", status, "  ", one_line(run.id))
 
 
-def print_timeline(page: Page, run: Run) -> None:
-    print_heading(page, run)
-    page.row([], (" · ".join(_facts(run)), "dim"), lines=None)
-    page.gap()
+def print_timeline(printer: Printer, run: Run) -> None:
+    print_heading(printer, run)
+    printer.row([], (" · ".join(_facts(run)), "dim"), lines=None)
+    printer.gap()
     if run.baseline_id:
         replay = f" in the replay {run.plan.replay_id}" if run.plan else ""
-        _labelled(page, "replays", run.baseline_id + replay)
+        _labelled(printer, "replays", run.baseline_id + replay)
     if run.tags:
-        _labelled(page, "tags", " ".join(f"{key}={value}" for key, value in run.tags.items()))
+        _labelled(printer, "tags", " ".join(f"{key}={value}" for key, value in run.tags.items()))
     if run.started:
-        _labelled(page, "input", as_arguments(run.input) or "(none)")
-    page.gap()
-    _print_steps(page, run.steps)
-    _print_ending(page, run)
+        _labelled(printer, "input", as_arguments(run.input) or "(none)")
+    printer.gap()
+    _print_steps(printer, run.steps)
+    _print_ending(printer, run)
 
 
 def tokens(usage: Usage) -> str:
@@ -52,15 +57,15 @@ def tokens(usage: Usage) -> str:
     return text and f"tokens {text}"
 
 
-def print_reply(page: Page, margin: list[Part], reply: Reply, lines: int = 2) -> None:
+def print_reply(printer: Printer, margin: list[Styled], reply: Reply, lines: int = 2) -> None:
     if reply.text:
-        page.row([*margin, ("says  ", "dim")], reply.text, lines=lines)
+        printer.row([*margin, ("says  ", "dim")], reply.text, lines=lines)
     for call in reply.provider_calls:
-        page.row([*margin, ("ran   ", "dim")], *as_call(call.name, call.arguments), lines=lines)
+        printer.row([*margin, ("ran   ", "dim")], *as_call(call.name, call.arguments), lines=lines)
     for call in reply.tool_calls:
-        page.row([*margin, ("calls ", "dim")], *as_call(call.name, call.arguments), lines=lines)
+        printer.row([*margin, ("calls ", "dim")], *as_call(call.name, call.arguments), lines=lines)
     if reply.error:
-        page.row([*margin, ("error ", "red")], reply.error, lines=lines)
+        printer.row([*margin, ("error ", "red")], reply.error, lines=lines)
 
 
 def _facts(run: Run) -> Iterator[str]:
@@ -76,27 +81,27 @@ def _facts(run: Run) -> Iterator[str]:
         yield f"imported from {one_line(run.origin)}"
 
 
-def _labelled(page: Page, label: str, text: str, style: str = "dim") -> None:
-    page.row([(label.ljust(8), style)], text, lines=4)
+def _labelled(printer: Printer, label: str, text: str, style: str = "dim") -> None:
+    printer.row([(label.ljust(8), style)], text, lines=4)
 
 
-def _print_ending(page: Page, run: Run) -> None:
+def _print_ending(printer: Printer, run: Run) -> None:
     if run.steps:
-        page.gap()
+        printer.gap()
     if run.error:
-        _labelled(page, "raised", str(run.error), "red")
+        _labelled(printer, "raised", str(run.error), "red")
     elif run.status == "ok" or run.output is not None:
-        _labelled(page, "output", readable(run.output))
+        _labelled(printer, "output", readable(run.output))
     if run.fault:
-        _labelled(page, "fault", f"The recording is incomplete: {run.fault}", "yellow")
+        _labelled(printer, "fault", f"The recording is incomplete: {run.fault}", "yellow")
     if run.stop and run.stop.message != run.fault:
-        _labelled(page, "stopped", run.stop.message, "yellow")
+        _labelled(printer, "stopped", run.stop.message, "yellow")
     for note in run.notes:
         if note != run.fault:
-            _labelled(page, "note", note)
+            _labelled(printer, "note", note)
 
 
-def _print_steps(page: Page, steps: list[Step]) -> None:
+def _print_steps(printer: Printer, steps: list[Step]) -> None:
     known = {step.index for step in steps}
     children: dict[int | None, list[Step]] = defaultdict(list)
     for step in steps:
@@ -113,15 +118,15 @@ def _print_steps(page: Page, steps: list[Step]) -> None:
         if (child := next(remaining, None)) is None:
             levels.pop()
             if owner is not None:
-                _print_outcome(page, [*_margin("", digits, depth - 1), " " * 6], owner)
+                _print_outcome(printer, [*_margin("", digits, depth - 1), " " * 6], owner)
             continue
         agents = _sub_agents(child, owner)
         for level, agent in enumerate(agents):
             if agents[: level + 1] != announced[: level + 1]:
                 margin = [*_margin("", digits, depth + level), ("agent ", "yellow")]
-                page.row(margin, (agent, "bold"))
+                printer.row(margin, (agent, "bold"))
         announced[:] = agents
-        _print_call(page, _margin(str(child.index), digits, depth + len(agents)), child)
+        _print_call(printer, _margin(str(child.index), digits, depth + len(agents)), child)
         levels.append((child, depth + len(agents) + 1, iter(children[child.index]), []))
 
 
@@ -131,14 +136,14 @@ def _sub_agents(step: Step, owner: Step | None) -> list[str]:
     return path[len(outer) :] if path[: len(outer)] == outer else path
 
 
-def _margin(number: str, digits: int, depth: int) -> list[Part]:
+def _margin(number: str, digits: int, depth: int) -> list[Styled]:
     return [(f"{number:>{digits}}  ", "bold"), ("│ " * min(depth, _DEEPEST), "dim")]
 
 
-def _print_call(page: Page, margin: list[Part], step: Step) -> None:
+def _print_call(printer: Printer, margin: list[Styled], step: Step) -> None:
     facts = []
     if isinstance(step, ModelStep):
-        title: list[Part] = [(step.model or step.name, "bold")]
+        title: list[Styled] = [(step.model or step.name, "bold")]
         if step.revision and step.revision != step.model:
             facts.append(f"as {step.revision}")
         facts += [tokens(step.usage), "retried" * step.retried]
@@ -150,19 +155,19 @@ def _print_call(page: Page, margin: list[Part], step: Step) -> None:
         facts.append(duration(step.duration_us))
     facts.append({"log": "from the log", "substituted": "substituted"}.get(step.source or "", ""))
     kind = (step.kind.ljust(6), _KIND_STYLES[step.kind])
-    page.row([*margin, kind], *title, aside="".join(f" · {one_line(f)}" for f in facts if f))
+    printer.row([*margin, kind], *title, aside="".join(f" · {one_line(f)}" for f in facts if f))
 
 
-def _print_outcome(page: Page, margin: list[Part], step: Step) -> None:
+def _print_outcome(printer: Printer, margin: list[Styled], step: Step) -> None:
     if isinstance(step, ModelStep):
-        print_reply(page, margin, step.reply)
+        print_reply(printer, margin, step.reply)
         for sample in step.samples:
-            print_reply(page, [*margin, (f"{sample.event.role} ", "dim")], sample.reply)
+            print_reply(printer, [*margin, (f"{sample.event.role} ", "dim")], sample.reply)
     elif step.error:
-        page.row([*margin, ("raised ", "red")], str(step.error))
+        printer.row([*margin, ("raised ", "red")], str(step.error))
     elif step.status == "ok":
-        page.row([*margin, ("→ ", "dim")], as_result(step.result))
+        printer.row([*margin, ("→ ", "dim")], as_result(step.result))
     if step.status in _TROUBLE:
-        page.row([*margin, ("! ", "yellow")], (_TROUBLE[step.status], "yellow"))
+        printer.row([*margin, ("! ", "yellow")], (_TROUBLE[step.status], "yellow"))
     for note in step.answer.notes if step.answer else ():
-        page.row([*margin, ("note  ", "dim")], note, lines=4)
+        printer.row([*margin, ("note  ", "dim")], note, lines=4)

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from replay_engine.consumers.workers.messages import Channel
-from replay_engine.consumers.workers.serving import serve
+from replay_engine.consumers.workers.worker import serve
 
 _PR_SET_PDEATHSIG = 1
 

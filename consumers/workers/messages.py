@@ -28,7 +28,7 @@ class WorkerConfig:
     keeps_stdout: bool = False
     """Whether the worker may write to standard output, as a debugger expects to."""
     debug: bool = False
-    config: str | None = None
+    settings_file: str | None = None
     """The settings file. A worker reads it too, to redact as the recorder did."""
 
     @property
@@ -44,19 +44,19 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
-    """The answer to `Claim`."""
+class CallPermit:
+    """The answer to `CallRequest`."""
 
     allowed: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Leave:
+class Shutdown:
     """No more jobs will come: leave the set-up and exit."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ready:
+class WorkerReady:
     """The candidate is imported and set up."""
 
     name: str | None
@@ -66,19 +66,19 @@ class Ready:
 
 
 @dataclass(frozen=True, slots=True)
-class Unusable:
+class LoadFailed:
     """The candidate could not be imported or set up."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
-class Began:
+class AttemptStarted:
     attempt_id: str
 
 
 @dataclass(frozen=True, slots=True)
-class Overdue:
+class AttemptOverdue:
     """The attempt has outlasted the time-out, though its worker still responds."""
 
     attempt_id: str
@@ -86,7 +86,7 @@ class Overdue:
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
+class AttemptFinished:
     attempt_id: str
     seconds: float
     failure: str | None = None
@@ -94,18 +94,18 @@ class Finished:
 
 
 @dataclass(frozen=True, slots=True)
-class Interrupted:
+class DebuggerQuit:
     """The user has quit the debugger."""
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class CallRequest:
     """Asks for one live call out of `--max-calls`."""
 
 
-ToWorker: TypeAlias = WorkerConfig | Job | Grant | Leave
-Report: TypeAlias = Ready | Unusable | Overdue | Finished | Interrupted
-ToParent: TypeAlias = Report | Began | TraceEvent | Claim
+ToWorker: TypeAlias = WorkerConfig | Job | CallPermit | Shutdown
+WorkerStatus: TypeAlias = WorkerReady | LoadFailed | AttemptOverdue | AttemptFinished | DebuggerQuit
+ToParent: TypeAlias = WorkerStatus | AttemptStarted | TraceEvent | CallRequest
 
 
 class Channel:

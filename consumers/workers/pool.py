@@ -1,31 +1,149 @@
-"""Shares runs among workers, and sees to it that a hang or a crash costs only its own run."""
+"""The parent's handle on one worker process."""
 
 import logging
+import os
 import signal
+import subprocess
+import sys
+import threading
 import time
 from collections import deque
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Self, TypeAlias
 
 from replay_engine.clock import new_id
 from replay_engine.consumers.workers.messages import (
-    Interrupted,
+    AttemptOverdue,
+    AttemptStarted,
+    CallPermit,
+    CallRequest,
+    Channel,
+    DebuggerQuit,
     Job,
-    Leave,
-    Overdue,
-    Ready,
-    Report,
-    Unusable,
+    LoadFailed,
+    Shutdown,
+    ToWorker,
     WorkerConfig,
+    WorkerReady,
+    WorkerStatus,
 )
-from replay_engine.consumers.workers.process import News, PendingJob, Worker
 from replay_engine.errors import UsageError
 from replay_engine.options import ReplayPlan
 from replay_engine.replaying.attempt import abort_events
 from replay_engine.replaying.live.budget import Budget
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import RunEnded, TraceEvent
+from replay_engine.settings import PREFIX
+
+_STDERR = 2
+
+_Inbox: TypeAlias = tuple["WorkerProcess", WorkerStatus | None]
+"""`None` says that the worker is gone."""
+
+
+@dataclass(slots=True)
+class PendingJob:
+    """A job on its way through the pool."""
+
+    job: Job
+    alone: bool = False
+    """It was in a worker that died, and will now show by itself whether it is the cause."""
+    bounces: int = 0
+    began: float | None = None
+    events: list[TraceEvent] = field(default_factory=list)
+
+
+class WorkerProcess:
+    """Starts the process, and moves messages in threads, so that no call here waits for it.
+
+    Create it in the main thread: Linux ties the worker's life to the thread that started it.
+    """
+
+    def __init__(self, config: WorkerConfig, budget: Budget, news: SimpleQueue[_Inbox]) -> None:
+        self.jobs: dict[str, PendingJob] = {}
+        self.active = time.monotonic()
+        """When it was started, or last had reason to begin a job."""
+        self.ready = False
+        self.begun = 0
+        self.retiring = False
+        """It is given no more jobs, and is killed once those that it has begun are over."""
+        self.hung = False
+        """It holds an attempt that was given up and may still be running."""
+        self.stuck = False
+        """It was killed because it no longer responded."""
+        self._interactive = config.interactive
+        self._outbox: SimpleQueue[ToWorker | None] = SimpleQueue()
+        (its_input, our_output), (our_input, its_output) = os.pipe(), os.pipe()
+        ends = (its_input, its_output)
+        # -P keeps a project's own `json.py` or `click.py` from shadowing what the worker needs.
+        command = [sys.executable, "-P", "-m", __name__.rpartition(".")[0]]
+        variables = {f"{PREFIX}CONFIG": config.settings_file} if config.settings_file else {}
+        self._process = subprocess.Popen(
+            [*command, *map(str, (os.getpid(), *ends))],
+            pass_fds=ends,
+            stdin=None if config.interactive else subprocess.DEVNULL,
+            stdout=None if config.keeps_stdout else _STDERR,
+            start_new_session=not config.interactive,
+            env={**os.environ, **variables, "PYTHONUNBUFFERED": "1"},
+        )
+        for end in ends:
+            os.close(end)
+        self._channel = Channel(os.fdopen(our_input, "rb"), os.fdopen(our_output, "wb"))
+        self.send(config)
+        threading.Thread(target=self._write, daemon=True).start()
+        threading.Thread(target=self._read, args=(budget, news), daemon=True).start()
+
+    @property
+    def exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def send(self, message: ToWorker) -> None:
+        self._outbox.put(message)
+
+    def give(self, pending: PendingJob) -> None:
+        if not self.jobs:
+            self.active = time.monotonic()
+        self.jobs[pending.job.attempt_id] = pending
+        self.send(pending.job)
+
+    def wait(self, timeout: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout)
+
+    def kill(self) -> int:
+        """Ends the worker and what it has started. Returns its exit status."""
+        if not self._interactive:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._outbox.put(None)
+        return self._process.wait()
+
+    def _write(self) -> None:
+        with suppress(BrokenPipeError), self._channel.outgoing:
+            for message in iter(self._outbox.get, None):
+                self._channel.send(message)
+
+    def _read(self, budget: Budget, news: SimpleQueue[_Inbox]) -> None:
+        try:
+            for message in self._channel:
+                if isinstance(message, WorkerStatus):
+                    self.active = time.monotonic()
+                    news.put((self, message))
+                elif isinstance(message, CallRequest):
+                    self.send(CallPermit(budget.take()))
+                elif isinstance(message, AttemptStarted):
+                    self.begun += 1
+                    if pending := self.jobs.get(message.attempt_id):
+                        pending.began = time.monotonic()
+                elif pending := self.jobs.get(message.run_id):
+                    pending.events.append(message)
+        finally:
+            self._channel.incoming.close()
+            news.put((self, None))
+
 
 _log = logging.getLogger(__name__)
 
@@ -38,37 +156,37 @@ _MAX_BOUNCES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Attempted:
+class AttemptEvents:
     """A baseline, and the whole run that the candidate made of it."""
 
     baseline: Run
     events: list[TraceEvent]
 
 
-class Pool:
+class WorkerPool:
     """Use from the main thread. `limit` caps the attempts in flight in all workers together."""
 
-    def __init__(self, brief: WorkerConfig, processes: int, limit: int, budget: Budget) -> None:
-        self._brief = brief
+    def __init__(self, config: WorkerConfig, processes: int, limit: int, budget: Budget) -> None:
+        self._config = config
         self._processes = processes
         self._limit = limit
         self._budget = budget
-        self._news: SimpleQueue[News] = SimpleQueue()
+        self._news: SimpleQueue[_Inbox] = SimpleQueue()
         self._queue: deque[PendingJob] = deque()
-        self._done: list[Attempted] = []
-        self._ready: Ready | None = None
+        self._done: list[AttemptEvents] = []
+        self._ready: WorkerReady | None = None
         self._ahead = 0
         """Jobs that wait in each worker, so that quick ones do not wait for the parent."""
-        self._workers = [Worker(brief, budget, self._news) for _ in range(processes)]
+        self._workers = [WorkerProcess(config, budget, self._news) for _ in range(processes)]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         """Idle workers leave their set-up in good order. Attempts in flight are dropped."""
-        idle = [w for w in self._workers if w.ready and not w.flights and not w.retiring]
+        idle = [w for w in self._workers if w.ready and not w.jobs and not w.retiring]
         for worker in idle:
-            worker.send(Leave())
+            worker.send(Shutdown())
         deadline = time.monotonic() + _LEAVE_S
         try:
             for worker in idle:
@@ -86,7 +204,7 @@ class Pool:
     def full(self) -> bool:
         return len(self._queue) >= self._limit + self._processes * self._ahead
 
-    def ready(self) -> Ready:
+    def ready(self) -> WorkerReady:
         """Waits for a worker to load the candidate. Raises `UsageError` if it cannot."""
         while self._ready is None:
             self._step(0.2)
@@ -98,11 +216,11 @@ class Pool:
 
     def withdraw(self) -> list[Run]:
         """Takes back the runs that no worker has been given."""
-        taken = [flight.job.baseline for flight in self._queue]
+        taken = [pending.job.baseline for pending in self._queue]
         self._queue.clear()
         return taken
 
-    def collect(self, timeout: float) -> list[Attempted]:
+    def collect(self, timeout: float) -> list[AttemptEvents]:
         """The attempts that are over. Waits up to `timeout` seconds for news from a worker."""
         self._step(timeout)
         done, self._done = self._done, []
@@ -118,33 +236,33 @@ class Pool:
         for worker in self._workers:
             self._inspect(worker)
         while self._queue and sum(not w.retiring for w in self._workers) < self._processes:
-            self._workers.append(Worker(self._brief, self._budget, self._news))
+            self._workers.append(WorkerProcess(self._config, self._budget, self._news))
         self._dispatch()
 
     def _flying(self) -> int:
-        return sum(len(worker.flights) for worker in tuple(self._workers))
+        return sum(len(worker.jobs) for worker in tuple(self._workers))
 
     def _dispatch(self) -> None:
         while self._queue and self._flying() < self._limit + self._processes * self._ahead:
-            room = 1 if self._queue[0].alone else self._brief.slots + self._ahead
+            room = 1 if self._queue[0].alone else self._config.slots + self._ahead
             free = [
                 worker
                 for worker in self._workers
-                if worker.ready and not worker.retiring and len(worker.flights) < room
-                if not any(flight.alone for flight in worker.flights.values())
+                if worker.ready and not worker.retiring and len(worker.jobs) < room
+                if not any(pending.alone for pending in worker.jobs.values())
             ]
             if not free:
                 return
-            min(free, key=lambda worker: len(worker.flights)).give(self._queue.popleft())
+            min(free, key=lambda worker: len(worker.jobs)).give(self._queue.popleft())
 
-    def _hear(self, worker: Worker, message: Report | None) -> None:
+    def _hear(self, worker: WorkerProcess, message: WorkerStatus | None) -> None:
         if message is None:
             self._bury(worker)
-        elif isinstance(message, Interrupted):
+        elif isinstance(message, DebuggerQuit):
             raise KeyboardInterrupt
-        elif isinstance(message, Unusable):
+        elif isinstance(message, LoadFailed):
             raise UsageError(message.reason)
-        elif isinstance(message, Ready):
+        elif isinstance(message, WorkerReady):
             self._ready = self._ready or message
             if message.code != self._ready.code:
                 raise UsageError(
@@ -152,22 +270,22 @@ class Pool:
                     "the new code. Start the replay again."
                 )
             worker.ready = True
-        elif (flight := worker.flights.pop(message.attempt_id, None)) is None:
+        elif (pending := worker.jobs.pop(message.attempt_id, None)) is None:
             return
-        elif isinstance(message, Overdue):
+        elif isinstance(message, AttemptOverdue):
             worker.retiring = worker.hung = True
-            self._abort(flight, self._timed_out(message.where))
-        elif message.failure or not _ended(flight.events):
-            self._abort(flight, Stop("crashed", message.failure or "the attempt did not end"))
+            self._abort(pending, self._timed_out(message.where))
+        elif message.failure or not _ended(pending.events):
+            self._abort(pending, Stop("crashed", message.failure or "the attempt did not end"))
         else:
-            self._done.append(Attempted(flight.job.baseline, flight.events))
-            if self._brief.slots == 1 and not self._brief.interactive:
+            self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+            if self._config.slots == 1 and not self._config.interactive:
                 self._ahead = min(int(_AHEAD_S / max(message.seconds, 1e-6)), _MAX_AHEAD)
 
-    def _inspect(self, worker: Worker) -> None:
+    def _inspect(self, worker: WorkerProcess) -> None:
         """Kills a worker that is of no more use. Its pipe then ends, which `_bury` hears."""
-        now, timeout = time.monotonic(), self._brief.timeout
-        begun = [flight.began for flight in worker.flights.values() if flight.began is not None]
+        now, timeout = time.monotonic(), self._config.timeout
+        begun = [pending.began for pending in worker.jobs.values() if pending.began is not None]
         if timeout is None:
             pass
         elif not worker.ready and now - worker.active > (allowed := max(timeout, _START_S)):
@@ -175,14 +293,14 @@ class Pool:
                 f"{self._loaded()} did not finish importing and setting up in {allowed:g} s. "
                 "Does it start a server or wait for input at import?"
             )
-        elif worker.flights and now - min(begun, default=worker.active) > timeout + _GRACE_S:
+        elif worker.jobs and now - min(begun, default=worker.active) > timeout + _GRACE_S:
             worker.stuck = True
         # A process that the candidate forked can hold the pipe open after the worker has exited.
         if worker.stuck or (worker.retiring and not begun) or worker.exited:
             worker.retiring = True
             worker.kill()
 
-    def _bury(self, worker: Worker) -> None:
+    def _bury(self, worker: WorkerProcess) -> None:
         worker.wait(1)
         status = worker.kill()
         self._workers.remove(worker)
@@ -191,42 +309,42 @@ class Pool:
         if not worker.ready and not (killed and self._ready):
             raise UsageError(f"The worker {death} while it was loading {self._loaded()}.")
         stop = self._timed_out(None) if worker.stuck else Stop("crashed", f"the worker {death}")
-        begun = sum(flight.began is not None for flight in worker.flights.values())
-        for flight in reversed(worker.flights.values()):
-            if _ended(flight.events):
-                self._done.append(Attempted(flight.job.baseline, flight.events))
-            elif flight.began is None:
+        begun = sum(pending.began is not None for pending in worker.jobs.values())
+        for pending in reversed(worker.jobs.values()):
+            if _ended(pending.events):
+                self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+            elif pending.began is None:
                 # A worker that dies before it begins anything must not be replaced forever.
-                bounces = flight.bounces + (not worker.begun)
+                bounces = pending.bounces + (not worker.begun)
                 if bounces < _MAX_BOUNCES:
-                    self._queue.appendleft(replace(flight, bounces=bounces))
+                    self._queue.appendleft(replace(pending, bounces=bounces))
                 else:
-                    self._abort(flight, stop)
-            elif flight.alone or (begun == 1 and not killed and not worker.hung):
-                self._abort(flight, stop)
+                    self._abort(pending, stop)
+            elif pending.alone or (begun == 1 and not killed and not worker.hung):
+                self._abort(pending, stop)
             else:
                 # Another attempt, or someone outside, may be the cause.
-                job = replace(flight.job, attempt_id=new_id())
+                job = replace(pending.job, attempt_id=new_id())
                 self._queue.appendleft(PendingJob(job, alone=True))
 
-    def _abort(self, flight: PendingJob, stop: Stop) -> None:
-        job, kept = flight.job, [e for e in flight.events if not isinstance(e, RunEnded)]
+    def _abort(self, pending: PendingJob, stop: Stop) -> None:
+        job, kept = pending.job, [e for e in pending.events if not isinstance(e, RunEnded)]
         _log.info("attempt stopped", extra={"run_id": job.baseline.id, "reason": stop.message})
         *start, end = abort_events(job.baseline, job.plan, job.attempt_id, stop)
         events: list[TraceEvent] = [*(kept or start)]
         events.append(end.model_copy(update={"seq": max(event.seq for event in events) + 1}))
-        self._done.append(Attempted(job.baseline, events))
+        self._done.append(AttemptEvents(job.baseline, events))
 
     def _timed_out(self, where: str | None) -> Stop:
         at = f", at {where}" if where else ""
         return Stop(
             "timeout",
-            f"the candidate was still running after {self._brief.timeout:g} s{at}. "
+            f"the candidate was still running after {self._config.timeout:g} s{at}. "
             "Raise --timeout if it needs longer.",
         )
 
     def _loaded(self) -> str:
-        return self._brief.agent or self._brief.setup or "replay-engine"
+        return self._config.agent or self._config.setup or "replay-engine"
 
 
 def _ended(events: list[TraceEvent]) -> bool:

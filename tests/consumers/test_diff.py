@@ -1,6 +1,5 @@
 """The diff consumer, driven step by step."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -8,12 +7,11 @@ import pytest
 from replay_engine import agent
 from replay_engine.clock import new_id
 from replay_engine.consumers.runner.command import ReplayCommand
-from replay_engine.consumers.runner.continuous import ContinuousRunner
+from replay_engine.consumers.runner.session import open_session
 from replay_engine.errors import LogError
 from replay_engine.log import open_log
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.attempt import Attempt, drive
-from replay_engine.replaying.live.budget import CallBudget
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import load_settings
 from replay_engine.store.assembler import Assembler
@@ -47,12 +45,11 @@ def log():
 
 @pytest.fixture
 def diffs(log):
-    member = ContinuousRunner(
-        ReplayCommand(load_settings(), Selection(), ReplayOptions()), log, CallBudget()
-    )
-    with ExitStack() as stack:
-        member.join_diffs(stack, None, "group", lambda _: True)
-        yield member.diffs
+    command = ReplayCommand(load_settings(), Selection(), ReplayOptions(), continuous=True)
+    with open_session(command, workers=False) as session:
+        session.log = log
+        session.subscribe_to_attempts(None, "group", lambda _: True)
+        yield session.runner.diffs
 
 
 def recorded(log):

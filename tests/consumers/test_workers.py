@@ -166,9 +166,9 @@ def test_sigterm_keeps_the_run_in_flight_and_says_how_to_resume(background):
     ],
 )
 def test_live_workers_beyond_the_cores_share_processes(mode, agent, flags, layout):
-    orders = ReplayCommand(Settings(agent=agent), Selection(), ReplayOptions(mode=mode), **flags)
+    command = ReplayCommand(Settings(agent=agent), Selection(), ReplayOptions(mode=mode), **flags)
 
-    assert orders.layout(cores=4) == layout
+    assert command.layout(cores=4) == layout
 
 
 def _runs(pid):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import COMMANDS
-from replay_engine.consumers.cli.common import one_line, safe
+from replay_engine.consumers.text import one_line, safe
 from replay_engine.errors import InputError, LogError
 from replay_engine.store import reader
 from tests.support.scripted_runs import Script, healthy, store

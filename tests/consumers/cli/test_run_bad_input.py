@@ -7,7 +7,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from replay_engine import agent, flush
-from replay_engine.consumers.runner.counts import why_empty
+from replay_engine.consumers.runner.survey import why_empty
 from replay_engine.log import open_log
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings

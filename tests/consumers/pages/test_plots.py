@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine.consumers import formats
 from replay_engine.consumers.pages import plots
+from replay_engine.consumers.text import percent
 from replay_engine.results.index import RatePoint
 
 MINUTE = 60_000_000
@@ -40,4 +40,4 @@ def test_there_is_no_plot_without_data():
     [(0, "0%"), (1e-5, "<0.1%"), (0.125, "12.5%"), (0.99999, ">99.9%"), (1, "100%")],
 )
 def test_a_rate_is_never_rounded_to_none_or_all(rate, text):
-    assert formats.percent(rate) == text
+    assert percent(rate) == text

@@ -6,16 +6,16 @@ from typing import TypeAlias
 from rich.console import Console
 from rich.text import Text
 
-from replay_engine.consumers.cli.common import one_line, safe
+from replay_engine.consumers.text import one_line, safe
 from replay_engine.jsontext import Json
 
-Part: TypeAlias = str | tuple[str, str]
+Styled: TypeAlias = str | tuple[str, str]
 """Text, or text and its style."""
 
 _NARROWEST = 20
 
 
-class Page:
+class Printer:
     """Prints rows of a margin and a body. A long body wraps under itself, and is cut short."""
 
     def __init__(self, console: Console, *, full: bool = False) -> None:
@@ -31,11 +31,13 @@ class Page:
             self.gap()
             self.line(("Long texts are shortened. Add --full to see all of them.", "dim"))
 
-    def line(self, *parts: Part) -> None:
+    def line(self, *parts: Styled) -> None:
         """A line that is never cut or broken, so that the ids in it can be copied."""
         self._console.print(_text(parts), soft_wrap=True)
 
-    def row(self, margin: list[Part], *body: Part, lines: int | None = 2, aside: str = "") -> None:
+    def row(
+        self, margin: list[Styled], *body: Styled, lines: int | None = 2, aside: str = ""
+    ) -> None:
         """`aside` follows the body, and stays when that is cut."""
         left = _text(tuple(margin))
         width = max(self._console.width - left.cell_len, _NARROWEST)
@@ -73,18 +75,18 @@ def as_arguments(arguments: Json) -> str:
     return "" if arguments is None else as_json(arguments)
 
 
-def as_call(name: str, arguments: Json) -> list[Part]:
+def as_call(name: str, arguments: Json) -> list[Styled]:
     return [(name, "bold"), f"({as_arguments(arguments)})"]
 
 
-def _flattened(part: Part, limit: int) -> Part:
+def _flattened(part: Styled, limit: int) -> Styled:
     text, style = (part, "") if isinstance(part, str) else part
     # Spaces at either end set the part off from its neighbours.
     before, after = " " * text.startswith(" "), " " * text.endswith(" ")
     return before + one_line(text, limit) + after, style
 
 
-def _text(parts: tuple[Part, ...]) -> Text:
+def _text(parts: tuple[Styled, ...]) -> Text:
     return Text.assemble(
         *(safe(part) if isinstance(part, str) else (safe(part[0]), part[1]) for part in parts)
     )

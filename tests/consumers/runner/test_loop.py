@@ -1,18 +1,20 @@
-"""`consume replay`, `consume diff`, `run --follow` and `ship --follow`, as real processes."""
+"""The loop behind `run`, `run --follow` and `consume`, driven through those commands."""
 
 import json
 import signal
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from replay_engine import list_runs, tag_run
 from replay_engine.clock import now_us
-from replay_engine.consumers.runner import continuous
-from replay_engine.consumers.runner.feed import Feed
+from replay_engine.consumers.follower import RunFollower
+from replay_engine.consumers.runner import loop
+from replay_engine.consumers.runner.sources import TopicSource
 from replay_engine.errors import LogError
 from replay_engine.log.sqlite import embedded
 from replay_engine.log.sqlite.embedded import EmbeddedLog
@@ -133,7 +135,7 @@ def test_a_consumer_stops_when_its_calls_are_used_up(command):
 
 def test_a_member_takes_no_more_runs_while_the_log_refuses_its_attempts(command, monkeypatch):
     record(*range(30))
-    append, offer, pending, taken = EmbeddedLog.append, Feed._offer, [], []
+    append, offer, pending, taken = EmbeddedLog.append, TopicSource._offer, [], []
 
     def failing(log, topic, events):
         if len(pending) < 5:
@@ -142,14 +144,31 @@ def test_a_member_takes_no_more_runs_while_the_log_refuses_its_attempts(command,
         append(log, topic, events)
 
     monkeypatch.setattr(EmbeddedLog, "append", failing)
-    monkeypatch.setattr(Feed, "_offer", lambda *run: taken.append(offer(*run)))
-    monkeypatch.setattr(continuous, "_RETRY_S", 0.05)
-    monkeypatch.setattr(continuous, "_IDLE_POLL_S", 0.05)
+    monkeypatch.setattr(TopicSource, "_offer", lambda *run: taken.append(offer(*run)))
+    monkeypatch.setattr(loop, "_RETRY_S", 0.05)
+    monkeypatch.setattr(loop, "_IDLE_POLL_S", 0.05)
 
     command("consume", "replay", "--agent", "desk:serve", "--limit", 30)
 
     assert pending == pending[:1] * 5
     assert len(stored("replay_topic", "run_started")) == 30
+
+
+def test_a_bounded_replay_ends_at_the_first_failure_of_the_log(command, monkeypatch):
+    record(1)
+    append = Mock(side_effect=LogError("The log is down."))
+    monkeypatch.setattr(EmbeddedLog, "append", append)
+
+    assert command("run", "--agent", "desk:serve", code=3).stderr == "Error: The log is down.\n"
+    assert append.call_count == 1
+
+
+def test_a_bounded_replay_gives_up_on_attempts_that_it_cannot_read_back(command, monkeypatch):
+    record(1)
+    monkeypatch.setattr(RunFollower, "poll", lambda *_, paused: None)
+    monkeypatch.setattr(loop, "_READ_BACK_S", 0.1)
+
+    assert "cannot be read back" in command("run", "--agent", "desk:serve", code=3).stderr
 
 
 def test_another_candidate_cannot_join_a_named_replay(command):

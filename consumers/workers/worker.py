@@ -11,55 +11,54 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from replay_engine.calls import AmbientAnswers
 from replay_engine.capture.ambient import answer_outside_runs_from
-from replay_engine.consumers.workers import loading
 from replay_engine.consumers.workers.fingerprint import code_digest, watching_prompts
 from replay_engine.consumers.workers.messages import (
-    Began,
+    AttemptFinished,
+    AttemptOverdue,
+    AttemptStarted,
+    CallPermit,
+    CallRequest,
     Channel,
-    Claim,
-    Finished,
-    Grant,
-    Interrupted,
+    DebuggerQuit,
     Job,
-    Overdue,
-    Ready,
-    Unusable,
+    LoadFailed,
     WorkerConfig,
+    WorkerReady,
 )
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.recording.agents import agent_name
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
 from replay_engine.replaying.sandbox.process import enter_replay
-from replay_engine.targets import own_line, raised
+from replay_engine.targets import load, own_line, raised
 
 _WATCH_S = 0.1
 
 
 def serve(channel: Channel) -> None:
     """Works until the parent says to leave."""
-    brief = next(iter(channel), None)
-    if not isinstance(brief, WorkerConfig):
+    config = next(iter(channel), None)
+    if not isinstance(config, WorkerConfig):
         return
     try:
-        _Worker(brief, channel).work()
+        _Worker(config, channel).work()
     except UsageError as error:
-        if brief.debug:
+        if config.debug:
             traceback.print_exc()
-        channel.send(Unusable(str(error)))
+        channel.send(LoadFailed(str(error)))
     except KeyboardInterrupt:
-        channel.send(Interrupted())
+        channel.send(DebuggerQuit())
 
 
 class _Worker:
-    def __init__(self, brief: WorkerConfig, channel: Channel) -> None:
-        self._brief = brief
+    def __init__(self, config: WorkerConfig, channel: Channel) -> None:
+        self._config = config
         self._channel = channel
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._grants: SimpleQueue[bool] = SimpleQueue()
@@ -71,16 +70,16 @@ class _Worker:
         self._heard = threading.Event()
         self._ambient: Sequence[AmbientAnswers] = ()
         """Those of the first run that this worker was given."""
-        enter_replay(brief.options)
+        enter_replay(config.options)
         threading.Thread(target=self._listen, daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
 
         sys.path.insert(0, os.getcwd())
         with watching_prompts() as prompts:
-            self._candidate = loading.load_candidate(brief.agent) if brief.agent else None
-            self._setup: Any = loading.load_setup(brief.setup) if brief.setup else None
-        modules = [target.partition(":")[0] for target in (brief.agent, brief.setup) if target]
-        self._ready = Ready(
+            self._candidate = load_candidate(config.agent) if config.agent else None
+            self._setup: Any = load_setup(config.setup) if config.setup else None
+        modules = [target.partition(":")[0] for target in (config.agent, config.setup) if target]
+        self._ready = WorkerReady(
             agent_name(self._candidate) if self._candidate else None,
             code_digest(modules, prompts, Path.cwd()),
         )
@@ -102,7 +101,7 @@ class _Worker:
 
     def take(self) -> bool:
         """Claims a live call. Claims are alike, so it does not matter who gets which answer."""
-        self._channel.send(Claim())
+        self._channel.send(CallRequest())
         return self._grants.get()
 
     def _announce(self) -> None:
@@ -118,9 +117,9 @@ class _Worker:
 
     def _work_in_threads(self) -> None:
         self._announce()
-        threads = ThreadPoolExecutor(self._brief.slots)
+        threads = ThreadPoolExecutor(self._config.slots)
         for job in iter(self._jobs.get, None):
-            if self._brief.slots == 1:
+            if self._config.slots == 1:
                 # The main thread, for a set-up that made objects which are tied to it.
                 contextvars.copy_context().run(self._attempt, job)
             else:
@@ -128,14 +127,14 @@ class _Worker:
 
     async def _work_on_loop(self, async_setup: bool) -> None:
         loop = asyncio.get_running_loop()
-        waiter, threads = ThreadPoolExecutor(1), ThreadPoolExecutor(self._brief.slots)
+        waiter, threads = ThreadPoolExecutor(1), ThreadPoolExecutor(self._config.slots)
         running: set[asyncio.Future[None]] = set()
         async with AsyncExitStack() as stack:
             if async_setup:
                 with self._setting_up():
                     await stack.enter_async_context(self._setup)
             if _is_async(self._candidate):
-                self._loop = loop if self._brief.slots > 1 else None
+                self._loop = loop if self._config.slots > 1 else None
             elif self._candidate is not None and self._ready.name is None:
                 self._candidate = _awaiting_on(loop, self._candidate)
             self._announce()
@@ -146,7 +145,7 @@ class _Worker:
                     context = contextvars.copy_context()
                     running.add(loop.run_in_executor(threads, context.run, self._attempt, job))
                 running = {future for future in running if not future.done()}
-                if len(running) >= self._brief.slots:
+                if len(running) >= self._config.slots:
                     await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
 
     def _attempt(self, job: Job) -> None:
@@ -159,39 +158,39 @@ class _Worker:
 
     @contextmanager
     def _attempting(self, job: Job) -> Iterator[Attempt]:
-        brief, began, failure = self._brief, time.monotonic(), None
+        config, began, failure = self._config, time.monotonic(), None
         attempt = Attempt(
             job.baseline,
             job.plan,
             self._channel.send,
             attempt_id=job.attempt_id,
-            budget=self if brief.capped else None,
-            breaks=Breakpoints(brief.break_at, brief.break_on_divergence),
+            budget=self if config.capped else None,
+            breaks=Breakpoints(config.break_at, config.break_on_divergence),
         )
-        self._channel.send(Began(job.attempt_id))
-        if brief.timeout is not None:
-            self._deadlines[job.attempt_id] = began + brief.timeout, threading.get_ident(), attempt
+        self._channel.send(AttemptStarted(job.attempt_id))
+        if config.timeout is not None:
+            self._deadlines[job.attempt_id] = began + config.timeout, threading.get_ident(), attempt
         try:
             yield attempt
         except BaseException as error:
-            if brief.interactive and isinstance(error, KeyboardInterrupt):
-                self._channel.send(Interrupted())
-            elif brief.debug:
+            if config.interactive and isinstance(error, KeyboardInterrupt):
+                self._channel.send(DebuggerQuit())
+            elif config.debug:
                 traceback.print_exc()
             failure = f"the attempt {raised(error)}"
         self._deadlines.pop(job.attempt_id, None)
-        self._channel.send(Finished(job.attempt_id, time.monotonic() - began, failure))
+        self._channel.send(AttemptFinished(job.attempt_id, time.monotonic() - began, failure))
 
     @contextmanager
     def _setting_up(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            raise UsageError(f"--setup {self._brief.setup} {raised(error)}") from error
+            raise UsageError(f"--setup {self._config.setup} {raised(error)}") from error
 
     def _listen(self) -> None:
         for message in self._channel:
-            if isinstance(message, Grant):
+            if isinstance(message, CallPermit):
                 self._grants.put(message.allowed)
             else:
                 if isinstance(message, Job) and not self._heard.is_set():
@@ -215,7 +214,7 @@ class _Worker:
                     self._give_up(attempt, frame and own_line(traceback.extract_stack(frame)))
 
     def _give_up(self, attempt: Attempt, where: str | None) -> None:
-        self._channel.send(Overdue(attempt.attempt_id, where))
+        self._channel.send(AttemptOverdue(attempt.attempt_id, where))
         # It may wake before this worker is replaced, and must then make no more calls.
         attempt.give_up("it outlasted --timeout")
 
@@ -236,3 +235,40 @@ def _awaiting_on(loop: asyncio.AbstractEventLoop, wrapper: Callable[..., Any]) -
 def _is_async(candidate: Callable[..., Any] | None) -> bool:
     functions = (candidate, type(candidate).__call__)
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in functions)
+
+
+def load_candidate(target: str) -> Callable[..., Any]:
+    candidate: Callable[..., Any] = load("--agent", target)
+    if not callable(candidate):
+        kind = type(candidate).__name__
+        raise UsageError(
+            f"--agent {target} is of type {kind}. Name a function that runs the agent."
+        )
+    return candidate
+
+
+def load_setup(target: str) -> Any:
+    """A context manager, sync or async, that is not entered yet."""
+    setup = load("--setup", target)
+    if inspect.isgeneratorfunction(setup):
+        setup = contextmanager(setup)
+    elif inspect.isasyncgenfunction(setup):
+        setup = asynccontextmanager(setup)
+    # What `@contextmanager` returns is callable too, as a decorator.
+    if callable(setup) and not _is_context_manager(setup):
+        try:
+            setup = setup()
+        except Exception as error:
+            raise UsageError(f"--setup {target} {raised(error)}") from error
+    if not _is_context_manager(setup):
+        if inspect.iscoroutine(setup):
+            setup.close()
+        raise UsageError(
+            f"--setup {target} gave a {type(setup).__name__}, not a context manager. Write it "
+            "with @contextmanager or @asynccontextmanager, and yield once."
+        )
+    return setup
+
+
+def _is_context_manager(value: object) -> bool:
+    return hasattr(type(value), "__enter__") or hasattr(type(value), "__aenter__")

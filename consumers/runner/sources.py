@@ -1,0 +1,125 @@
+"""Where the replay consumer gets its runs: a selection, or a topic that is being followed."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from replay_engine.consumers.follower import RunFollower
+from replay_engine.consumers.replay import PublishedAttempt, ReplayConsumer
+from replay_engine.consumers.runner.resume import ReplayedRuns
+from replay_engine.runs.details import BaselineOffsets
+from replay_engine.runs.run import Run
+from replay_engine.runs.selection import Selection
+
+_WAITING_RUNS = 64
+
+
+class SelectionSource:
+    """The runs of a bounded replay, read only as fast as the workers take them."""
+
+    follower = None
+
+    def __init__(self, runs: Iterator[Run], replays: ReplayConsumer) -> None:
+        self.replays = replays
+        self._runs = runs
+        self._more = True
+
+    @property
+    def finished(self) -> bool:
+        return not self._more and not self.replays.pending
+
+    def stop(self) -> None:
+        self._more = False
+        self.replays.withdraw()
+
+    def step(self, timeout: float, *, held_back: bool) -> list[PublishedAttempt]:
+        while self._more and not held_back and not self.replays.full:
+            if (run := next(self._runs, None)) is None:
+                self._more = False
+            else:
+                self.replays.submit(run)
+        return self.replays.step(timeout)
+
+
+class TopicSource:
+    """The runs of a continuous replay, as they arrive.
+
+    A run is acknowledged, and so may be committed, only once its attempt is in the log. One that
+    `stop` gives up therefore goes to the group's next member.
+    """
+
+    def __init__(
+        self,
+        follower: RunFollower,
+        replays: ReplayConsumer,
+        replayed: ReplayedRuns,
+        selection: Selection,
+    ) -> None:
+        self.follower = follower
+        self.replays = replays
+        self._replayed = replayed
+        self._name = selection.name
+        self._left = float("inf") if selection.limit is None else selection.limit
+        self._in_flight: set[tuple[str, bool]] = set()
+        self._assignments = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self._left and not self.replays.pending
+
+    def stop(self) -> None:
+        self._left = 0
+        self.replays.withdraw()
+
+    def step(self, timeout: float, *, held_back: bool) -> list[PublishedAttempt]:
+        follower, paused = self.follower, held_back or not self._left
+        busy = follower.runs and not paused and not self.replays.full
+        follower.poll(0 if busy else timeout, paused=paused or len(follower.runs) >= _WAITING_RUNS)
+        if follower.assignments != self._assignments:
+            # The partitions' previous owner may have got further than it had committed.
+            self._replayed.refresh()
+            self._assignments = follower.assignments
+        while follower.runs and self._left and not held_back and not self.replays.full:
+            found = follower.runs.popleft()
+            offsets = BaselineOffsets(found.partition, found.first_offset, found.last_offset)
+            self._offer(found.run, offsets)
+        published = self.replays.step(0)
+        for attempt in published:
+            self._acknowledge(attempt.baseline)
+        return published
+
+    def _offer(self, run: Run, offsets: BaselineOffsets) -> None:
+        """Submits the run, unless it is in flight, replayed already, or another agent's."""
+        plan = self.replays.plan
+        if plan.agent is not None:
+            # A wrapper that was started on an empty topic takes the first name that arrives.
+            self._name = self._name or run.name
+        key = _key(run)
+        if key in self._in_flight:
+            return
+        if run.id in self._replayed or self._name not in (None, run.name):
+            self.follower.acknowledge(run.id)
+            return
+        if plan.options.system_prompt is not None:
+            from replay_engine.replaying.live import preflight
+
+            preflight.check_run(run, plan.options)
+        self._left -= 1
+        self._in_flight.add(key)
+        self.replays.submit(run, offsets)
+
+    def _acknowledge(self, run: Run) -> None:
+        self._in_flight.discard(_key(run))
+        if run.ended is not None:
+            self._replayed.add(run.id)
+        if run.ended is not None or (run.id, True) not in self._in_flight:
+            self.follower.acknowledge(run.id)
+
+
+RunSource: TypeAlias = SelectionSource | TopicSource
+"""`step` submits runs unless it is `held_back`, waits up to `timeout` seconds, and returns the
+attempts that have reached the log. `stop` gives up the runs that no worker has yet."""
+
+
+def _key(run: Run) -> tuple[str, bool]:
+    """Tells a run that was closed as idle from its second arrival, if it ends after all."""
+    return run.id, run.ended is not None
