@@ -56,7 +56,7 @@ def notes(draft: Draft) -> list[str]:
         "model name": any(not call.model for _, call in models),
         "model revision": any(call.reply and not call.revision for _, call in models),
         "sampling parameters": any(not call.parameters.keys() & _SAMPLING for _, call in models),
-        "token counts": any(call.reply and call.output_tokens is None for _, call in models),
+        "token counts": any(call.reply and call.usage.output is None for _, call in models),
         "tool definitions": any(c.reply and c.reply.calls and not c.tools for _, c in models),
         "prompt for some model calls": "prompts" in missing,
         "response for some model calls": "responses" in missing,
@@ -221,10 +221,10 @@ def _completion(exchange: Reading) -> Json:
     message = exchange.reply.to_chat()
     for call in message.get("tool_calls", ()):
         call["id"] = call["id"] or ""
-    cached = exchange.cached_tokens
+    cached = exchange.usage.cached
     usage = present(
-        prompt_tokens=exchange.input_tokens,
-        completion_tokens=exchange.output_tokens,
+        prompt_tokens=exchange.usage.input,
+        completion_tokens=exchange.usage.output,
         prompt_tokens_details=None if cached is None else {"cached_tokens": cached},
     )
     return present(

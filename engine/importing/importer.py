@@ -12,11 +12,11 @@ from replay_engine.errors import InputError
 from replay_engine.importing import events
 from replay_engine.importing.chat.messages import is_message
 from replay_engine.importing.drafts import Draft
+from replay_engine.importing.fields import Malformed
 from replay_engine.importing.formats import read_record
 from replay_engine.importing.gathering import Gatherer
 from replay_engine.importing.ledger import Ledger
 from replay_engine.importing.records import Broken, Place, Record, read_records
-from replay_engine.importing.shapes import Malformed
 from replay_engine.importing.spans import Span
 from replay_engine.importing.traces import read_trace
 from replay_engine.jsontext import Json

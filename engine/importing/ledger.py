@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from replay_engine.errors import UnknownTopicError
-from replay_engine.importing.shapes import Malformed
+from replay_engine.importing.fields import Malformed
 from replay_engine.log.protocol import Entry, Event, Log
 from replay_engine.schemas.trace import UNSEQUENCED, TraceEvent
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from replay_engine.errors import InputError
-from replay_engine.importing.shapes import DECODER, MAX_DEPTH, too_deep
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.textfiles import InputFile, undecodable
 
 MAX_RECORD = 128 * 2**20
@@ -20,7 +20,7 @@ _SPACE = re.compile(r"[\s\ufeff\x1a\x1e,]*")
 _OPENS_RECORDS = re.compile(r"\[\s*(?=[\[{\]])")
 _OPENS_BLOCK = re.compile(r"[\[{ \t]+\n")
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|[\[\]{}\n]')
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_TOO_DEEP = f"it is nested more than {tj.MAX_DEPTH} levels deep"
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +125,7 @@ class _Window:
         value, end = self.peek()
         if (at := undecodable(self.text, self.at, end)) is not None:
             raise _Unreadable(f"it is not UTF-8 or UTF-16{self._where(at)}. Save it as UTF-8")
-        if too_deep(value):
+        if tj.is_too_deep(value):
             raise _Unreadable(_TOO_DEEP)
         self.move(end)
         return value
@@ -134,7 +134,7 @@ class _Window:
         """The value that starts `offset` past the position, and where it ends."""
         while True:
             try:
-                return DECODER.raw_decode(self.text, self.at + offset)
+                return tj.DECODER.raw_decode(self.text, self.at + offset)
             except RecursionError:
                 raise _Unreadable(_TOO_DEEP) from None
             except json.JSONDecodeError as error:

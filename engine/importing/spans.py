@@ -3,10 +3,11 @@
 import base64
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
-from replay_engine.importing.shapes import Malformed, items, scalars, table, word
+from replay_engine.importing.fields import Malformed, scalars
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,12 @@ class Span:
     """What the format says outside attributes: `kind`, `input`, `output`, `model`, `label`,
     `request` (parameters and tools), `usage` and `call_id`."""
     tags: dict[str, str] = field(default_factory=dict)
+    provider_usage: Json = None
+    """The provider's own usage object, where the format keeps it apart from the response."""
+
+    def identity(self) -> tuple[Json, ...]:
+        """What the run's id is made from. The id of an imported trace must never change."""
+        return astuple(self)[:14]  # up to `tags`: a new field goes after it
 
 
 HEADER = ""
@@ -56,6 +63,7 @@ def merged(parts: Iterable[Span]) -> list[Span]:
             events=known.events + [event for event in part.events if event not in known.events],
             stated=known.stated | part.stated,
             tags=known.tags | part.tags,
+            provider_usage=part.provider_usage or known.provider_usage,
         )
     return list(spans.values())
 
@@ -87,14 +95,18 @@ def otel_span(
     """Completes `span` with what all of OpenTelemetry's encodings have in common."""
     if not trace or not span_id:
         raise Malformed(f"the span {span.name or ''!r} has no {'span' if trace else 'trace'} id")
-    fields = table(status) or {"code": status}
+    fields = tj.load_dict(status) or {"code": status}
     exception = next((e for e in span.events if e.get("event.name") == "exception"), {})
-    code = (word(fields, "code", "status_code", "statusCode") or "").upper()
+    code = (tj.first_text(fields, "code", "status_code", "statusCode") or "").upper()
     failed = code == "2" or code.endswith("ERROR") or "error.type" in span.attributes
-    message = word(exception, "exception.message") or word(fields, "message", "description")
-    error_type = word(exception, "exception.type") or word(span.attributes, "error.type")
+    message = tj.first_text(exception, "exception.message") or tj.first_text(
+        fields, "message", "description"
+    )
+    error_type = tj.first_text(exception, "exception.type") or tj.first_text(
+        span.attributes, "error.type"
+    )
     known = {**resource, **span.attributes}
-    tags = {tag: value for tag, keys in _TAGS.items() if (value := word(known, *keys))}
+    tags = {tag: value for tag, keys in _TAGS.items() if (value := tj.first_text(known, *keys))}
     return replace(
         span,
         trace=otel_id(trace) or "0",
@@ -108,8 +120,10 @@ def otel_span(
 
 def _labels(root: Span) -> dict[str, str]:
     """What the user attached to a trace through OpenInference."""
-    labels = [label for label in items(root.attributes.get("tag.tags")) if isinstance(label, str)]
-    return scalars(dict.fromkeys(labels, True) | table(root.attributes.get("metadata")))
+    labels = [
+        label for label in tj.load_list(root.attributes.get("tag.tags")) if isinstance(label, str)
+    ]
+    return scalars(dict.fromkeys(labels, True) | tj.load_dict(root.attributes.get("metadata")))
 
 
 def _shown(trace: str) -> str:

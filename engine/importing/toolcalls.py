@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from replay_engine.importing.chat.turns import Decided, Turn, paired, results_after
 from replay_engine.importing.layers import Node
-from replay_engine.importing.shapes import literal
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 
 @dataclass(eq=False, slots=True)
@@ -105,10 +105,10 @@ def arguments_of(tool: Node, asked: Asked | None) -> Json:
 
 def unwrapped(given: Json) -> Json:
     """Arguments without what frameworks record around them."""
-    given = literal(given)
+    given = tj.load_repr(given)
     if not isinstance(given, dict):
         return None if given is None else {"input": given}
-    if given.keys() == {"input"} and isinstance(inner := literal(given["input"]), dict):
+    if given.keys() == {"input"} and isinstance(inner := tj.load_repr(given["input"]), dict):
         return inner
     if isinstance(given.get("args"), list) and isinstance(given.get("kwargs"), dict):
         return ({"args": given["args"]} if given["args"] else {}) | given["kwargs"]
@@ -117,7 +117,7 @@ def unwrapped(given: Json) -> Json:
     if given.get("type") == "tool_call" and isinstance(given.get("args"), dict):
         return given["args"]
     if "tool_string" in given and "calling" in given:  # CrewAI
-        written = literal(str(given["calling"]).partition(" arguments=")[2])
+        written = tj.load_repr(str(given["calling"]).partition(" arguments=")[2])
         return written if isinstance(written, dict) else given
     return given
 

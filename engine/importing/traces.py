@@ -1,6 +1,6 @@
 """Makes one run of the spans of one trace."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from replay_engine.importing.chat.payloads import Reading
 from replay_engine.importing.chat.turns import Gaps, Turn, paired
@@ -52,7 +52,7 @@ def read_trace(parts: list[Span]) -> Draft | None:
     return Draft(
         _origin(spans),
         header.name or (named and named.name) or tags.get("service") or "trace",
-        [astuple(span) for span in sorted(spans, key=lambda span: span.id)],
+        [span.identity() for span in sorted(spans, key=lambda span: span.id)],
         _input(header, around, top),
         _output(header, around, top),
         steps,

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from replay_engine.jsontext import Json
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers import wireformat
 from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
-from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, Usage
-from replay_engine.providers.shapes import Object, Path, at, count, members, objects, string
+from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
+from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
+from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
 
 _RESOLD = (":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream")
@@ -15,7 +17,7 @@ _RESOLD = (":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response
 
 class Anthropic(WireFormat):
     endings = ("/messages", *_RESOLD)
-    parameters = shapes.same_names("temperature", "top_p", "top_k", "max_tokens", "thinking") | {
+    parameters = wireformat.top_level("temperature", "top_p", "top_k", "max_tokens", "thinking") | {
         "stop": ("stop_sequences",),
         "reasoning_effort": ("output_config", "effort"),
     }
@@ -35,39 +37,36 @@ class Anthropic(WireFormat):
     def prompt(self, body: Object) -> Prompt:
         system = body.get("system")
         return Prompt(
-            system=string(system)
-            or shapes.paragraphs(string(b.get("text")) for b in objects(system)),
-            messages=tuple(m for turn in objects(body.get("messages")) for m in _messages(turn)),
-            tools=tuple(shapes.definition(t, "input_schema") for t in objects(body.get("tools"))),
+            system=as_str(system)
+            or wireformat.join_paragraphs(as_str(b.get("text")) for b in as_dicts(system)),
+            messages=tuple(m for turn in as_dicts(body.get("messages")) for m in _messages(turn)),
+            tools=tuple(
+                wireformat.read_definition(t, "input_schema") for t in as_dicts(body.get("tools"))
+            ),
             real_effects=tuple(
-                f"the provider may call the MCP server {string(server.get('name'))!r}"
-                for server in objects(body.get("mcp_servers"))
+                f"the provider may call the MCP server {as_str(server.get('name'))!r}"
+                for server in as_dicts(body.get("mcp_servers"))
             ),
         )
 
     def reply(self, documents: Documents) -> Reply:
         message = _assembled(documents.items) if documents.streamed else documents.items[0]
-        blocks, usage = objects(message.get("content")), members(message.get("usage"))
-        cached = usage.get("cache_read_input_tokens")
+        blocks = as_dicts(message.get("content"))
         return Reply(
-            "".join(string(block.get("text")) for block in blocks if block.get("type") == "text"),
+            "".join(as_str(block.get("text")) for block in blocks if block.get("type") == "text"),
             tuple(_call(block) for block in blocks if block.get("type") == "tool_use"),
-            tuple(_call(b) for b in blocks if string(b.get("type")).endswith("_tool_use")),
-            string(message.get("model")) or None,
-            Usage(
-                count(usage.get("input_tokens"), cached, usage.get("cache_creation_input_tokens")),
-                count(cached),
-                count(usage.get("output_tokens")),
-            ),
+            tuple(_call(b) for b in blocks if as_str(b.get("type")).endswith("_tool_use")),
+            as_str(message.get("model")) or None,
+            read_usage(message.get("usage")),
             complete=not documents.streamed
             or any(event.get("type") == "message_stop" for event in documents.items),
-            error=shapes.error_text(message.get("error")),
+            error=wireformat.read_error(message.get("error")),
             decides="content" in message,
         )
 
     def with_system(self, body: Object, system: str) -> Object:
         # The last block keeps its cache marker, so that cost stays comparable.
-        blocks = objects(body.get("system"))
+        blocks = as_dicts(body.get("system"))
         return body | {"system": [blocks[-1] | {"text": system}] if blocks else system}
 
     def comparable(self, body: Object) -> Object:
@@ -76,30 +75,30 @@ class Anthropic(WireFormat):
         ids = CallIds()
         return body | {"messages": [_numbered(turn, ids) for turn in body["messages"]]}
 
-    def credentials(self, body: Object) -> Iterable[Path]:
-        for index in range(len(objects(body.get("mcp_servers")))):
+    def credentials(self, body: Object) -> Iterable[KeyPath]:
+        for index in range(len(as_dicts(body.get("mcp_servers")))):
             yield from (("mcp_servers", index, key) for key in ("authorization_token", "url"))
 
 
 def _call(block: Object) -> ToolCall:
-    arguments = shapes.arguments(block.get("input"))
-    return ToolCall(string(block.get("name")), arguments, string(block.get("id")) or None)
+    arguments = wireformat.read_arguments(block.get("input"))
+    return ToolCall(as_str(block.get("name")), arguments, as_str(block.get("id")) or None)
 
 
 def _messages(turn: Object) -> Iterator[Message]:
     content, calls = turn.get("content"), []
     if isinstance(content, list):
-        blocks, content = objects(content), []
+        blocks, content = as_dicts(content), []
         for block in blocks:
             if block.get("type") == "tool_result":
-                text, attachments = shapes.content(block.get("content"))
-                call_id = string(block.get("tool_use_id")) or None
+                text, attachments = wireformat.read_content(block.get("content"))
+                call_id = as_str(block.get("tool_use_id")) or None
                 yield Message("tool", text, call_id=call_id, attachments=attachments)
             elif block.get("type") == "tool_use":
                 calls.append(_call(block))
             else:
-                content.append(shapes.put(block, ("cache_control",), None))
-    text, attachments = shapes.content(content)
+                content.append(tj.put(block, ("cache_control",), None))
+    text, attachments = wireformat.read_content(content)
     if turn.get("role") == "assistant":
         yield Message("assistant", text, tuple(calls), attachments=attachments)
     elif content != []:
@@ -112,7 +111,7 @@ def _numbered(turn: Json, ids: CallIds) -> Json:
         return turn
     blocks = [
         block | {"id": ids.call(block.get("id"))}
-        if string(at(block, "type")).endswith("tool_use")
+        if as_str(at(block, "type")).endswith("tool_use")
         else block
         for block in turn["content"]
     ]
@@ -129,20 +128,20 @@ def _assembled(events: list[Object]) -> Object:
     message: Object = {}
     blocks: dict[str, Object] = {}
     for event in events:
-        kind, place = event.get("type"), shapes.as_text(event.get("index"))
+        kind, place = event.get("type"), tj.to_text(event.get("index"))
         if kind == "message_start":
-            message = dict(members(event.get("message")))
+            message = dict(as_dict(event.get("message")))
         elif kind == "content_block_start":
-            blocks[place] = dict(members(event.get("content_block")))
+            blocks[place] = dict(as_dict(event.get("content_block")))
         elif kind == "content_block_delta" and place in blocks:
-            block, delta = blocks[place], members(event.get("delta"))
-            if text := string(delta.get("text")):
-                block["text"] = string(block.get("text")) + text
-            elif text := string(delta.get("partial_json")):
-                block["input"] = string(block.get("input")) + text
+            block, delta = blocks[place], as_dict(event.get("delta"))
+            if text := as_str(delta.get("text")):
+                block["text"] = as_str(block.get("text")) + text
+            elif text := as_str(delta.get("partial_json")):
+                block["input"] = as_str(block.get("input")) + text
         elif kind == "message_delta":
-            counted = {k: v for k, v in members(event.get("usage")).items() if v is not None}
-            message["usage"] = members(message.get("usage")) | counted
+            counted = {k: v for k, v in as_dict(event.get("usage")).items() if v is not None}
+            message["usage"] = as_dict(message.get("usage")) | counted
         elif "error" in event:
             message["error"] = event["error"]
-    return message | {"content": objects(message.get("content")) + list(blocks.values())}
+    return message | {"content": as_dicts(message.get("content")) + list(blocks.values())}

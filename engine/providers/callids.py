@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from replay_engine.jsontext import Json
-from replay_engine.providers.shapes import as_text
+from replay_engine.providers.tolerant_json import to_text
 
 
 class CallIds:
@@ -21,9 +21,9 @@ class CallIds:
 
     def call(self, key: Json) -> str:
         if self._answered:
-            self._open.pop(as_text(key), None)
+            self._open.pop(to_text(key), None)
         self._calls += 1
-        self._open.setdefault(as_text(key), []).append(self._calls)
+        self._open.setdefault(to_text(key), []).append(self._calls)
         self._answered = False
         return _label(self._calls)
 
@@ -44,8 +44,8 @@ class CallIds:
                 continue
             # Sorted, so that results whose calls only the provider holds are numbered alike in
             # whichever order they finished.
-            by_key = sorted(stretch, key=lambda item: as_text(key(item)))
-            numbered = [(self._result(as_text(key(item))), item) for item in by_key]
+            by_key = sorted(stretch, key=lambda item: to_text(key(item)))
+            numbered = [(self._result(to_text(key(item))), item) for item in by_key]
             numbered.sort(key=lambda pair: pair[0])
             done += (relabel(item, _label(number)) for number, item in numbered)
         return done

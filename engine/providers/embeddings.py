@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from replay_engine.jsontext import Json
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers import wireformat
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.gemini import google_route
 from replay_engine.providers.neutral import Message, Prompt, Reply, Usage
-from replay_engine.providers.shapes import Object, at, count, objects, string
+from replay_engine.providers.tolerant_json import Object, as_dicts, as_str, at
+from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
 
 GOOGLE_ACTIONS = (":embedContent", ":batchEmbedContents", ":predict")
@@ -16,7 +18,7 @@ _INPUTS = ("input", "inputs", "texts", "inputText", "content", "requests", "inst
 
 class Embeddings(WireFormat):
     endings = ("/embeddings", "/embed", "/invoke", *GOOGLE_ACTIONS)
-    parameters = shapes.same_names("dimensions")
+    parameters = wireformat.top_level("dimensions")
 
     def fits(self, path: str, body: Object) -> bool:
         if body.keys().isdisjoint(_INPUTS):
@@ -38,18 +40,15 @@ class Embeddings(WireFormat):
 
     def reply(self, documents: Documents) -> Reply:
         body = at(documents.items, 0)
-        counts = (
-            at(body, "usage", "prompt_tokens"),
-            at(body, "usage", "total_tokens"),
-            at(body, "usageMetadata", "promptTokenCount"),
-            at(body, "inputTextTokenCount"),
-            at(body, "meta", "billed_units", "input_tokens"),
-            at(body, "prompt_eval_count"),
-        )
+        # Bedrock's Titan and Ollama give their count in the body itself, and Voyage only a total.
+        usage = at(body, "usage") or at(body, "usageMetadata") or at(body, "meta", "billed_units")
+        tokens = read_usage(usage or body).input
+        if tokens is None:
+            tokens = tj.load_count(at(usage, "total_tokens"))
         return Reply(
-            revision=string(at(body, "model")) or None,
-            usage=Usage(count(next((number for number in counts if number is not None), None))),
-            error=shapes.error_text(at(body, "error")),
+            revision=as_str(at(body, "model")) or None,
+            usage=Usage(tokens),
+            error=wireformat.read_error(at(body, "error")),
             decides=False,
         )
 
@@ -58,7 +57,7 @@ class Embeddings(WireFormat):
 
     def with_model(self, path: str, body: Object, model: str) -> tuple[str, Object]:
         path, body = super().with_model(path, body, model)
-        if requests := objects(body.get("requests")):
+        if requests := as_dicts(body.get("requests")):
             named = {"model": "models/" + model.removeprefix("models/")}
             body = body | {"requests": [request | named for request in requests]}
         return path, body
@@ -71,4 +70,4 @@ def _texts(given: Json) -> Iterator[str]:
     elif isinstance(given, dict) and (keys := given.keys() & {"content", "parts", "text"}):
         yield from _texts(given[min(keys)])
     elif given is not None:
-        yield shapes.as_text(given)
+        yield tj.to_text(given)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from replay_engine.calls import Request
 from replay_engine.errors import UsageError
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.credentials import clean_url
 from replay_engine.providers.embeddings import GOOGLE_ACTIONS
 from replay_engine.providers.formats import split_url
@@ -121,7 +121,7 @@ def _from_vertex(provider: str, request: Request) -> Request:
     origin, path, query = split_url(request.url)
     if provider != "anthropic" or not path.endswith("awPredict"):
         return replace(request, url=origin + _VERTEX.sub("/v1beta", path) + query)
-    body = shapes.members(shapes.parse(request.body))
+    body = tj.as_dict(tj.parse(request.body))
     model = (wire_format(provider).model(path, body) or "").replace("@", "-")
     request = replace(request, url=origin + "/v1/messages")
     return rewrite(provider, request, model=model, set={"anthropic_version": None})

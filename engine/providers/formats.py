@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from replay_engine.calls import Response
 from replay_engine.jsontext import Json
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers import wireformat
 from replay_engine.providers.anthropic import Anthropic
 from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.embeddings import Embeddings
@@ -15,7 +16,7 @@ from replay_engine.providers.local import Local
 from replay_engine.providers.neutral import Prompt, Reply
 from replay_engine.providers.openai_chat import OpenAIChat
 from replay_engine.providers.openai_responses import POLL, OpenAIResponses
-from replay_engine.providers.shapes import members
+from replay_engine.providers.tolerant_json import as_dict
 from replay_engine.providers.wireformat import WireFormat
 
 FORMATS: dict[str, WireFormat] = {
@@ -52,7 +53,7 @@ def recognise(method: str, url: str, body: bytes) -> tuple[str, Json] | None:
     (path, names), method = _by_path(url), method.upper()
     if method == "GET":
         return ("openai-responses", None) if POLL.search(path) else None
-    if method == "POST" and names and isinstance(parsed := shapes.parse(body), dict):
+    if method == "POST" and names and isinstance(parsed := tj.parse(body), dict):
         for name in names:
             if FORMATS[name].fits(path, parsed):
                 return name, parsed
@@ -69,17 +70,17 @@ def read_settings(provider: str, url: str, body: Json) -> tuple[str | None, dict
     """The model asked for and the sampling parameters. It does not walk the messages."""
     if (wire := FORMATS.get(provider)) is None:
         return None, {}
-    body = members(body)
-    return wire.model(_by_path(url)[0], body), shapes.parameters(body, wire.parameters)
+    body = as_dict(body)
+    return wire.model(_by_path(url)[0], body), wireformat.read_parameters(body, wire.parameters)
 
 
 def other_settings(provider: str, body: Json) -> dict[str, Json]:
     """The members of a request that its neutral form leaves out, such as `tool_choice`."""
     if (wire := FORMATS.get(provider)) is None or provider == "embeddings":
         return {}
-    rest = {name: value for name, value in members(body).items() if name not in _IN_PROMPT}
+    rest = {name: value for name, value in as_dict(body).items() if name not in _IN_PROMPT}
     for path in wire.parameters.values():
-        rest = shapes.put(rest, path, None)
+        rest = tj.put(rest, path, None)
     return {name: value for name, value in rest.items() if value != {}}
 
 
@@ -89,7 +90,7 @@ def read_prompt(provider: str, url: str, body: Json) -> Prompt:
         return Prompt()
     model, parameters = read_settings(provider, url, body)
     try:
-        return replace(wire.prompt(members(body)), model=model, parameters=parameters)
+        return replace(wire.prompt(as_dict(body)), model=model, parameters=parameters)
     except RecursionError:
         return Prompt(model, parameters=parameters)
 
@@ -133,13 +134,13 @@ def _by_path(url: str) -> tuple[str, tuple[str, ...]]:
 
 def _read_body(provider: str, body: bytes) -> Reply | None:
     if provider == "local" and body[:1] == b'"':
-        return Reply(shapes.string(shapes.parse(body)))
+        return Reply(tj.as_str(tj.parse(body)))
     found = documents(body)
     return FORMATS[provider].reply(found) if found.items and provider in FORMATS else None
 
 
 def _http_error(response: Response) -> str:
-    body = shapes.at(documents(response.body).items, 0)
-    said = shapes.error_text(shapes.at(body, "error") or body)
+    body = tj.at(documents(response.body).items, 0)
+    said = wireformat.read_error(tj.at(body, "error") or body)
     said = said or response.body[:500].decode(errors="replace").strip()
     return f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from replay_engine.providers.shapes import Object, members, objects, parse, string
+from replay_engine.providers.tolerant_json import Object, as_dict, as_dicts, as_str, parse
 
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*([\[{\"])")
 _PRELUDE = struct.Struct(">III")
@@ -32,7 +32,7 @@ def documents(body: bytes) -> Documents:
         return Documents(list(_aws_events(body)), streamed=True)
     if start := _JSON_START.match(body):
         # Gemini streams a JSON array unless it is asked for server-sent events.
-        return Documents(objects(parse(body)), streamed=start[1] == b"[")
+        return Documents(as_dicts(parse(body)), streamed=start[1] == b"[")
     items, done = [], False
     for name, data in _server_sent_events(body):
         if data.startswith(b"[DONE]"):
@@ -70,7 +70,7 @@ def _aws_events(body: bytes) -> Iterator[Object]:
     while (total := frame_length(body, start)) and start + total <= len(body):
         payload_at = start + _PRELUDE.size + _PRELUDE.unpack_from(body, start)[1]
         headers = _aws_headers(body[start + _PRELUDE.size : payload_at])
-        payload = members(parse(body[payload_at : start + total - 4]))
+        payload = as_dict(parse(body[payload_at : start + total - 4]))
         start += total
         if kind := headers.get(":exception-type") or headers.get(":error-code"):
             message = payload.get("message") or headers.get(":error-message")
@@ -78,7 +78,7 @@ def _aws_events(body: bytes) -> Iterator[Object]:
         elif headers.get(":event-type") == "chunk":
             # InvokeModel wraps each event of the model's own format.
             try:
-                yield members(parse(base64.b64decode(string(payload.get("bytes")).encode())))
+                yield as_dict(parse(base64.b64decode(as_str(payload.get("bytes")).encode())))
             except (binascii.Error, UnicodeError):
                 continue
         else:

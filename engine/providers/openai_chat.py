@@ -6,11 +6,13 @@ from itertools import groupby
 from typing import ClassVar
 
 from replay_engine.jsontext import Json
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers import wireformat
 from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
-from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, Usage
-from replay_engine.providers.shapes import Object, Path, at, count, members, objects, string
+from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
+from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
+from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
 
 SYSTEM_ROLES = ("system", "developer")
@@ -18,7 +20,7 @@ SYSTEM_ROLES = ("system", "developer")
 
 class OpenAIChat(WireFormat):
     endings: ClassVar[tuple[str, ...]] = ("/chat/completions",)
-    parameters = shapes.same_names(
+    parameters = wireformat.top_level(
         "temperature",
         "top_p",
         "top_k",
@@ -42,16 +44,16 @@ class OpenAIChat(WireFormat):
         return "/chat/completions"
 
     def prompt(self, body: Object) -> Prompt:
-        messages = [read_message(message) for message in objects(body.get("messages"))]
+        messages = [read_message(message) for message in as_dicts(body.get("messages"))]
         lead = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
         tools = [
-            members(tool.get("function") or tool.get("custom")) or tool
-            for tool in objects(body.get("tools")) + objects(body.get("functions"))
+            as_dict(tool.get("function") or tool.get("custom")) or tool
+            for tool in as_dicts(body.get("tools")) + as_dicts(body.get("functions"))
         ]
         return Prompt(
-            system=shapes.paragraphs(message.text for message in messages[:lead]),
+            system=wireformat.join_paragraphs(message.text for message in messages[:lead]),
             messages=tuple(messages[lead:]),
-            tools=tuple(shapes.definition(tool, "parameters") for tool in tools),
+            tools=tuple(wireformat.read_definition(tool, "parameters") for tool in tools),
             real_effects=hosted_mcp(body),
         )
 
@@ -59,20 +61,20 @@ class OpenAIChat(WireFormat):
         if documents.streamed:
             return _streamed_reply(documents)
         body = documents.items[0]
-        choice = members(at(body, "choices", 0))
-        message = read_message(members(choice.get("message")))
+        choice = as_dict(at(body, "choices", 0))
+        message = read_message(as_dict(choice.get("message")))
         return Reply(
             message.text,
             message.tool_calls,
             tuple(_executed(at(choice, "message", "executed_tools")).values()),
-            string(body.get("model")) or None,
-            _usage(body.get("usage")),
-            error=shapes.error_text(body.get("error") or choice.get("error")),
+            as_str(body.get("model")) or None,
+            read_usage(body.get("usage")),
+            error=wireformat.read_error(body.get("error") or choice.get("error")),
             decides=bool(choice),
         )
 
     def with_system(self, body: Object, system: str) -> Object:
-        return body | {"messages": with_leading_system(objects(body.get("messages")), system)}
+        return body | {"messages": with_leading_system(as_dicts(body.get("messages")), system)}
 
     def comparable(self, body: Object) -> Object:
         if not isinstance(body.get("messages"), list):
@@ -89,11 +91,11 @@ class OpenAIChat(WireFormat):
                 messages += (_numbered(message, ids) for message in stretch)
         return without_issued_cache_key(body) | {"messages": messages}
 
-    def credentials(self, body: Object) -> Iterable[Path]:
+    def credentials(self, body: Object) -> Iterable[KeyPath]:
         yield from mcp_credentials(body)
         # Azure's "on your data" sends the keys of the search index along.
-        for index in range(len(objects(body.get("data_sources")))):
-            source: Path = ("data_sources", index, "parameters")
+        for index in range(len(as_dicts(body.get("data_sources")))):
+            source: KeyPath = ("data_sources", index, "parameters")
             for owner in (source, (*source, "embedding_dependency")):
                 for name in ("key", "access_token", "connection_string", "encoded_api_key"):
                     yield (*owner, "authentication", name)
@@ -101,17 +103,17 @@ class OpenAIChat(WireFormat):
 
 def read_message(message: Object) -> Message:
     """One chat message in the neutral form."""
-    text, attachments = shapes.content(message.get("content"))
+    text, attachments = wireformat.read_content(message.get("content"))
     role = message.get("role")
     if role in SYSTEM_ROLES:
         return Message("system", text)
     if role in ("tool", "function"):
-        call_id = string(message.get("tool_call_id")) or None
+        call_id = as_str(message.get("tool_call_id")) or None
         return Message("tool", text, call_id=call_id, attachments=attachments)
     if role == "user":
         return Message("user", text, attachments=attachments)
     calls = [_call(call) for call in _calls_of(message)]
-    text = text or string(message.get("refusal")) or string(at(message, "audio", "transcript"))
+    text = text or as_str(message.get("refusal")) or as_str(at(message, "audio", "transcript"))
     return Message("assistant", text, tuple(calls), attachments=attachments)
 
 
@@ -125,36 +127,36 @@ def with_leading_system(messages: list[Object], system: str) -> list[Object]:
 
 def without_issued_cache_key(body: Object) -> Object:
     """The Agents SDK makes up a `prompt_cache_key` for each run."""
-    issued = string(body.get("prompt_cache_key")).startswith("agents-sdk:")
+    issued = as_str(body.get("prompt_cache_key")).startswith("agents-sdk:")
     return {k: v for k, v in body.items() if k != "prompt_cache_key"} if issued else body
 
 
 def hosted_mcp(body: Object) -> tuple[str, ...]:
     return tuple(
-        f"the provider may call the MCP server {string(tool.get('server_label'))!r}"
-        for tool in objects(body.get("tools"))
+        f"the provider may call the MCP server {as_str(tool.get('server_label'))!r}"
+        for tool in as_dicts(body.get("tools"))
         if tool.get("type") == "mcp"
     )
 
 
-def mcp_credentials(body: Object) -> Iterable[Path]:
-    for index, tool in enumerate(objects(body.get("tools"))):
+def mcp_credentials(body: Object) -> Iterable[KeyPath]:
+    for index, tool in enumerate(as_dicts(body.get("tools"))):
         if tool.get("type") == "mcp":
             yield from (("tools", index, key) for key in ("authorization", "headers", "server_url"))
 
 
 def _calls_of(message: Object) -> list[Object]:
-    older = [{"function": call} for call in objects(message.get("function_call"))]
-    return objects(message.get("tool_calls")) or older
+    older = [{"function": call} for call in as_dicts(message.get("function_call"))]
+    return as_dicts(message.get("tool_calls")) or older
 
 
 def _call(call: Object) -> ToolCall:
-    call_id = string(call.get("id")) or None
-    if custom := members(call.get("custom")):
-        return ToolCall(string(custom.get("name")), custom.get("input"), call_id)
-    function = members(call.get("function"))
-    arguments = shapes.arguments(function.get("arguments"))
-    return ToolCall(string(function.get("name")), arguments, call_id)
+    call_id = as_str(call.get("id")) or None
+    if custom := as_dict(call.get("custom")):
+        return ToolCall(as_str(custom.get("name")), custom.get("input"), call_id)
+    function = as_dict(call.get("function"))
+    arguments = wireformat.read_arguments(function.get("arguments"))
+    return ToolCall(as_str(function.get("name")), arguments, call_id)
 
 
 def _numbered(message: Json, ids: CallIds) -> Json:
@@ -168,21 +170,12 @@ def _numbered(message: Json, ids: CallIds) -> Json:
 def _executed(tools: Json) -> dict[str, ToolCall]:
     """The tools that Groq ran itself, by index: a stream repeats each with its output."""
     return {
-        shapes.as_text(tool.get("index", position)): ToolCall(
-            string(tool.get("name")) or string(tool.get("type")),
-            shapes.arguments(tool.get("arguments")),
+        tj.to_text(tool.get("index", position)): ToolCall(
+            as_str(tool.get("name")) or as_str(tool.get("type")),
+            wireformat.read_arguments(tool.get("arguments")),
         )
-        for position, tool in enumerate(objects(tools))
+        for position, tool in enumerate(as_dicts(tools))
     }
-
-
-def _usage(usage: Json) -> Usage:
-    cached = at(usage, "prompt_tokens_details", "cached_tokens")
-    return Usage(
-        count(at(usage, "prompt_tokens")),
-        count(at(usage, "prompt_cache_hit_tokens") if cached is None else cached),
-        count(at(usage, "completion_tokens")),
-    )
 
 
 @dataclass(slots=True)
@@ -194,14 +187,14 @@ class _PartialCall:
     custom: bool = False
 
     def whole(self) -> ToolCall:
-        arguments = self.arguments if self.custom else shapes.arguments(self.arguments)
+        arguments = self.arguments if self.custom else wireformat.read_arguments(self.arguments)
         return ToolCall(self.name, arguments, self.id or None)
 
 
 def _add_delta(calls: list[_PartialCall], delta: Object) -> None:
-    index, call_id = delta.get("index"), string(delta.get("id"))
-    function = members(delta.get("function") or delta.get("custom"))
-    name = string(function.get("name"))
+    index, call_id = delta.get("index"), as_str(delta.get("id"))
+    function = as_dict(delta.get("function") or delta.get("custom"))
+    name = as_str(function.get("name"))
     call = next((call for call in reversed(calls) if index is None or call.index == index), None)
     # Some vendors send no index, or 0 for every call. A new call then shows by its name.
     if call is None or (name and call.name and (call_id != call.id if call_id else index is None)):
@@ -209,7 +202,7 @@ def _add_delta(calls: list[_PartialCall], delta: Object) -> None:
     call.id = call.id or call_id
     if name != call.name:
         call.name += name
-    call.arguments += shapes.as_text(function.get("arguments", function.get("input")))
+    call.arguments += tj.to_text(function.get("arguments", function.get("input")))
 
 
 def _streamed_reply(documents: Documents) -> Reply:
@@ -219,14 +212,16 @@ def _streamed_reply(documents: Documents) -> Reply:
     revision = usage = error = None
     finished = documents.done
     for chunk in documents.items:
-        revision = string(chunk.get("model")) or revision
+        revision = as_str(chunk.get("model")) or revision
         usage = chunk.get("usage") or at(chunk, "x_groq", "usage") or usage
         error = error or chunk.get("error")
-        for choice in objects(chunk.get("choices")):
+        for choice in as_dicts(chunk.get("choices")):
             if choice.get("index"):
                 continue
-            delta = members(choice.get("delta"))
-            texts.append(shapes.content(delta.get("content"))[0] or string(delta.get("refusal")))
+            delta = as_dict(choice.get("delta"))
+            texts.append(
+                wireformat.read_content(delta.get("content"))[0] or as_str(delta.get("refusal"))
+            )
             for call in _calls_of(delta):
                 _add_delta(calls, call)
             executed |= _executed(delta.get("executed_tools"))
@@ -237,7 +232,7 @@ def _streamed_reply(documents: Documents) -> Reply:
         tuple(call.whole() for call in calls),
         tuple(executed.values()),
         revision,
-        _usage(usage),
+        read_usage(usage),
         complete=finished,
-        error=shapes.error_text(error),
+        error=wireformat.read_error(error),
     )

@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from replay_engine.jsontext import Json
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers import wireformat
 from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
-from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition, Usage
+from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
 from replay_engine.providers.openai_chat import (
     SYSTEM_ROLES,
     hosted_mcp,
@@ -18,7 +19,8 @@ from replay_engine.providers.openai_chat import (
     with_leading_system,
     without_issued_cache_key,
 )
-from replay_engine.providers.shapes import Object, Path, at, count, members, objects, string
+from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
+from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
 
 POLL = re.compile(r"/responses/resp_[\w=-]+$")
@@ -40,7 +42,7 @@ _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
 class OpenAIResponses(WireFormat):
     endings = ("/responses", "/responses/compact")
-    parameters = shapes.same_names("temperature", "top_p") | {
+    parameters = wireformat.top_level("temperature", "top_p") | {
         "max_tokens": ("max_output_tokens",),
         "reasoning_effort": ("reasoning", "effort"),
         "verbosity": ("text", "verbosity"),
@@ -60,13 +62,13 @@ class OpenAIResponses(WireFormat):
 
     def prompt(self, body: Object) -> Prompt:
         given = body.get("input")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
         messages = _messages(items)
         lead = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
-        system = [string(body.get("instructions")), *(m.text for m in messages[:lead])]
+        system = [as_str(body.get("instructions")), *(m.text for m in messages[:lead])]
         stored = ("it appends to a stored conversation",) if body.get("conversation") else ()
         return Prompt(
-            system=shapes.paragraphs(system),
+            system=wireformat.join_paragraphs(system),
             messages=tuple(messages[lead:]),
             tools=tuple(_definitions(body.get("tools"))),
             real_effects=hosted_mcp(body) + stored,
@@ -79,18 +81,18 @@ class OpenAIResponses(WireFormat):
         output: dict[str, Object] = {}
         complete = False
         for event in documents.items:
-            kind, place = string(event.get("type")), shapes.as_text(event.get("output_index"))
+            kind, place = as_str(event.get("type")), tj.to_text(event.get("output_index"))
             if "response" in event:
-                response = members(event["response"])
+                response = as_dict(event["response"])
                 complete = kind in _TERMINAL
             elif kind.startswith("response.output_item."):
-                output[place] = dict(members(event.get("item")))
+                output[place] = dict(as_dict(event.get("item")))
             elif kind in ("response.output_text.delta", "response.refusal.delta"):
                 item = output.setdefault(place, {"type": "message"})
-                item["content"] = string(item.get("content")) + string(event.get("delta"))
+                item["content"] = as_str(item.get("content")) + as_str(event.get("delta"))
             elif kind == "response.function_call_arguments.delta" and place in output:
                 item = output[place]
-                item["arguments"] = string(item.get("arguments")) + string(event.get("delta"))
+                item["arguments"] = as_str(item.get("arguments")) + as_str(event.get("delta"))
             elif kind == "error" or "error" in event:
                 response = response | {"error": event.get("error") or event}
         if not (complete and response.get("output")):
@@ -99,9 +101,9 @@ class OpenAIResponses(WireFormat):
         return replace(reply, complete=complete, decides=complete or bool(output))
 
     def with_system(self, body: Object, system: str) -> Object:
-        items = objects(body.get("input"))
+        items = as_dicts(body.get("input"))
         if items and items[0].get("role") in SYSTEM_ROLES:
-            body = members(shapes.put(body, ("instructions",), None))
+            body = as_dict(tj.put(body, ("instructions",), None))
             return body | {"input": with_leading_system(items, system)}
         return body | {"instructions": system}
 
@@ -122,41 +124,41 @@ class OpenAIResponses(WireFormat):
             else:
                 items += (
                     item | {"call_id": ids.call(item["call_id"])}
-                    if "call_id" in members(item)
+                    if "call_id" in as_dict(item)
                     else item
                     for item in stretch
                 )
         return body | {"input": items}
 
-    def credentials(self, body: Object) -> Iterable[Path]:
+    def credentials(self, body: Object) -> Iterable[KeyPath]:
         return mcp_credentials(body)
 
 
 def _is_result(item: Json) -> bool:
-    return string(at(item, "type")).endswith("_output")
+    return as_str(at(item, "type")).endswith("_output")
 
 
 def _without_id(item: Json) -> Json:
     # A bare reference has nothing but its id to say what it stands for.
-    if "id" in members(item) and not item.keys() <= {"id", "type"}:
+    if "id" in as_dict(item) and not item.keys() <= {"id", "type"}:
         return item | {"id": "item"}
     return item
 
 
 def _definitions(tools: Json) -> Iterator[ToolDefinition]:
-    for tool in objects(tools):
-        for member in objects(tool.get("tools")) or [tool]:
-            yield shapes.definition(member, "parameters")
+    for tool in as_dicts(tools):
+        for member in as_dicts(tool.get("tools")) or [tool]:
+            yield wireformat.read_definition(member, "parameters")
 
 
 def _call(item: Object) -> ToolCall:
-    kind = string(item.get("type"))
+    kind = as_str(item.get("type"))
     if "arguments" in item or kind == "function_call":
-        arguments = shapes.arguments(item.get("arguments"))
+        arguments = wireformat.read_arguments(item.get("arguments"))
     else:
         arguments = item.get("input", {key: item[key] for key in _ASKED if key in item})
-    name = string(item.get("name")) or kind.removesuffix("_call")
-    return ToolCall(name, arguments, string(item.get("call_id", item.get("id"))) or None)
+    name = as_str(item.get("name")) or kind.removesuffix("_call")
+    return ToolCall(name, arguments, as_str(item.get("call_id", item.get("id"))) or None)
 
 
 def _is_for_the_agent(item: Object) -> bool:
@@ -170,8 +172,8 @@ def _messages(items: list[Object]) -> list[Message]:
         if "role" in item:
             messages.append(read_message(item))
         elif _is_result(item):
-            text, attachments = shapes.content(item.get("output", item.get("tools")))
-            call_id = string(item.get("call_id")) or None
+            text, attachments = wireformat.read_content(item.get("output", item.get("tools")))
+            call_id = as_str(item.get("call_id")) or None
             messages.append(Message("tool", text, call_id=call_id, attachments=attachments))
         elif item.get("type") != "reasoning":
             # The items of one turn come one by one, where other formats have one message.
@@ -180,7 +182,7 @@ def _messages(items: list[Object]) -> list[Message]:
             if _is_for_the_agent(item):
                 turn = replace(turn, tool_calls=(*turn.tool_calls, _call(item)))
             else:
-                part = shapes.attachment(item.get("type"), _without_id(item))
+                part = wireformat.describe_attachment(item.get("type"), _without_id(item))
                 turn = replace(turn, attachments=(*turn.attachments, part))
             messages.append(turn)
     return messages
@@ -188,26 +190,21 @@ def _messages(items: list[Object]) -> list[Message]:
 
 def _reply(response: Object) -> Reply:
     texts, calls, provider_calls = [], [], []
-    for item in objects(response.get("output")):
-        kind = string(item.get("type"))
+    for item in as_dicts(response.get("output")):
+        kind = as_str(item.get("type"))
         if kind == "message" and item.get("role", "assistant") == "assistant":
-            texts.append(shapes.content(item.get("content"))[0])
+            texts.append(wireformat.read_content(item.get("content"))[0])
         elif _is_for_the_agent(item) and not _is_result(item):
             calls.append(_call(item))
         elif kind.endswith("_call"):
             provider_calls.append(_call(item))
-    usage = members(response.get("usage"))
     return Reply(
         "".join(texts),
         tuple(calls),
         tuple(provider_calls),
-        string(response.get("model")) or None,
-        Usage(
-            count(usage.get("input_tokens")),
-            count(at(usage, "input_tokens_details", "cached_tokens")),
-            count(usage.get("output_tokens")),
-        ),
-        error=shapes.error_text(response.get("error")),
+        as_str(response.get("model")) or None,
+        read_usage(response.get("usage")),
+        error=wireformat.read_error(response.get("error")),
         decides="output" in response
         and response.get("status") not in (*_PENDING, "cancelled")
         and response.get("object") != "response.compaction",

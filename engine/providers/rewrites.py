@@ -6,10 +6,10 @@ from dataclasses import replace
 from replay_engine.calls import Request
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.credentials import PLACEHOLDER, clean_url
 from replay_engine.providers.formats import FORMATS, split_url
-from replay_engine.providers.shapes import Path
+from replay_engine.providers.tolerant_json import KeyPath
 from replay_engine.providers.wireformat import WireFormat
 
 
@@ -30,7 +30,7 @@ def rewrite(
     wire = wire_format(provider)
     origin, path, query = split_url(request.url)
     address = before = (origin, path)
-    parsed = body = shapes.parse(request.body)
+    parsed = body = tj.parse(request.body)
     if isinstance(body, dict):
         if model is not None:
             path, body = wire.with_model(path, body, model)
@@ -38,7 +38,7 @@ def rewrite(
         if system is not None:
             body = wire.with_system(body, system)
         for key, value in (set or {}).items():
-            body = shapes.put(body, wire.parameters.get(key) or tuple(key.split(".")), value)
+            body = tj.put(body, wire.parameters.get(key) or tuple(key.split(".")), value)
     if base_url is not None:
         address = (base_url.rstrip("/"), "/" + wire.route(path).lstrip("/"))
     url = request.url if address == before else "".join(address) + query
@@ -60,22 +60,22 @@ def without_credentials(provider: str, body: Json) -> Json:
     It is the same object if there is nothing to hide.
     """
     for path, _, hidden in _credentials(provider, body):
-        body = shapes.put(body, path, hidden)
+        body = tj.put(body, path, hidden)
     return body
 
 
 def with_credentials(provider: str, body: Json, original: Json) -> Json:
     """Puts back into a body, maybe a changed one, what was hidden in the original."""
     for path, value, hidden in _credentials(provider, original):
-        if shapes.at(body, *path) == hidden:
-            body = shapes.put(body, path, value)
+        if tj.at(body, *path) == hidden:
+            body = tj.put(body, path, value)
     return body
 
 
-def _credentials(provider: str, body: Json) -> list[tuple[Path, Json, Json]]:
-    found: list[tuple[Path, Json, Json]] = []
-    for path in wire_format(provider).credentials(shapes.members(body)):
-        value = shapes.at(body, *path)
+def _credentials(provider: str, body: Json) -> list[tuple[KeyPath, Json, Json]]:
+    found: list[tuple[KeyPath, Json, Json]] = []
+    for path in wire_format(provider).credentials(tj.as_dict(body)):
+        value = tj.at(body, *path)
         hidden: Json = PLACEHOLDER
         if isinstance(value, dict):
             hidden = dict.fromkeys(value, PLACEHOLDER)

@@ -25,7 +25,7 @@ from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import UsageError
 from replay_engine.finalizers import setting
 from replay_engine.jsontext import Json, dumps
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.credentials import without_echoes
 from replay_engine.stored import Raised, Stored
 
@@ -230,7 +230,7 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
         }
         body = changed.body
         if shown is not parsed:
-            body = dumps(providers.with_credentials(provider, shapes.parse(body), parsed)).encode()
+            body = dumps(providers.with_credentials(provider, tj.parse(body), parsed)).encode()
         with setting(_sending_to_model, True):
             response = outgoing.send(Request(changed.method, changed.url, body, headers))
         body = response.body

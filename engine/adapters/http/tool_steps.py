@@ -9,7 +9,7 @@ from replay_engine.calls import Request, Response, ToolInvocation
 from replay_engine.capture.values.decode import restore
 from replay_engine.capture.values.encode import store
 from replay_engine.jsontext import Json, dumps
-from replay_engine.providers import shapes
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.credentials import (
     PLACEHOLDER,
     SHORTEST_SECRET,
@@ -135,7 +135,7 @@ def _ambiguous_fields(url: str) -> dict[str, Json]:
 def _body(body: bytes, content_type: str) -> dict[str, object]:
     if boundary := re.search(r'^multipart/.*boundary="?([^";]+)', content_type):
         return {"parts": _parts(body, boundary[1].encode())}
-    if isinstance(parsed := shapes.parse(body), dict | list):
+    if isinstance(parsed := tj.parse(body), dict | list):
         return {"json": _without_credentials(parsed) if isinstance(parsed, dict) else parsed}
     if content_type.startswith(_FORM) and isinstance(text := _text(body), str):
         return {"form": _without_credentials(_fields(text))}
@@ -171,7 +171,7 @@ def _without_tokens(body: bytes, content_type: str) -> bytes:
     if not _TOKEN.search(text := body.decode(errors="replace")):
         return body
     is_form = content_type.startswith(_FORM)
-    fields = _fields(text) if is_form else shapes.members(shapes.parse(body))
+    fields = _fields(text) if is_form else tj.as_dict(tj.parse(body))
     tokens = [name for name in fields if _TOKEN.fullmatch(name)]
     if not tokens:
         return body

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from replay_engine.importing.chat.parts import is_part, read_call, read_parts, read_result
 from replay_engine.importing.chat.turns import Decided, Gaps, Turn
-from replay_engine.importing.shapes import items, pick, table, tables, word
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 _ROLES = {
     "system": "system",
@@ -44,7 +44,7 @@ def read_messages(messages: list[Json], gaps: Gaps, default_role: str | None = N
             continue
         message = _unwrapped(value)
         role = _role(message)
-        if role is None and word(message, "role"):
+        if role is None and tj.first_text(message, "role"):
             gaps.add("messages with an unknown role are taken as the user's")
             role = "assistant" if default_role == "assistant" else "user"
         if role := role or default_role:
@@ -55,21 +55,21 @@ def read_messages(messages: list[Json], gaps: Gaps, default_role: str | None = N
 def system_turns(instructions: Json, gaps: Gaps) -> list[Turn]:
     """A system prompt that is given apart from the messages, as text or as parts."""
     if isinstance(instructions, dict):
-        instructions = pick(instructions, "parts", "content") or instructions
+        instructions = tj.first(instructions, "parts", "content") or instructions
     parts = tuple(part for part in read_parts(instructions, gaps) if isinstance(part, dict))
     return [Turn("system", parts)] if instructions and parts else []
 
 
 def tool_message(value: Json, gaps: Gaps) -> Turn | None:
     """The `ToolMessage` in which LangChain wraps a tool's result, if the value is one."""
-    message = _unwrapped(table(value))
-    if "content" in message and word(message, "tool_call_id"):
+    message = _unwrapped(tj.load_dict(value))
+    if "content" in message and tj.first_text(message, "tool_call_id"):
         return next(iter(_read_message("tool", message, gaps)), None)
     return None
 
 
 def _is_item(value: dict[str, Json]) -> bool:
-    kind = word(value, "type") or ""
+    kind = tj.first_text(value, "type") or ""
     if "role" in value or kind == "tool_call":
         return False
     return kind == "reasoning" or kind.endswith(("_call", "_call_output"))
@@ -88,7 +88,7 @@ def _add_item(turns: list[Turn], part: object) -> None:
 def _unwrapped(message: dict[str, Json]) -> dict[str, Json]:
     """The fields of a message that LangChain has serialised, in either of its ways."""
     if isinstance(message.get("kwargs"), dict):
-        path = items(message.get("id")) or [""]
+        path = tj.load_list(message.get("id")) or [""]
         return {"type": str(path[-1]), **message["kwargs"]}
     if isinstance(message.get("data"), dict) and "content" in message["data"]:
         return {"type": message.get("type"), **message["data"]}
@@ -98,19 +98,19 @@ def _unwrapped(message: dict[str, Json]) -> dict[str, Json]:
 def _role(message: dict[str, Json]) -> str | None:
     if "role" not in message and "content" not in message:
         return None
-    named = (word(message, "role", "type") or "").strip().lower()
+    named = (tj.first_text(message, "role", "type") or "").strip().lower()
     return _ROLES.get(re.sub(r"^messagerole\.|message(chunk)?$", "", named))
 
 
 def _read_message(role: str, message: dict[str, Json], gaps: Gaps) -> list[Turn]:
-    content = pick(message, "content", "parts", "refusal")
-    name = word(message, "name")
+    content = tj.first(message, "content", "parts", "refusal")
+    name = tj.first_text(message, "name")
     if role == "tool" and not _holds_results(content):
         return [
             Turn(
                 "tool",
                 name=name,
-                call_id=word(message, "tool_call_id", "toolCallId", "call_id"),
+                call_id=tj.first_text(message, "tool_call_id", "toolCallId", "call_id"),
                 result=read_result(content, gaps),
                 failed=message.get("status") == "error" or message.get("is_error") is True,
             )
@@ -134,10 +134,10 @@ def _holds_results(content: Json) -> bool:
 
 
 def _listed_calls(message: dict[str, Json]) -> tuple[Decided, ...]:
-    for holder in (message, table(message.get("additional_kwargs"))):
-        listed = tables(pick(holder, "tool_calls", "toolCalls"))
-        listed += tables(holder.get("invalid_tool_calls"))
-        calls = map(read_call, listed or [table(holder.get("function_call"))])
+    for holder in (message, tj.load_dict(message.get("additional_kwargs"))):
+        listed = tj.load_dicts(tj.first(holder, "tool_calls", "toolCalls"))
+        listed += tj.load_dicts(holder.get("invalid_tool_calls"))
+        calls = map(read_call, listed or [tj.load_dict(holder.get("function_call"))])
         if found := tuple(call for call in calls if call):
             return found
     return ()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from replay_engine.importing.chat.turns import Gaps
-from replay_engine.importing.shapes import count, decoded, items, literal, pick, table, tables, word
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 _SCHEMAS = (
     "parameters",
@@ -18,20 +18,20 @@ _TYPES = {"OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL"}
 
 def read_tools(definitions: Json, gaps: Gaps) -> list[Json]:
     tools: list[Json] = []
-    for entry in tables(definitions):
-        if declared := pick(entry, "function_declarations", "functionDeclarations"):
+    for entry in tj.load_dicts(definitions):
+        if declared := tj.first(entry, "function_declarations", "functionDeclarations"):
             tools += read_tools(declared, gaps)
             continue
-        inner = table(pick(entry, "function", "toolSpec")) or entry
-        name, schema = word(inner, "name"), table(pick(inner, *_SCHEMAS))
+        inner = tj.load_dict(tj.first(entry, "function", "toolSpec")) or entry
+        name, schema = tj.first_text(inner, "name"), tj.load_dict(tj.first(inner, *_SCHEMAS))
         if not name or not (schema or entry.get("type") in (None, "function", "custom")):
             gaps.add("tools that the provider ran itself are left out")
             continue
         function: dict[str, Json] = {"name": name}
-        if description := word(inner, "description"):
+        if description := tj.first_text(inner, "description"):
             function["description"] = description
         if schema:
-            function["parameters"] = _json_schema(table(schema.get("json")) or schema)
+            function["parameters"] = _json_schema(tj.load_dict(schema.get("json")) or schema)
         if inner.get("strict") is True:
             function["strict"] = True
         tools.append({"type": "function", "function": function})
@@ -41,11 +41,11 @@ def read_tools(definitions: Json, gaps: Gaps) -> list[Json]:
 def read_parameters(given: Mapping[str, Json]) -> dict[str, Json]:
     """Those of `given` that OpenAI Chat knows. It refuses a request with any other."""
     spelt = {key.replace("_", "").lower(): value for key, value in given.items()}
-    spelt.setdefault("reasoningeffort", table(given.get("reasoning")).get("effort"))
-    spelt.setdefault("responseformat", table(given.get("text")).get("format"))
+    spelt.setdefault("reasoningeffort", tj.load_dict(given.get("reasoning")).get("effort"))
+    spelt.setdefault("responseformat", tj.load_dict(given.get("text")).get("format"))
     parameters = {}
     for name, (read, *aliases) in _PARAMETERS.items():
-        value = read(pick(spelt, name.replace("_", ""), *aliases))
+        value = read(tj.first(spelt, name.replace("_", ""), *aliases))
         if value is not None:
             parameters[name] = value
     if "max_completion_tokens" in parameters:
@@ -74,16 +74,16 @@ def _json_schema(schema: Json) -> Json:
 
 
 def _number(value: Json) -> Json:
-    value = decoded(value)
+    value = tj.load(value)
     return value if type(value) in (int, float) and abs(value) < 2**63 else None
 
 
 def _limit(value: Json) -> Json:
-    return count({"": value}, "") or None
+    return tj.load_count(value) or None
 
 
 def _flag(value: Json) -> Json:
-    value = decoded(value)
+    value = tj.load(value)
     return value if isinstance(value, bool) else None
 
 
@@ -92,23 +92,25 @@ def _level(value: Json) -> Json:
 
 
 def _stops(value: Json) -> Json:
-    value = literal(value)
-    listed = [value] if isinstance(value, str) else items(value)
+    value = tj.load_repr(value)
+    listed = [value] if isinstance(value, str) else tj.load_list(value)
     return [stop for stop in listed if isinstance(stop, str) and stop] or None
 
 
 def _tool_choice(value: Json) -> Json:
-    choice = table(value)
-    if name := word(table(pick(choice, "function", "tool")) or choice, "name", "toolName"):
+    choice = tj.load_dict(value)
+    if name := tj.first_text(
+        tj.load_dict(tj.first(choice, "function", "tool")) or choice, "name", "toolName"
+    ):
         return {"type": "function", "function": {"name": name}}
-    mode = word(choice, "type") or next(iter(choice), None) or value
+    mode = tj.first_text(choice, "type") or next(iter(choice), None) or value
     return "required" if mode == "any" else mode if mode in ("auto", "none", "required") else None
 
 
 def _response_format(value: Json) -> Json:
-    given = table(value)
+    given = tj.load_dict(value)
     if given.get("type") == "json_schema" and "json_schema" not in given:
-        return schema_format(table(given.get("schema")), word(given, "name"))
+        return schema_format(tj.load_dict(given.get("schema")), tj.first_text(given, "name"))
     return given if given.get("type") in ("json_schema", "json_object") else None
 
 

@@ -3,8 +3,8 @@
 from typing import TypeAlias
 
 from replay_engine.importing.chat.turns import Decided, Gaps, Turn, text_part
-from replay_engine.importing.shapes import as_text, items, pick, table, word
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 Part: TypeAlias = dict[str, Json] | Decided | Turn
 """An OpenAI Chat content part, a tool call, or a tool's result."""
@@ -53,10 +53,10 @@ def is_part(value: Json) -> bool:
 
 
 def read_call(call: dict[str, Json]) -> Decided | None:
-    inner = table(pick(call, "function", "custom")) or call
-    name = word(inner, "name", "toolName", "tool_name")
-    written = pick(inner, "arguments", "args", "input")
-    return Decided(name, written, word(call, *_CALL_IDS)) if name else None
+    inner = tj.load_dict(tj.first(call, "function", "custom")) or call
+    name = tj.first_text(inner, "name", "toolName", "tool_name")
+    written = tj.first(inner, "arguments", "args", "input")
+    return Decided(name, written, tj.first_text(call, *_CALL_IDS)) if name else None
 
 
 def read_result(value: Json, gaps: Gaps) -> Json:
@@ -71,7 +71,7 @@ def read_result(value: Json, gaps: Gaps) -> Json:
 
 
 def _kind(part: dict[str, Json]) -> tuple[str, dict[str, Json]]:
-    if kind := word(part, "type"):
+    if kind := tj.first_text(part, "type"):
         return kind, part
     if part.get("thought"):
         return "reasoning", part
@@ -81,16 +81,16 @@ def _kind(part: dict[str, Json]) -> tuple[str, dict[str, Json]]:
     if "toolName" in part:
         return "tool_call", part
     if part.keys() == {"json"}:
-        return "text", {"text": as_text(part["json"])}
+        return "text", {"text": tj.to_text(part["json"])}
     return ("text" if isinstance(part.get("text"), str) else ""), part
 
 
 def _read_part(value: Json, gaps: Gaps) -> Part | None:
     if not isinstance(value, dict):
-        return None if value is None else dict(text_part(as_text(value)))
+        return None if value is None else dict(text_part(tj.to_text(value)))
     kind, part = _kind(value)
     if kind in _TEXTS:
-        return dict(text_part(as_text(pick(part, "text", "content", "refusal") or "")))
+        return dict(text_part(tj.to_text(tj.first(part, "text", "content", "refusal") or "")))
     if kind in _REASONING:
         gaps.add("the model's reasoning is left out")
         return None
@@ -106,7 +106,7 @@ def _read_part(value: Json, gaps: Gaps) -> Part | None:
     if kind in _MEDIA and (media := _media(kind, part)):
         return media
     if not kind and "cachePoint" not in part:
-        return dict(text_part(as_text(part)))
+        return dict(text_part(tj.to_text(part)))
     if kind:
         gaps.add("message parts that OpenAI Chat has no form for are left out")
     return None
@@ -118,14 +118,14 @@ def _is_hosted(kind: str) -> bool:
 
 
 def _result(part: dict[str, Json], gaps: Gaps) -> Turn:
-    value = pick(part, "content", "response", "result", "output")
-    failed = bool(pick(part, "is_error", "isError")) or part.get("status") == "error"
+    value = tj.first(part, "content", "response", "result", "output")
+    failed = bool(tj.first(part, "is_error", "isError")) or part.get("status") == "error"
     if "toolCallId" in part and isinstance(value, dict) and value.keys() >= {"type", "value"}:
         failed, value = str(value["type"]).startswith("error"), value["value"]
     return Turn(
         "tool",
-        name=word(part, "name", "toolName"),
-        call_id=word(part, *_CALL_IDS),
+        name=tj.first_text(part, "name", "toolName"),
+        call_id=tj.first_text(part, *_CALL_IDS),
         result=read_result(value, gaps),
         failed=failed,
     )
@@ -134,12 +134,12 @@ def _result(part: dict[str, Json], gaps: Gaps) -> Turn:
 def _media(kind: str, part: dict[str, Json]) -> dict[str, Json] | None:
     if isinstance(part.get("image_url"), dict):
         return {"type": "image_url", "image_url": part["image_url"]}
-    source = table(part.get("source")) or part
+    source = tj.load_dict(part.get("source")) or part
     if source.get("type") == "text":
-        return dict(text_part(as_text(source.get("data"))))
-    mime = word(source, "media_type", "mime_type", "mimeType", "mediaType") or ""
-    url = word(source, "image_url", "url", "uri", "file_uri", "fileUri", "file_data")
-    data = word(source, "data", "content", "base64", "image")
+        return dict(text_part(tj.to_text(source.get("data"))))
+    mime = tj.first_text(source, "media_type", "mime_type", "mimeType", "mediaType") or ""
+    url = tj.first_text(source, "image_url", "url", "uri", "file_uri", "fileUri", "file_data")
+    data = tj.first_text(source, "data", "content", "base64", "image")
     if data and data.startswith(("data:", "http://", "https://")):
         url = data
     elif data and mime:
@@ -147,12 +147,12 @@ def _media(kind: str, part: dict[str, Json]) -> dict[str, Json] | None:
     if url and ("image" in kind or mime.startswith("image/") or part.get("modality") == "image"):
         return {"type": "image_url", "image_url": {"url": url}}
     if url and url.startswith("data:application/pdf"):
-        name = word(part, "filename", "title") or "document.pdf"
+        name = tj.first_text(part, "filename", "title") or "document.pdf"
         return {"type": "file", "file": {"filename": name, "file_data": url}}
     return None
 
 
 def embedded_parts(content: Json) -> Json:
     """Content from a span attribute, where a list of parts can only be given as JSON text."""
-    listed = items(content)
+    listed = tj.load_list(content)
     return listed if listed and all(map(is_part, listed)) else content

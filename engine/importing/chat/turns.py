@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from replay_engine.importing.shapes import as_text, decoded
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 Gaps: TypeAlias = set[str]
 """What a source lacked, or what could not be kept. Each becomes a note on the run."""
@@ -25,7 +25,7 @@ class Decided:
 
     @property
     def arguments(self) -> Json:
-        return {} if self.written in (None, "") else decoded(self.written)
+        return {} if self.written in (None, "") else tj.load(self.written)
 
     @property
     def issued_id(self) -> str | None:
@@ -54,7 +54,7 @@ class Turn:
     def content(self) -> Json:
         """Plain text where that loses nothing, and otherwise the parts."""
         if self.role == "tool":
-            return "" if self.result is None else as_text(self.result)
+            return "" if self.result is None else tj.to_text(self.result)
         if self.role == "assistant":
             return self.text if self.parts or not self.calls else None
         plain = len(self.parts) <= 1 and all(part["type"] == "text" for part in self.parts)
@@ -71,7 +71,7 @@ class Turn:
                 {
                     "id": call.id,
                     "type": "function",
-                    "function": {"name": call.name, "arguments": as_text(call.written or {})},
+                    "function": {"name": call.name, "arguments": tj.to_text(call.written or {})},
                 }
                 for call in self.calls
             ]

@@ -16,19 +16,11 @@ from replay_engine.importing.chat.payloads import (
     with_system,
 )
 from replay_engine.importing.chat.turns import Gaps
-from replay_engine.importing.shapes import (
-    count,
-    indexed,
-    items,
-    literal,
-    pick,
-    structured,
-    table,
-    tables,
-    word,
-)
+from replay_engine.importing.fields import indexed
 from replay_engine.importing.spans import Span
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers.usage import read_usage_attributes
 from replay_engine.stored import Stored
 
 _OPERATIONS: dict[str, Kind] = {
@@ -53,7 +45,7 @@ _WHOLE = (
 
 def read(span: Span, gaps: Gaps) -> Reading:
     # Logfire keeps the events of a span in an attribute.
-    events = span.events + tables(span.attributes.get("events"))
+    events = span.events + tj.load_dicts(span.attributes.get("events"))
     fields = dict(span.attributes)
     for event in events:
         if event.get("event.name") in _WHOLE:
@@ -62,13 +54,15 @@ def read(span: Span, gaps: Gaps) -> Reading:
     if kind == "tool":
         return _tool(span, fields, events, gaps)
     if kind == "agent":
-        given = tables(fields.get("gen_ai.input.messages"))
-        answer = first_reply(read_messages(tables(fields.get("gen_ai.output.messages")), gaps))
-        result = answer.text if answer else structured(fields.get("final_result"))
+        given = tj.load_dicts(fields.get("gen_ai.input.messages"))
+        answer = first_reply(
+            read_messages(tj.load_dicts(fields.get("gen_ai.output.messages")), gaps)
+        )
+        result = answer.text if answer else tj.load_container(fields.get("final_result"))
         operation, _, by_span = (span.name or "").partition(" ")
         return Reading(
             kind,
-            word(fields, "gen_ai.agent.name", "gen_ai.workflow.name", "agent_name")
+            tj.first_text(fields, "gen_ai.agent.name", "gen_ai.workflow.name", "agent_name")
             or (by_span if by_span and operation in _OPERATIONS else None),
             {"messages": [turn.to_chat() for turn in read_messages(given, gaps)]}
             if given
@@ -81,7 +75,7 @@ def read(span: Span, gaps: Gaps) -> Reading:
 
 
 def _kind(span: Span, fields: dict[str, Json], events: list[dict[str, Json]]) -> Kind | None:
-    if operation := word(fields, "gen_ai.operation.name", "llm.request.type"):
+    if operation := tj.first_text(fields, "gen_ai.operation.name", "llm.request.type"):
         if operation in _OPERATIONS:
             return _OPERATIONS[operation]
         if not operation.startswith(("response", "openai.", "anthropic.")):
@@ -100,34 +94,36 @@ def _kind(span: Span, fields: dict[str, Json], events: list[dict[str, Json]]) ->
 def _tool(
     span: Span, fields: dict[str, Json], events: list[dict[str, Json]], gaps: Gaps
 ) -> Reading:
-    named = {word(event, "event.name"): event for event in events}
-    arguments = pick(fields, "gen_ai.tool.call.arguments", "tool_arguments", "gen_ai.tool.input")
+    named = {tj.first_text(event, "event.name"): event for event in events}
+    arguments = tj.first(
+        fields, "gen_ai.tool.call.arguments", "tool_arguments", "gen_ai.tool.input"
+    )
     if arguments is None:
         arguments = named.get("gen_ai.tool.message", {}).get("content")
-    result = pick(fields, "gen_ai.tool.call.result", "tool_response", "gen_ai.tool.output")
+    result = tj.first(fields, "gen_ai.tool.call.result", "tool_response", "gen_ai.tool.output")
     if result is None:
         result = named.get("gen_ai.choice", {}).get("message")
     by_span = (span.name or "").partition("execute_tool ")[2]
     return Reading(
         "tool",
-        word(fields, "gen_ai.tool.name") or by_span or None,
-        structured(arguments),
-        None if result is None else Stored(read_result(structured(result), gaps)),
-        word(fields, "gen_ai.tool.call.id"),
+        tj.first_text(fields, "gen_ai.tool.name") or by_span or None,
+        tj.load_container(arguments),
+        None if result is None else Stored(read_result(tj.load_container(result), gaps)),
+        tj.first_text(fields, "gen_ai.tool.call.id"),
     )
 
 
 def _model(fields: dict[str, Json], events: list[dict[str, Json]], gaps: Gaps) -> Reading:
     given = (
-        tables(fields.get("gen_ai.input.messages"))
+        tj.load_dicts(fields.get("gen_ai.input.messages"))
         or [_spelt_out(message) for message in indexed(fields, "gen_ai.prompt")]
-        or [_logged(event) for event in events if word(event, "event.name") in _MESSAGES]
+        or [_logged(event) for event in events if tj.first_text(event, "event.name") in _MESSAGES]
     )
     choices = [event for event in events if event.get("event.name") == "gen_ai.choice"]
     made = (
-        tables(fields.get("gen_ai.output.messages"))
+        tj.load_dicts(fields.get("gen_ai.output.messages"))
         or [_spelt_out(message) for message in indexed(fields, "gen_ai.completion")]
-        or [_choice(event) for event in sorted(choices, key=lambda e: count(e, "index") or 0)]
+        or [_choice(event) for event in sorted(choices, key=_choice_index)]
     )
     request = read_request(fields.get("gen_ai.prompt"), gaps)
     turns = read_messages(given, gaps, "user") or request.turns
@@ -136,35 +132,35 @@ def _model(fields: dict[str, Json], events: list[dict[str, Json]], gaps: Gaps) -
         for key, value in fields.items()
         if key.startswith(("gen_ai.request.", "gen_ai.openai.request.", "llm.request."))
     }
-    finish = next(iter(items(literal(fields.get("gen_ai.response.finish_reasons")))), None)
+    finish = next(
+        iter(tj.load_list(tj.load_repr(fields.get("gen_ai.response.finish_reasons")))), None
+    )
     # With content capture off, messages are still listed, but empty.
     reply = first_reply(read_messages(made[:1], gaps, "assistant"))
     if not any(turn.parts or turn.result for turn in turns):
         turns = []
     stated = Reading(
-        model=word(fields, "gen_ai.request.model"),
-        revision=word(fields, "gen_ai.response.model"),
-        turns=with_system(structured(fields.get("gen_ai.system_instructions")), turns, gaps),
+        model=tj.first_text(fields, "gen_ai.request.model"),
+        revision=tj.first_text(fields, "gen_ai.response.model"),
+        turns=with_system(tj.load_container(fields.get("gen_ai.system_instructions")), turns, gaps),
         tools=read_tools(_definitions(fields), gaps),
         parameters=read_parameters(settings),
         reply=reply if reply and (reply.parts or reply.calls) else None,
-        response_id=word(fields, "gen_ai.response.id"),
-        finish=word(made[0] if made else {}, "finish_reason") or word({"": finish}, ""),
-        input_tokens=count(fields, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
-        cached_tokens=count(
-            fields, "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"
-        ),
-        output_tokens=count(fields, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        response_id=tj.first_text(fields, "gen_ai.response.id"),
+        finish=tj.first_text(made[0] if made else {}, "finish_reason")
+        or tj.first_text({"": finish}, ""),
+        usage=read_usage_attributes(fields),
     )
     return stated | request | read_response(fields.get("gen_ai.completion"), gaps)
 
 
 def _definitions(fields: dict[str, Json]) -> list[Json]:
-    by_pydantic_ai = table(fields.get("model_request_parameters"))
+    by_pydantic_ai = tj.load_dict(fields.get("model_request_parameters"))
     return (
-        tables(fields.get("gen_ai.tool.definitions"))
+        tj.load_dicts(fields.get("gen_ai.tool.definitions"))
         or indexed(fields, "llm.request.functions")
-        or items(by_pydantic_ai.get("function_tools")) + items(by_pydantic_ai.get("output_tools"))
+        or tj.load_list(by_pydantic_ai.get("function_tools"))
+        + tj.load_list(by_pydantic_ai.get("output_tools"))
     )
 
 
@@ -172,8 +168,8 @@ def _spelt_out(message: dict[str, Json]) -> dict[str, Json]:
     calls = [
         {
             "id": call.get("id"),
-            "name": pick(call, "name", "function.name"),
-            "arguments": pick(call, "arguments", "function.arguments"),
+            "name": tj.first(call, "name", "function.name"),
+            "arguments": tj.first(call, "arguments", "function.arguments"),
         }
         for call in indexed(message, "tool_calls")
     ]
@@ -183,7 +179,7 @@ def _spelt_out(message: dict[str, Json]) -> dict[str, Json]:
 
 
 def _logged(event: dict[str, Json]) -> dict[str, Json]:
-    body = table(event.get("gen_ai.event.content")) or event
+    body = tj.load_dict(event.get("gen_ai.event.content")) or event
     return {
         **body,
         "role": _MESSAGES[event["event.name"]],
@@ -192,10 +188,14 @@ def _logged(event: dict[str, Json]) -> dict[str, Json]:
     }
 
 
+def _choice_index(event: dict[str, Json]) -> int:
+    return tj.load_count(event.get("index")) or 0
+
+
 def _choice(event: dict[str, Json]) -> dict[str, Json]:
-    body = table(event.get("gen_ai.event.content")) or event
+    body = tj.load_dict(event.get("gen_ai.event.content")) or event
     given = embedded_parts(body.get("message"))
-    message = table(given)
+    message = tj.load_dict(given)
     if not message.keys() & {"role", "content", "tool_calls"}:
         message = {"content": given or None}
     return {**body, **message, "role": "assistant"}

@@ -11,9 +11,11 @@ from replay_engine.importing.chat.payloads import (
     read_response,
 )
 from replay_engine.importing.chat.turns import Gaps
-from replay_engine.importing.shapes import count, indexed, items, pick, structured, table, word
+from replay_engine.importing.fields import indexed
 from replay_engine.importing.spans import Span
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers.usage import read_usage_attributes
 from replay_engine.stored import Stored
 
 KIND = "openinference.span.kind"
@@ -30,57 +32,61 @@ _KINDS: dict[str, Kind] = {
 
 def read(span: Span, gaps: Gaps) -> Reading:
     fields = span.attributes
-    kind = _KINDS.get((word(fields, KIND) or "").upper())
+    kind = _KINDS.get((tj.first_text(fields, KIND) or "").upper())
     if kind == "model":
         return _model(fields, gaps)
     output = fields.get("output.value")
     if fields.get("output.mime_type") != "text/plain":
-        output = structured(output)
+        output = tj.load_container(output)
     names = ("tool.name",) if kind == "tool" else ("agent.name", "graph.node.id")
     return Reading(
         kind,
-        word(fields, *names) if kind else None,
-        _by_name(structured(fields.get("input.value")), table(fields.get("tool.parameters"))),
+        tj.first_text(fields, *names) if kind else None,
+        _by_name(
+            tj.load_container(fields.get("input.value")),
+            tj.load_dict(fields.get("tool.parameters")),
+        ),
         None if output is None else Stored(output),
-        word(fields, "tool_call.id", "tool.id"),
+        tj.first_text(fields, "tool_call.id", "tool.id"),
     )
 
 
 def _by_name(given: Json, parameters: dict[str, Json]) -> Json:
     """Names the positional arguments of a tool, where its parameters are listed."""
-    positional, names = items(table(given).get("args")), table(parameters.get("properties"))
+    positional, names = (
+        tj.load_list(tj.load_dict(given).get("args")),
+        tj.load_dict(parameters.get("properties")),
+    )
     if not positional or "kwargs" not in given or len(positional) > len(names or parameters):
         return given
-    return dict(zip(names or parameters, positional, strict=False)) | table(given["kwargs"])
+    return dict(zip(names or parameters, positional, strict=False)) | tj.load_dict(given["kwargs"])
 
 
 def _model(fields: dict[str, Json], gaps: Gaps) -> Reading:
     given = [_message(message) for message in indexed(fields, "llm.input_messages")]
     made = [_message(message) for message in indexed(fields, "llm.output_messages")]
     prompts = [entry.get("prompt.text") for entry in indexed(fields, "llm.prompts")]
-    prompt = next(iter(prompts or items(fields.get("llm.prompts"))), None)
+    prompt = next(iter(prompts or tj.load_list(fields.get("llm.prompts"))), None)
     choice = next(iter(indexed(fields, "llm.choices")), {})
     schemas = [entry.get("tool.json_schema") for entry in indexed(fields, "llm.tools")]
     spelt_out = Reading(
         "model",
-        model=word(fields, "llm.request.model_name"),
-        revision=word(fields, "llm.response.model_name"),
-        label=word(fields, "llm.model_name"),
+        model=tj.first_text(fields, "llm.request.model_name"),
+        revision=tj.first_text(fields, "llm.response.model_name"),
+        label=tj.first_text(fields, "llm.model_name"),
         turns=read_messages(given, gaps, "user"),
         tools=read_tools(schemas, gaps),
         reply=first_reply(read_messages(_one_answer(made), gaps, "assistant")),
-        finish=word(fields, "llm.finish_reason"),
-        input_tokens=count(fields, "llm.token_count.prompt"),
-        cached_tokens=count(fields, "llm.token_count.prompt_details.cache_read"),
-        output_tokens=count(fields, "llm.token_count.completion"),
+        finish=tj.first_text(fields, "llm.finish_reason"),
+        usage=read_usage_attributes(fields),
     )
     # The raw values may hold what the flattened attributes lack, and the other way round.
     return (
         spelt_out
-        | read_request(table(fields.get("llm.invocation_parameters")), gaps)
+        | read_request(tj.load_dict(fields.get("llm.invocation_parameters")), gaps)
         | read_request(fields.get("input.value"), gaps)
         | read_request(prompt, gaps)
-        | read_response(pick(choice, "completion.text") or fields.get("output.value"), gaps)
+        | read_response(tj.first(choice, "completion.text") or fields.get("output.value"), gaps)
     )
 
 

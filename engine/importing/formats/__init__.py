@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from replay_engine.importing.drafts import Draft
+from replay_engine.importing.fields import Malformed
 from replay_engine.importing.formats import flat, jaeger, langfuse, langsmith, otlp, transcripts
-from replay_engine.importing.shapes import Malformed
 from replay_engine.importing.spans import Span
 from replay_engine.jsontext import Json
 

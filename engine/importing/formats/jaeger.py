@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from replay_engine.importing.shapes import count, pick, table, tables, word
 from replay_engine.importing.spans import Span, otel_span
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 
 def recognises(record: dict[str, Json]) -> bool:
@@ -12,18 +12,20 @@ def recognises(record: dict[str, Json]) -> bool:
 
 
 def spans(record: dict[str, Json]) -> Iterator[Span]:
-    processes = table(record.get("processes"))
-    for span in tables(record["spans"]) if "spans" in record else [record]:
-        process = table(span.get("process") or processes.get(word(span, "processID") or ""))
+    processes = tj.load_dict(record.get("processes"))
+    for span in tj.load_dicts(record["spans"]) if "spans" in record else [record]:
+        process = tj.load_dict(
+            span.get("process") or processes.get(tj.first_text(span, "processID") or "")
+        )
         tags = _tags(span.get("tags"))
-        references = tables(span.get("references"))
+        references = tj.load_dicts(span.get("references"))
         parents = [link for link in references if link.get("refType") == "CHILD_OF"] or references
-        start, duration = count(span, "startTime"), count(span, "duration")
+        start, duration = tj.load_count(span.get("startTime")), tj.load_count(span.get("duration"))
         failed = tags.get("error") in (True, "true")
         yield otel_span(
-            word(span, "traceID") or word(record, "traceID"),
-            word(span, "spanID"),
-            word(parents[0], "spanID") if parents else word(span, "parentSpanID"),
+            tj.first_text(span, "traceID") or tj.first_text(record, "traceID"),
+            tj.first_text(span, "spanID"),
+            tj.first_text(parents[0], "spanID") if parents else tj.first_text(span, "parentSpanID"),
             {
                 "code": "ERROR" if failed else tags.get("otel.status_code"),
                 "message": tags.get("otel.status_description"),
@@ -33,21 +35,21 @@ def spans(record: dict[str, Json]) -> Iterator[Span]:
                 "otel",
                 None,
                 "",
-                name=word(span, "operationName") or "",
+                name=tj.first_text(span, "operationName") or "",
                 start_us=start,
                 end_us=None if start is None or duration is None else start + duration,
-                scope=word(tags, "otel.scope.name", "otel.library.name"),
+                scope=tj.first_text(tags, "otel.scope.name", "otel.library.name"),
                 attributes=tags,
-                events=[_event(entry) for entry in tables(span.get("logs"))],
+                events=[_event(entry) for entry in tj.load_dicts(span.get("logs"))],
             ),
         )
 
 
 def _tags(listed: Json) -> dict[str, Json]:
-    return {str(tag.get("key")): tag.get("value") for tag in tables(listed)}
+    return {str(tag.get("key")): tag.get("value") for tag in tj.load_dicts(listed)}
 
 
 def _event(entry: dict[str, Json]) -> dict[str, Json]:
     fields = _tags(entry.get("fields"))
-    name = pick(fields, "event", "event.name", "message")
-    return {**fields, "event.name": name, "event.time": count(entry, "timestamp")}
+    name = tj.first(fields, "event", "event.name", "message")
+    return {**fields, "event.name": name, "event.time": tj.load_count(entry.get("timestamp"))}

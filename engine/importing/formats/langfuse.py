@@ -3,21 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from replay_engine.importing.shapes import (
-    Malformed,
-    count,
-    decoded,
-    items,
-    moment,
-    pick,
-    scalars,
-    structured,
-    table,
-    tables,
-    word,
-)
+from replay_engine.importing.fields import Malformed, moment, scalars
 from replay_engine.importing.spans import HEADER, Span, present
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 _KINDS = {
     "GENERATION": "model",
@@ -38,38 +27,38 @@ def spans(record: dict[str, Json]) -> Iterator[Span]:
     if what := _ingested(record):
         if what in ("score", "sdk"):
             return
-        record = table(record["body"])
+        record = tj.load_dict(record["body"])
         if what != "trace":
             yield from _observation({"type": what.upper(), **_camel(record)}, None)
             return
     if _is_observation(record):
         yield from _observation(_camel(record), None)
         return
-    trace = _camel(table(record.get("trace")) or record)
-    trace_id = word(trace, "id")
+    trace = _camel(tj.load_dict(record.get("trace")) or record)
+    trace_id = tj.first_text(trace, "id")
     if trace_id:
         yield Span(
             "langfuse",
             trace_id,
             HEADER,
-            name=word(trace, "name"),
+            name=tj.first_text(trace, "name"),
             stated=present(input=_payload(trace, "input"), output=_payload(trace, "output")),
             tags=_tags(trace, trace_id),
         )
     # The download lists observations twice, and only the outer list has inputs and outputs.
-    inner = tables(trace.get("observations")) if "trace" in record else []
-    for observation in inner + tables(record.get("observations")):
+    inner = tj.load_dicts(trace.get("observations")) if "trace" in record else []
+    for observation in inner + tj.load_dicts(record.get("observations")):
         yield from _observation(_camel(observation), trace_id)
 
 
 def _ingested(record: dict[str, Json]) -> str | None:
     """What an event of the ingestion API, such as `generation-update`, is about."""
-    event = re.fullmatch(r"([a-z]+)-(?:create|update|log)", word(record, "type") or "")
+    event = re.fullmatch(r"([a-z]+)-(?:create|update|log)", tj.first_text(record, "type") or "")
     return event[1] if event and "body" in record else None
 
 
 def _is_observation(record: dict[str, Json]) -> bool:
-    typed = (word(record, "type") or "").upper() in _TYPES
+    typed = (tj.first_text(record, "type") or "").upper() in _TYPES
     return typed and "id" in record and ("traceId" in record or "trace_id" in record)
 
 
@@ -85,45 +74,50 @@ def _camel(record: dict[str, Json]) -> dict[str, Json]:
 
 
 def _observation(row: dict[str, Json], trace_id: str | None) -> Iterator[Span]:
-    trace_id, span_id = word(row, "traceId") or trace_id, word(row, "id")
+    trace_id, span_id = tj.first_text(row, "traceId") or trace_id, tj.first_text(row, "id")
     if not (trace_id and span_id):
-        raise Malformed(f"the observation {word(row, 'name') or ''!r} has no id or no trace id")
-    if name := word(row, "traceName"):
+        raise Malformed(
+            f"the observation {tj.first_text(row, 'name') or ''!r} has no id or no trace id"
+        )
+    if name := tj.first_text(row, "traceName"):
         yield Span("langfuse", trace_id, HEADER, name=name, tags=_tags(row, trace_id))
-    metadata = table(row.get("metadata"))
-    attributes = table(metadata.get("attributes")) | {
+    metadata = tj.load_dict(row.get("metadata"))
+    attributes = tj.load_dict(metadata.get("attributes")) | {
         key.removeprefix("attributes."): value
         for key, value in metadata.items()
         if key.startswith("attributes.")
     }
-    kind = _KINDS.get((word(row, "type") or "").upper())
+    kind = _KINDS.get((tj.first_text(row, "type") or "").upper())
     given, tools = _split_tools(_payload(row, "input"))
-    request = table(row.get("modelParameters")) | present(
-        tools=tools or pick(metadata, "tools") or _definitions(row) or None
+    request = tj.load_dict(row.get("modelParameters")) | present(
+        tools=tools or tj.first(metadata, "tools") or _definitions(row) or None
     )
+    usage = tj.load_dict(row.get("usageDetails")) or tj.load_dict(row.get("usage"))
     start = moment(row, "startTime")
-    is_event = word(row, "type") == "EVENT"
+    is_event = tj.first_text(row, "type") == "EVENT"
     yield Span(
         "langfuse",
         trace_id,
         span_id,
-        parent=word(row, "parentObservationId"),
-        name=word(row, "name") or ("" if start else None),
+        parent=tj.first_text(row, "parentObservationId"),
+        name=tj.first_text(row, "name") or ("" if start else None),
         start_us=start,
         end_us=start if is_event else moment(row, "endTime"),
-        error=(word(row, "statusMessage") or "") if row.get("level") == "ERROR" else None,
-        scope=word(table(metadata.get("scope")), "name"),
+        error=(tj.first_text(row, "statusMessage") or "") if row.get("level") == "ERROR" else None,
+        scope=tj.first_text(tj.load_dict(metadata.get("scope")), "name"),
         attributes=attributes,
         stated=present(
             kind=kind,
             input=given,
             output=_payload(row, "output"),
-            model=word(metadata, "ls_model_name"),
-            label=word(row, "model", "providedModelName"),
+            model=tj.first_text(metadata, "ls_model_name"),
+            label=tj.first_text(row, "model", "providedModelName"),
             request=request or None,
-            usage=_usage(row) or None,
+            usage=_sum_buckets(usage, row) or None,
         ),
         tags={"trace_id": trace_id},
+        # The ingestion API also takes the provider's usage object in place of buckets.
+        provider_usage=None if "input" in usage else usage,
     )
 
 
@@ -131,13 +125,13 @@ def _payload(row: dict[str, Json], key: str) -> Json:
     """Exports give it as JSON text, and the download encodes a trace's once more."""
     value = row.get(key)
     if isinstance(value, str) and value.startswith('"'):
-        value = decoded(value)
-    return None if value == "" else structured(value)
+        value = tj.load(value)
+    return None if value == "" else tj.load_container(value)
 
 
 def _split_tools(given: Json) -> tuple[Json, list[Json]]:
     """The LangChain handler appends each tool's definition to the input, as a tool message."""
-    tools = [message["content"] for message in items(given) if _is_definition(message)]
+    tools = [message["content"] for message in tj.load_list(given) if _is_definition(message)]
     return ([m for m in given if not _is_definition(m)], tools) if tools else (given, [])
 
 
@@ -149,17 +143,16 @@ def _is_definition(message: Json) -> bool:
 
 
 def _definitions(row: dict[str, Json]) -> list[Json]:
-    named = table(row.get("toolDefinitions"))
-    return [{**table(definition), "name": name} for name, definition in named.items()]
+    named = tj.load_dict(row.get("toolDefinitions"))
+    return [{**tj.load_dict(definition), "name": name} for name, definition in named.items()]
 
 
-def _usage(row: dict[str, Json]) -> dict[str, Json]:
+def _sum_buckets(details: dict[str, Json], row: dict[str, Json]) -> dict[str, Json]:
     """Langfuse's buckets do not overlap: every one with `input` in its name adds to the input."""
-    details = table(row.get("usageDetails")) or table(row.get("usage"))
     buckets = {
         key: tokens
         for key in details
-        if "cost" not in key.lower() and (tokens := count(details, key))
+        if "cost" not in key.lower() and (tokens := tj.load_count(details.get(key)))
     }
 
     def total(*words: str) -> int | None:
@@ -168,25 +161,25 @@ def _usage(row: dict[str, Json]) -> dict[str, Json]:
 
     cached = total("cache_read", "cached")
     return present(
-        input_tokens=total("input") or count(row, "promptTokens"),
-        output_tokens=total("output") or count(row, "completionTokens"),
+        input_tokens=total("input") or tj.load_count(row.get("promptTokens")),
+        output_tokens=total("output") or tj.load_count(row.get("completionTokens")),
         input_tokens_details={"cached_tokens": cached} if cached else None,
     )
 
 
 def _tags(row: dict[str, Json], trace_id: str) -> dict[str, str]:
-    labels = [label for label in items(row.get("tags")) if isinstance(label, str)]
+    labels = [label for label in tj.load_list(row.get("tags")) if isinstance(label, str)]
     scores = {
-        f"score.{word(score, 'name')}": score.get("stringValue") or score.get("value")
-        for score in tables(row.get("scores"))
+        f"score.{tj.first_text(score, 'name')}": score.get("stringValue") or score.get("value")
+        for score in tj.load_dicts(row.get("scores"))
         if not score.get("observationId")
     }
     named = {
         "trace_id": trace_id,
-        "conversation": word(row, "sessionId"),
-        "user": word(row, "userId"),
-        "environment": word(row, "environment"),
-        "release": word(row, "release"),
+        "conversation": tj.first_text(row, "sessionId"),
+        "user": tj.first_text(row, "userId"),
+        "environment": tj.first_text(row, "environment"),
+        "release": tj.first_text(row, "release"),
     }
-    own = {} if "traceName" in row else table(row.get("metadata"))
+    own = {} if "traceName" in row else tj.load_dict(row.get("metadata"))
     return scalars(dict.fromkeys(labels, True) | own | scores | present(**named))

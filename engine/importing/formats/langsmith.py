@@ -2,19 +2,10 @@
 
 from collections.abc import Iterator
 
-from replay_engine.importing.shapes import (
-    Malformed,
-    items,
-    moment,
-    pick,
-    scalars,
-    structured,
-    table,
-    tables,
-    word,
-)
+from replay_engine.importing.fields import Malformed, moment, scalars
 from replay_engine.importing.spans import Span, present
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 _KINDS = {"llm": "model", "tool": "tool", "embedding": "embedding", "retriever": "retrieval"}
 _UUID_LENGTH = 36
@@ -33,64 +24,72 @@ def spans(record: dict[str, Json]) -> Iterator[Span]:
 
 
 def _run(run: dict[str, Json], trace: str | None, parent: str | None) -> Iterator[Span]:
-    run_id = word(run, "id", "run_id")
+    run_id = tj.first_text(run, "id", "run_id")
     if run_id is None:
-        raise Malformed(f"the run {word(run, 'name') or ''!r} has no id")
-    path = [step[-_UUID_LENGTH:] for step in (word(run, "dotted_order") or "").split(".") if step]
-    parent = word(run, "parent_run_id") or parent or (path[-2] if len(path) > 1 else None)
-    is_root = parent is None and word(run, "run_type") is not None
-    trace = word(run, "trace_id") or trace or (path[0] if path else run_id if is_root else None)
-    extra = table(run.get("extra"))
-    metadata = table(pick(extra, "metadata") or run.get("metadata"))
+        raise Malformed(f"the run {tj.first_text(run, 'name') or ''!r} has no id")
+    path = [
+        step[-_UUID_LENGTH:]
+        for step in (tj.first_text(run, "dotted_order") or "").split(".")
+        if step
+    ]
+    parent = tj.first_text(run, "parent_run_id") or parent or (path[-2] if len(path) > 1 else None)
+    is_root = parent is None and tj.first_text(run, "run_type") is not None
+    trace = (
+        tj.first_text(run, "trace_id")
+        or trace
+        or (path[0] if path else run_id if is_root else None)
+    )
+    extra = tj.load_dict(run.get("extra"))
+    metadata = tj.load_dict(tj.first(extra, "metadata") or run.get("metadata"))
     settings = {key[3:]: value for key, value in metadata.items() if key.startswith("ls_")}
-    request = settings | table(settings.get("invocation_params"))
-    request |= table(extra.get("invocation_params"))
-    failed = word(run, "error") or run.get("status") == "error"
+    request = settings | tj.load_dict(settings.get("invocation_params"))
+    request |= tj.load_dict(extra.get("invocation_params"))
+    failed = tj.first_text(run, "error") or run.get("status") == "error"
     tokens = {key: run[key] for key in ("prompt_tokens", "completion_tokens") if run.get(key)}
-    kind = _KINDS.get((word(run, "run_type") or "").lower())
-    returned_none = kind == "tool" and structured(run.get("outputs")) == {"output": None}
+    kind = _KINDS.get((tj.first_text(run, "run_type") or "").lower())
+    returned_none = kind == "tool" and tj.load_container(run.get("outputs")) == {"output": None}
     yield Span(
         "langsmith",
         trace,
         run_id,
         parent=parent,
-        name=word(run, "name"),
+        name=tj.first_text(run, "name"),
         start_us=moment(run, "start_time"),
         end_us=moment(run, "end_time"),
-        error=(word(run, "error") or "") if failed else None,
+        error=(tj.first_text(run, "error") or "") if failed else None,
         stated=present(
             kind=kind,
-            input=structured(run.get("inputs")),
+            input=tj.load_container(run.get("inputs")),
             output=_output(run),
-            model=word(metadata, "ls_model_name"),
+            model=tj.first_text(metadata, "ls_model_name"),
             request=request or None,
-            usage=table(metadata.get("usage_metadata")) or tokens or None,
-            call_id=word(extra, "tool_call_id"),
+            usage=tj.load_dict(metadata.get("usage_metadata")) or tokens or None,
+            call_id=tj.first_text(extra, "tool_call_id"),
         )
         | ({"output": None} if returned_none else {}),
         tags=_tags(run, metadata, trace) if parent is None else {},
     )
-    for child in tables(run.get("child_runs")):
+    for child in tj.load_dicts(run.get("child_runs")):
         yield from _run(child, trace, run_id)
 
 
 def _output(run: dict[str, Json]) -> Json:
     """LangSmith stores only objects, and puts any other value under `output`."""
-    outputs = structured(run.get("outputs"))
+    outputs = tj.load_container(run.get("outputs"))
     if isinstance(outputs, dict) and outputs.keys() == {"output"}:
         return outputs["output"]
     return outputs or None
 
 
 def _tags(run: dict[str, Json], metadata: dict[str, Json], trace: str | None) -> dict[str, str]:
-    labels = [label for label in items(run.get("tags")) if isinstance(label, str)]
+    labels = [label for label in tj.load_list(run.get("tags")) if isinstance(label, str)]
     own = {
         key: value
         for key, value in metadata.items()
         if not key.startswith(("ls_", "LANGSMITH_", "LANGCHAIN_"))
     }
-    conversation = word(metadata, "thread_id", "session_id", "conversation_id")
+    conversation = tj.first_text(metadata, "thread_id", "session_id", "conversation_id")
     named = present(trace_id=trace, conversation=conversation)
-    feedback = table(run.get("feedback_stats"))
-    scores = {f"score.{key}": table(stats).get("avg") for key, stats in feedback.items()}
+    feedback = tj.load_dict(run.get("feedback_stats"))
+    scores = {f"score.{key}": tj.load_dict(stats).get("avg") for key, stats in feedback.items()}
     return scalars(dict.fromkeys(labels, True) | own | scores | named)

@@ -2,18 +2,10 @@
 
 from collections.abc import Iterator
 
-from replay_engine.importing.shapes import (
-    Malformed,
-    decoded,
-    items,
-    moment,
-    pick,
-    table,
-    tables,
-    word,
-)
+from replay_engine.importing.fields import Malformed, moment
 from replay_engine.importing.spans import Span, otel_id, otel_span
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 
 _TRACES = ("resourceSpans", "resource_spans", "batches")
 _LOGS = ("resourceLogs", "resource_logs")
@@ -31,9 +23,11 @@ def recognises(record: dict[str, Json]) -> bool:
 
 def spans(record: dict[str, Json]) -> Iterator[Span]:
     for batch in _listed(record, *_TRACES) or [record]:
-        resource = attributes(table(batch.get("resource")).get("attributes"))
+        resource = attributes(tj.load_dict(batch.get("resource")).get("attributes"))
         for group in _listed(batch, *_SCOPES):
-            scope = word(table(pick(group, "scope", "instrumentationLibrary")), "name")
+            scope = tj.first_text(
+                tj.load_dict(tj.first(group, "scope", "instrumentationLibrary")), "name"
+            )
             for span in _listed(group, "spans"):
                 yield read_span(span, resource, scope)
     for batch in _listed(record, *_LOGS):
@@ -44,30 +38,32 @@ def spans(record: dict[str, Json]) -> Iterator[Span]:
 
 def read_span(span: dict[str, Json], resource: dict[str, Json], scope: str | None) -> Span:
     """One span, with its fields under OTLP's names or those that SDKs and back ends use."""
-    context = {**table(pick(span, "context", "spanContext", "_spanContext")), **span}
-    parent = table(pick(span, "parent", "parentSpanContext"))
+    context = {**tj.load_dict(tj.first(span, "context", "spanContext", "_spanContext")), **span}
+    parent = tj.load_dict(tj.first(span, "parent", "parentSpanContext"))
     start = moment(span, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
     status = span.get("status") or {
-        "code": pick(span, "status_code", "statusCode"),
-        "message": pick(span, "status_message", "statusMessage"),
+        "code": tj.first(span, "status_code", "statusCode"),
+        "message": tj.first(span, "status_message", "statusMessage"),
     }
     return otel_span(
-        word(context, "traceId", "trace_id", "context.trace_id"),
-        word(context, "spanId", "span_id", "context.span_id", "id"),
-        word(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
-        or word(parent, "spanId", "span_id"),
+        tj.first_text(context, "traceId", "trace_id", "context.trace_id"),
+        tj.first_text(context, "spanId", "span_id", "context.span_id", "id"),
+        tj.first_text(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
+        or tj.first_text(parent, "spanId", "span_id"),
         status,
         resource,
         Span(
             "otel",
             None,
             "",
-            name=word(span, "name") or "",
+            name=tj.first_text(span, "name") or "",
             start_us=start,
             end_us=moment(span, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime"),
             scope=scope,
             attributes=attributes(span.get("attributes")),
-            events=[_event(event) for event in tables(pick(span, "events", "span_events"))],
+            events=[
+                _event(event) for event in tj.load_dicts(tj.first(span, "events", "span_events"))
+            ],
         ),
     )
 
@@ -75,9 +71,9 @@ def read_span(span: dict[str, Json], resource: dict[str, Json], scope: str | Non
 def read_log(entry: dict[str, Json]) -> Iterator[Span]:
     """A GenAI event from the logs signal, as a part of the span during which it was emitted."""
     event = _event(entry)
-    trace = otel_id(word(entry, "traceId", "trace_id"))
-    span_id = otel_id(word(entry, "spanId", "span_id"))
-    if not (word(event, "event.name") or "").startswith("gen_ai."):
+    trace = otel_id(tj.first_text(entry, "traceId", "trace_id"))
+    span_id = otel_id(tj.first_text(entry, "spanId", "span_id"))
+    if not (tj.first_text(event, "event.name") or "").startswith("gen_ai."):
         return
     if not (trace and span_id):
         raise Malformed(f"the event {event['event.name']!r} names no trace and span")
@@ -86,13 +82,13 @@ def read_log(entry: dict[str, Json]) -> Iterator[Span]:
 
 def attributes(given: Json) -> dict[str, Json]:
     """Attributes from OTLP's list of typed values, or from a plain object."""
-    if listed := tables(given):
+    if listed := tj.load_dicts(given):
         return {str(entry.get("key")): _value(entry.get("value")) for entry in listed}
-    return table(given)
+    return tj.load_dict(given)
 
 
 def _listed(holder: dict[str, Json], *keys: str) -> list[dict[str, Json]]:
-    value = pick(holder, *keys)
+    value = tj.first(holder, *keys)
     if value is not None and not (
         isinstance(value, list) and all(isinstance(member, dict) for member in value)
     ):
@@ -101,8 +97,10 @@ def _listed(holder: dict[str, Json], *keys: str) -> list[dict[str, Json]]:
 
 
 def _event(event: dict[str, Json]) -> dict[str, Json]:
-    fields = {**attributes(event.get("attributes")), **table(_value(event.get("body")))}
-    name = word(event, "eventName", "event_name", "name") or word(fields, "event.name")
+    fields = {**attributes(event.get("attributes")), **tj.load_dict(_value(event.get("body")))}
+    name = tj.first_text(event, "eventName", "event_name", "name") or tj.first_text(
+        fields, "event.name"
+    )
     at = moment(event, "timeUnixNano", "time_unix_nano", "timestamp", "time")
     at = at or moment(event, "observedTimeUnixNano", "observed_time_unix_nano")
     return {**fields, "event.name": name, "event.time": at}
@@ -116,10 +114,12 @@ def _value(typed: Json) -> Json:
             case "stringValue" | "boolValue" | "bytesValue":
                 return value
             case "intValue" | "doubleValue":
-                return decoded(value)
+                return tj.load(value)
             case "arrayValue":
-                return [_value(member) for member in items(table(value).get("values"))]
+                return [
+                    _value(member) for member in tj.load_list(tj.load_dict(value).get("values"))
+                ]
             case "kvlistValue":
-                return attributes(table(value).get("values"))
+                return attributes(tj.load_dict(value).get("values"))
         return typed
     return None

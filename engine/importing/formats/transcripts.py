@@ -7,16 +7,9 @@ from replay_engine.importing.chat.parameters import read_parameters, read_tools
 from replay_engine.importing.chat.payloads import Reading, with_system
 from replay_engine.importing.chat.turns import Gaps, Turn, paired, results_after
 from replay_engine.importing.drafts import Draft, DraftStep
-from replay_engine.importing.shapes import (
-    Malformed,
-    instant,
-    pick,
-    scalars,
-    structured,
-    table,
-    word,
-)
+from replay_engine.importing.fields import Malformed, instant, scalars
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.stored import Raised, Stored
 
 ORIGIN = "transcript"
@@ -35,11 +28,11 @@ def recognises(record: Json) -> bool:
 def read_transcript(record: Json) -> Draft:
     fields = record if isinstance(record, dict) else {"messages": record}
     gaps: Gaps = set()
-    turns = read_messages(_checked(structured(fields["messages"])), gaps)
+    turns = read_messages(_checked(tj.load_container(fields["messages"])), gaps)
     turns = paired(with_system(fields.get("system"), turns, gaps))
     settings = Reading(
-        model=word(fields, "model"),
-        tools=read_tools(pick(fields, "tools", "functions"), gaps),
+        model=tj.first_text(fields, "model"),
+        tools=read_tools(tj.first(fields, "tools", "functions"), gaps),
         parameters=read_parameters(fields),
     )
     answers = [index for index, turn in enumerate(turns) if turn.role == "assistant"]
@@ -56,22 +49,26 @@ def read_transcript(record: Json) -> Draft:
         gaps.add("the source has no system prompt")
     if not answers:
         gaps.add("the source has no message from the assistant")
-    described = {**table(fields.get("metadata")), **table(fields.get("tags")), **fields}
+    described = {
+        **tj.load_dict(fields.get("metadata")),
+        **tj.load_dict(fields.get("tags")),
+        **fields,
+    }
     described.pop("system", None)
     # A table's export holds these as JSON text.
     for key in ("messages", "tools", "functions"):
-        if isinstance(structured(described.get(key)), list):
+        if isinstance(tj.load_container(described.get(key)), list):
             del described[key]
     return Draft(
         ORIGIN,
-        word(fields, "agent") or ORIGIN,
+        tj.first_text(fields, "agent") or ORIGIN,
         fields,
         {"messages": [turn.to_chat() for turn in _first_question(turns)]},
         turns[answers[-1]].content if answers else None,
         steps,
         gaps,
         scalars(described),
-        instant(pick(fields, "timestamp", "created_at", "created", "start_time")),
+        instant(tj.first(fields, "timestamp", "created_at", "created", "start_time")),
     )
 
 
@@ -88,7 +85,7 @@ def _checked(messages: Json) -> list[Json]:
         raise Malformed("'messages' must be a list of chat messages, and not an empty one")
     for number, message in enumerate(messages, 1):
         if not is_message(message):
-            role = word(table(message), "role")
+            role = tj.first_text(tj.load_dict(message), "role")
             fault = f"has the unknown role {role[:40]!r}" if role else "has no role"
             raise Malformed(f"message {number} {fault}. Use system, user, assistant or tool")
         calls = message.get("tool_calls") or []

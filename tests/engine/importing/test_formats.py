@@ -41,6 +41,28 @@ def test_every_format_gives_the_same_run(one, name):
         assert (last.call.timestamp_us, last.duration_us) == ((s.START_S + 5) * 10**6, 10**6)
 
 
+# Release 0.1.0 gave these. With another id, a run that a user has imported would be added again.
+RELEASED_IDS = {
+    "openai": "00000000-0000-75a6-b19d-7099c3f9c4c3",
+    "anthropic": "00000000-0000-7e04-a184-86a067cf4b8e",
+    "flat": "01977420-dc00-749b-8cee-e38a94f206a5",
+    "otlp": "01977420-dc00-780c-918d-674fd6257fbe",
+    "jaeger": "01977420-dc00-76df-a48d-2086f1bc6a2f",
+    "details-log": "01977420-dc00-7809-afc7-c8ea7b64628b",
+    "vercel": "01977420-dc00-762c-bd29-cc53ead358a7",
+    "openinference": "01977420-dc00-7c2b-9d2e-8fb31f0901ad",
+    "langfuse-download": "01977420-dfe8-7e7f-9736-65cdccb5f53e",
+    "langfuse-blob": "01977420-dfe8-7e7f-9736-65cdccb5f53e",
+    "langsmith-langchain": "01977420-dc00-7a52-8c23-4011e11a993e",
+    "langsmith-patches": "01977420-dc00-76cd-964d-1257e2682aaa",
+}
+
+
+@pytest.mark.parametrize("name", RELEASED_IDS)
+def test_a_run_keeps_the_id_that_the_release_gave_it(one, name):
+    assert one(s.SAMPLES[name]).id == RELEASED_IDS[name]
+
+
 def test_one_file_may_mix_formats(bring):
     names = ("openai", "otlp", "langfuse-download", "langsmith-nested")
     result = bring([record for name in names for record in s.SAMPLES[name]])
