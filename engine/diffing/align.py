@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.json_diff import likeness
+from replay_engine.diffing.text import shared_start
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
 
@@ -39,6 +40,10 @@ class Alignment:
     @property
     def pairs(self) -> list[tuple[Step, Step]]:
         return [(before, after) for before, after in self.rows if before and after]
+
+    @property
+    def model_pairs(self) -> list[tuple[ModelStep, ModelStep]]:
+        return [(a, b) for a, b in self.rows if a and b and a.kind == "model" and b.kind == "model"]
 
 
 def align(recorded: Run, candidate: Run) -> list[Pair]:
@@ -79,24 +84,13 @@ def _compared_steps(recorded: Run, candidate: Run, linked: bool) -> tuple[list[S
             for step in candidate.steps
             if step.kind == "tool"
         }
-        before = _reachable(recorded, lambda step: ran.get(step.index, step.call.live))
-        after = _reachable(candidate, lambda step: step.source != "substituted")
+        before = recorded.reachable_steps(lambda step: ran.get(step.index, step.call.live))
+        after = candidate.reachable_steps(lambda step: step.source != "substituted")
     elif recorded.baseline_id or candidate.baseline_id:
         before, after = recorded.exposed_steps, candidate.exposed_steps
     else:
         before, after = recorded.steps, candidate.steps
     return _without_retries(before), _without_retries(after)
-
-
-def _reachable(run: Run, is_open: Callable[[Step], bool]) -> list[Step]:
-    parents: set[int | None] = {None}
-    steps = []
-    for step in run.steps:
-        if step.parent in parents:
-            steps.append(step)
-            if is_open(step):
-                parents.add(step.index)
-    return steps
 
 
 def _without_retries(steps: list[Step]) -> list[Step]:
@@ -284,10 +278,9 @@ class Pairing:
 
     def _in_sequence(self, before: list[Step], after: list[Step], key: _Key) -> None:
         keys, other_keys = [key(step) for step in before], [key(step) for step in after]
-        shared = 0
-        while shared < min(len(keys), len(other_keys)) and keys[shared] == other_keys[shared]:
-            self._pair(before[shared], after[shared])
-            shared += 1
+        shared = shared_start(keys, other_keys)
+        for offset in range(shared):
+            self._pair(before[offset], after[offset])
         matcher = SequenceMatcher(None, keys[shared:], other_keys[shared:], autojunk=False)
         for start, other_start, size in matcher.get_matching_blocks():
             for offset in range(shared, shared + size):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
-from replay_engine.diffing.context import Action, DiffContext
-from replay_engine.diffing.differences import MAX_FIELDS, Difference
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Action, Difference
 from replay_engine.diffing.headlines import contrast
-from replay_engine.diffing.json_diff import ABSENT, Change, holds, json_diff, likeness, within
+from replay_engine.diffing.json_diff import ABSENT, Change, holds, likeness
 from replay_engine.jsontext import Json, dumps
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 from replay_engine.stored import OPAQUE, Stored
@@ -94,22 +94,13 @@ def compare_calls(
         detail = f"{called}\n{note}" if note else called
         changed = replace(base, type="tool_changed", detail=detail)
         return [replace(changed, recorded=before.name, candidate=after.name)]
-    fields = changed_fields(before.arguments, after.arguments, before.lost + after.lost, context)
+    fields = context.changed_fields(before.arguments, after.arguments, before.lost + after.lost)
     if after.missed and len(fields) > 1:
         # A miss is one divergence.
         others = [f"Also {_described(field)}" for field in fields[1:]]
         base = replace(base, detail="\n".join([*others, note] if note else others))
         del fields[1:]
     return [replace(base, path=f.path, recorded=f.recorded, candidate=f.candidate) for f in fields]
-
-
-def changed_fields(
-    recorded: Json, candidate: Json, lost: Sequence[str], context: DiffContext
-) -> list[Change]:
-    """The first fields that differ. Of a part that could not be stored, nothing is known."""
-    found = json_diff(recorded, candidate, context.rules)
-    known = (field for field in found if not any(within(field.path, part) for part in lost))
-    return list(islice(known, MAX_FIELDS))
 
 
 def retyped(

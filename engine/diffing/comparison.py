@@ -6,15 +6,13 @@ from replay_engine.diffing import unjudged
 from replay_engine.diffing.align import Alignment, aligned
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
-from replay_engine.diffing.effects import weigh_effects
 from replay_engine.diffing.order import compare_order
 from replay_engine.diffing.outputs import compare_endings, compare_inputs
 from replay_engine.diffing.requests import RequestDiff
-from replay_engine.diffing.samples import SampleDiff
-from replay_engine.diffing.steps import StepDiff, last_decision
-from replay_engine.diffing.text_comparer import Judge, TextComparer
+from replay_engine.diffing.samples import SampleDiff, SampleLabels
+from replay_engine.diffing.steps import StepDiff, last_decision, weigh_effects
+from replay_engine.diffing.text import Judge, TextComparer
 from replay_engine.errors import CorruptRunError
-from replay_engine.jsontext import Json
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
 
@@ -32,7 +30,7 @@ class Comparison:
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
-    labels: list[Json] = field(default_factory=list)
+    labels: list[SampleLabels] = field(default_factory=list)
 
 
 def compare_runs(
@@ -81,18 +79,10 @@ def _compare(
     return result
 
 
-def _model_pairs(alignment: Alignment) -> list[tuple[ModelStep, ModelStep]]:
-    return [
-        (before, after)
-        for before, after in alignment.rows
-        if isinstance(before, ModelStep) and isinstance(after, ModelStep)
-    ]
-
-
 def _compare_requests(result: Comparison, context: DiffContext) -> None:
     requests = RequestDiff(context)
     first = min(map(_position, result.differences), default=None)
-    for before, after in _model_pairs(result.alignment):
+    for before, after in result.alignment.model_pairs:
         if "too_large" in (before.status, after.status):
             continue
         off_track = first is not None and first < (before.index, _RANKS["request_changed"])
@@ -115,7 +105,7 @@ def _compare_requests(result: Comparison, context: DiffContext) -> None:
 
 
 def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextComparer) -> None:
-    decisions = [pair for pair in _model_pairs(result.alignment) if pair[0].is_decision]
+    decisions = [pair for pair in result.alignment.model_pairs if pair[0].is_decision]
     if context.options.mode != "stepwise" or not context.linked:
         result.compared = sum(
             after.status != "missed" if after.source == "log" else after.is_decision

@@ -1,10 +1,12 @@
 """The terms on which two runs are compared, and the form in which their calls are."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
 
-from replay_engine.diffing.json_diff import holds, without
+from replay_engine.diffing.differences import MAX_FIELDS, Action
+from replay_engine.diffing.json_diff import Change, holds, json_diff, within, without
 from replay_engine.jsontext import Json
 from replay_engine.options import Compare, ReplayOptions
 from replay_engine.providers.neutral import ToolCall
@@ -13,26 +15,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
 from replay_engine.stored import Stored
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Action:
-    """A call that an agent made, or that a model decided on."""
-
-    name: str
-    arguments: Json
-    """Without the ignored paths."""
-    key: tuple[str, str]
-    """Equal for calls that match."""
-    effect: Effect | None
-    """`None` for a value from outside, which is no decision."""
-    step: int
-    changes_world: bool
-    """A write that took effect, or that may have: its outcome is not recorded."""
-    lost: tuple[str, ...] = ()
-    """Pointers to the arguments that are not in the log."""
-    missed: bool = False
-    decided: bool = False
-    """Whether it is a model's answer at `step`, rather than the step itself."""
+_UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 class DiffContext:
@@ -98,6 +81,12 @@ class DiffContext:
         key = (call.name, self.rules.key(arguments))
         return Action(call.name, arguments, key, effect, step, effect == "write", decided=True)
 
+    def changed_fields(self, old: Json, new: Json, lost: Sequence[str] = ()) -> list[Change]:
+        """Up to `MAX_FIELDS` changes, leaving out those under a `lost` path, which is unknown."""
+        found = json_diff(old, new, self.rules)
+        known = (field for field in found if not any(within(field.path, part) for part in lost))
+        return list(islice(known, MAX_FIELDS))
+
     def took_effect(self, step: ToolStep) -> bool:
         """False only if the log shows that the call failed."""
         if step.source == "substituted" or step.status not in ("ok", "failed"):
@@ -136,9 +125,6 @@ def lost_parts(stored: Stored, compared: Json) -> tuple[str, ...]:
     return tuple(
         path for path in stored.lost if holds(compared, path) or not holds(stored.value, path)
     )
-
-
-_UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 def issued_pattern(*runs: Run) -> str:

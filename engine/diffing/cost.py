@@ -1,6 +1,6 @@
 """What a verdict counts besides divergences: tokens, cost, latency and what was left out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from replay_engine.diffing import prices
@@ -8,7 +8,6 @@ from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.samples import answers
 from replay_engine.providers.neutral import Usage
-from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.trace import CallAnswered, Sampled
 
@@ -16,50 +15,17 @@ _Spent: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
 """An answer, the model that was asked for, and the answer's weight in the total."""
 
 
-def measures(
-    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
-) -> dict[str, Any]:
-    """Fields of the verdict."""
-    compared = set(alignment.recorded)
-    inside = (s for s in _models(recorded.steps) if s not in compared and not s.retried)
-    live = sum(_live_calls(step) for step in _models(candidate.steps)) if context.linked else 0
-    old, new = _spending(alignment, context)
+def spending(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
+    """The `recorded_*` and `candidate_*` fields of the verdict."""
+    old, new = _weighted_answers(alignment, context)
     # The price list takes a while to load, and an offline replay spends nothing.
     priced = context.options.mode != "offline" or not context.linked
-    return {
-        "decisions": sum(step.is_decision for step in _models(alignment.recorded)),
-        "not_exercised": sum(1 for _ in inside),
-        "substituted": sum(step.source == "substituted" for step in candidate.steps),
-        "live_model_calls": live,
-        **_totals("recorded", old, priced),
-        **_totals("candidate", new, priced),
-    }
+    return _totals("recorded", old, priced) | _totals("candidate", new, priced)
 
 
-def unasked_revisions(alignment: Alignment) -> list[str]:
-    """Each case of a provider serving another revision for the same model name."""
-    found: dict[str, None] = {}
-    for before, after in alignment.pairs:
-        if isinstance(before, ModelStep) and isinstance(after, ModelStep) and before.revision:
-            served = [sample.event.revision for sample in answers(after, "control")]
-            if after.model in (before.model, before.revision):
-                served += [sample.event.revision for sample in answers(after, "candidate")]
-                served.append(after.revision)
-            for revision in served:
-                if revision and revision != before.revision:
-                    found[f"revision, unasked: {before.revision} → {revision}"] = None
-    return list(found)
-
-
-def _models(steps: Iterable[object]) -> Iterator[ModelStep]:
-    return (step for step in steps if isinstance(step, ModelStep))
-
-
-def _live_calls(step: ModelStep) -> int:
-    return len(step.samples) + (step.source == "executed" and step.status != "missed")
-
-
-def _spending(alignment: Alignment, context: DiffContext) -> tuple[list[_Spent], list[_Spent]]:
+def _weighted_answers(
+    alignment: Alignment, context: DiffContext
+) -> tuple[list[_Spent], list[_Spent]]:
     """What one pass over the same stretch of the run takes on each side."""
     old: list[_Spent] = []
     new: list[_Spent] = []

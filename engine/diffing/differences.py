@@ -3,13 +3,34 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from replay_engine.diffing.context import Action
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.jsontext import Json
+from replay_engine.rules import Effect
 from replay_engine.schemas.results import DivergenceType
 
 MAX_FIELDS = 20
 """How many changed fields of one call, request or output are listed."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Action:
+    """A call that an agent made, or that a model decided on."""
+
+    name: str
+    arguments: Json
+    """Without the ignored paths."""
+    key: tuple[str, str]
+    """Equal for calls that match."""
+    effect: Effect | None
+    """`None` for a value from outside, which is no decision."""
+    step: int
+    changes_world: bool
+    """A write that took effect, or that may have: its outcome is not recorded."""
+    lost: tuple[str, ...] = ()
+    """Pointers to the arguments that are not in the log."""
+    missed: bool = False
+    decided: bool = False
+    """Whether it is a model's answer at `step`, rather than the step itself."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,3 +70,8 @@ class UnjudgedReason(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.explanation}"
+
+    @staticmethod
+    def cause_of(reason: str) -> str:
+        """The cause in a verdict's `reason`, whose form `cause: explanation` is documented."""
+        return reason.partition(":")[0]

@@ -1,13 +1,44 @@
 """Says in one line what a divergence is. The lines hold recorded text: escape them to show them."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from replay_engine.diffing.text import shared_start
 from replay_engine.schemas.results import Divergence
 
+GroupKind: TypeAlias = Literal["diverged", "flaky", "equivalent"]
+
+GROUP_KINDS = get_args(GroupKind)
+
 _VALUE_WIDTH = 48
 _CONTEXT = 14
+_WITH_VALUES = {
+    "arguments_changed",
+    "output_changed",
+    "request_changed",
+    "status_changed",
+    "text_changed",
+    "tool_changed",
+}
+
+
+def leading(divergences: Iterable[Divergence]) -> Divergence | None:
+    """The first divergence that counts, or else the first flaky one, or else the first.
+
+    A changed request that does not count comes last: it is the cause, which every run shares, and
+    would hide what each run then did.
+    """
+
+    def weight(one: Divergence) -> tuple[int, bool]:
+        return GROUP_KINDS.index(kind_of(one)), one.type == "request_changed" and not one.counts
+
+    return min(divergences, key=weight, default=None)
+
+
+def kind_of(divergence: Divergence) -> GroupKind:
+    if divergence.counts:
+        return "diverged"
+    return "flaky" if divergence.consistent is False else "equivalent"
 
 
 def headline(divergence: Divergence, *, values: bool = True, step: bool = True) -> str:
@@ -39,16 +70,6 @@ def dotted(path: str | None) -> str:
     return ".".join(part.replace("~1", "/").replace("~0", "~") for part in parts)
 
 
-_WITH_VALUES = {
-    "arguments_changed",
-    "output_changed",
-    "request_changed",
-    "status_changed",
-    "text_changed",
-    "tool_changed",
-}
-
-
 def _subject(divergence: Divergence) -> str:
     tool, field = divergence.tool, dotted(divergence.path)
     match divergence.type:
@@ -70,10 +91,8 @@ def _subject(divergence: Divergence) -> str:
             return f"{tool} removed"
         case "order_changed":
             return f"{tool or 'model call'} out of order"
-        case "model_call_added":
-            return "model call added"
-        case "model_call_removed":
-            return "model call removed"
+        case "model_call_added" | "model_call_removed":
+            return divergence.type.replace("_", " ")
 
 
 def _joined(subject: str, field: str) -> str:
@@ -91,27 +110,3 @@ def _excerpt(text: str | None, start: int, tail: int) -> str:
         return "(absent)"
     end = min(start + _VALUE_WIDTH, len(text) - tail)
     return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")
-
-
-GroupKind: TypeAlias = Literal["diverged", "flaky", "equivalent"]
-
-_KINDS = ("diverged", "flaky", "equivalent")
-
-
-def leading(divergences: Iterable[Divergence]) -> Divergence | None:
-    """The first divergence that counts, or else the first flaky one, or else the first.
-
-    A changed request that does not count comes last: it is the cause, which every run shares, and
-    would hide what each run then did.
-    """
-
-    def weight(one: Divergence) -> tuple[int, bool]:
-        return _KINDS.index(kind_of(one)), one.type == "request_changed" and not one.counts
-
-    return min(divergences, key=weight, default=None)
-
-
-def kind_of(divergence: Divergence) -> GroupKind:
-    if divergence.counts:
-        return "diverged"
-    return "flaky" if divergence.consistent is False else "equivalent"

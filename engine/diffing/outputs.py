@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.calls import changed_fields, retyped
+from replay_engine.diffing.calls import retyped
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference
 from replay_engine.diffing.json_diff import without
 from replay_engine.diffing.steps import last_decision
-from replay_engine.diffing.text_comparer import TextComparer
+from replay_engine.diffing.text import TextComparer
 from replay_engine.jsontext import Json
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
+
+_MAX_LATE_ITEMS = 8
 
 
 def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[Difference]:
@@ -24,7 +26,7 @@ def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[
     lost = [*recorded.stored_input.lost, *candidate.stored_input.lost]
     return [
         Difference(0, "arguments_changed", context.exact, before, after, path=path)
-        for path, before, after in changed_fields(recorded.input, candidate.input, lost, context)
+        for path, before, after in context.changed_fields(recorded.input, candidate.input, lost)
     ]
 
 
@@ -72,7 +74,7 @@ def _statuses(recorded: Run, candidate: Run, step: int, context: DiffContext) ->
     at = Difference(step, "status_changed", True, recorded.status, candidate.status, detail=detail)
     if recorded.status != candidate.status:
         return [at]
-    if not changed_fields(str(old), str(new), (), context):
+    if not context.changed_fields(str(old), str(new)):
         return []
     fails_otherwise = (old and old.type) != (new and new.type)
     counts = context.exact or fails_otherwise
@@ -89,9 +91,6 @@ def _text_of(output: Json, last: ModelStep | None) -> str | None:
     return None
 
 
-_MAX_LATE = 8
-
-
 def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
     """A candidate's output, with what it yielded around parallel tools in the recording's order.
 
@@ -105,7 +104,7 @@ def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
     for began, asked, answered in _parallel_stretches(recorded):
         start, end, latest = (bisect(moments, seq) for seq in (began, asked, answered))
         # A framework queues its reports, so the last may be yielded while the model is asked.
-        for stop in range(end, min(latest, end + _MAX_LATE) + 1):
+        for stop in range(end, min(latest, end + _MAX_LATE_ITEMS) + 1):
             old, new = recorded.output[start:stop], output[start:stop]
             if sorted(map(rules.key, old)) == sorted(map(rules.key, new)):
                 output[start:stop] = old

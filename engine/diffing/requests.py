@@ -10,9 +10,7 @@ from replay_engine import providers
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import MAX_FIELDS, Difference
 from replay_engine.diffing.json_diff import ABSENT, Change, json_diff
-from replay_engine.diffing.text import (
-    changed_lines,
-)
+from replay_engine.diffing.text import changed_lines
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.neutral import Prompt, ToolCall
 from replay_engine.rules import Rules
@@ -88,9 +86,8 @@ class RequestDiff:
         for path, before, after in fields:
             are_texts = isinstance(before, str) and isinstance(after, str)
             detail = changed_lines(before, after) if are_texts else None
-            if (
-                identity := detail or repr((path.rpartition("/")[2], before, after))
-            ) in self._listed:
+            identity = detail or repr((path.rpartition("/")[2], before, after))
+            if identity in self._listed:
                 continue
             self._listed.add(identity)
             self.differences.append(

@@ -4,18 +4,26 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypedDict
 
 from replay_engine.diffing import statistics
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.calls import Origin, compare_calls, origins, unequal_calls
-from replay_engine.diffing.context import Action, DiffContext
-from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Action, Difference
 from replay_engine.diffing.json_diff import ABSENT
-from replay_engine.diffing.text_comparer import TextComparer
-from replay_engine.jsontext import Json
+from replay_engine.diffing.text import TextComparer
 from replay_engine.providers.neutral import Reply
 from replay_engine.runs.steps import ModelStep, Sample
 from replay_engine.schemas.trace import Role
+
+
+class SampleLabels(TypedDict):
+    """One entry of a verdict's `samples`. Samples that decided alike share a label."""
+
+    step: int
+    candidate: list[int]
+    control: list[int]
 
 
 def answers(step: ModelStep, role: Role) -> list[Sample]:
@@ -37,7 +45,7 @@ class SampleDiff:
     context: DiffContext
     comparer: TextComparer
     differences: list[Difference] = field(default_factory=list)
-    labels: list[Json] = field(default_factory=list)
+    labels: list[SampleLabels] = field(default_factory=list)
     """With repeats, what goes into the verdict's `samples`."""
 
     def add(self, recorded: ModelStep, step: ModelStep, *, final: bool) -> bool:

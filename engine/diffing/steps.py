@@ -1,22 +1,16 @@
 """Compares the steps of two aligned runs, but for their requests and samples."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.calls import (
-    Origin,
-    changed_fields,
-    compare_calls,
-    origins,
-    retyped,
-    unequal_calls,
-)
-from replay_engine.diffing.context import Action, DiffContext
-from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.calls import Origin, compare_calls, origins, retyped, unequal_calls
+from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.differences import Action, Difference
 from replay_engine.diffing.samples import decided_calls, said_instead_of_called
-from replay_engine.diffing.text_comparer import TextComparer
+from replay_engine.diffing.text import TextComparer
 from replay_engine.jsontext import Json
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
 
@@ -84,8 +78,8 @@ class StepDiff:
         self, before: ToolStep | ValueStep | None, after: ToolStep | ValueStep | None, index: int
     ) -> list[Difference]:
         context = self._context
-        same_text = before and after and before.call.payload == after.call.payload
-        if same_text and before and after and before.name == after.name:
+        same_tool = before and after and before.name == after.name
+        if before and after and same_tool and before.call.payload == after.call.payload:
             return self._types(before, after) or self._outcomes(before, after)
         old, new = (context.made(step) if step else None for step in (before, after))
         found = compare_calls(old, new, index, context, _why_missed(after))
@@ -125,12 +119,12 @@ class StepDiff:
             return []
         if before.status != "ok" or after.status != "ok":
             ends = _outcome(before), _outcome(after)
-            if before.status == after.status and not changed_fields(*ends, (), context):
+            if before.status == after.status and not context.changed_fields(*ends):
                 return []
             return [replace(at, recorded=ends[0], candidate=ends[1])]
         lost = [*before.stored_result.lost, *after.stored_result.lost]
         # A result is no decision, so one field is enough to show that it differs.
-        fields = changed_fields(before.result, after.result, lost, context)[:1]
+        fields = context.changed_fields(before.result, after.result, lost)[:1]
         if not fields and at.before:
             return [replace(at, recorded=before.result, candidate=after.result)]
         return [replace(at, path=path, recorded=a, candidate=b) for path, a, b in fields]
@@ -188,8 +182,9 @@ class StepDiff:
         self, before: ModelStep | None, after: ModelStep | None, index: int
     ) -> Iterator[Difference]:
         """The calls that were decided differently and that no tool step shows."""
-        if (before is None or after is None) and (text := _said(before or after)):
-            self._comparer.unread(text)
+        lone = None if before and after else before or after
+        if lone and lone.is_decision and lone.text:
+            self._comparer.unread(lone.text)
         if after is not None and self._context.linked and after.source == "log":
             return
         old_calls, new_calls = self._decided(before), self._decided(after)
@@ -220,6 +215,33 @@ class StepDiff:
         return {last_decision(self._alignment.recorded), last_decision(self._alignment.candidate)}
 
 
+def weigh_effects(
+    differences: Sequence[Difference],
+    recorded: Iterable[Action],
+    candidate: Iterable[Action],
+    *,
+    halted: bool,
+) -> list[Difference]:
+    """Makes those findings count that concern a write which only one of the runs has.
+
+    A candidate that was halted may have been about to make the writes that it lacks.
+    """
+    about_calls = [difference for difference in differences if difference.type != "order_changed"]
+    before = _writes([*recorded, *(difference.before for difference in about_calls)])
+    after = _writes([*candidate, *(difference.after for difference in about_calls)])
+    surplus = Counter(a.key for a in after) - Counter(a.key for a in before)
+    lacking = Counter(a.key for a in before) - Counter(a.key for a in after)
+    decisive = _blamed((difference.after for difference in about_calls), surplus)
+    if not halted:
+        decisive |= _blamed((difference.before for difference in about_calls), lacking)
+    return [
+        replace(difference, counts=True)
+        if difference.type != "order_changed" and {difference.before, difference.after} & decisive
+        else difference
+        for difference in differences
+    ]
+
+
 def last_decision(steps: Sequence[Step]) -> ModelStep | None:
     return next((s for s in reversed(steps) if isinstance(s, ModelStep) and s.is_decision), None)
 
@@ -241,13 +263,23 @@ def _outcome(step: ToolStep | ValueStep) -> Json:
     return str(step.error) if step.error else step.status
 
 
-def _said(step: ModelStep | None) -> str:
-    return step.text if step and step.is_decision else ""
-
-
 def _gist(step: ModelStep) -> Json:
     """Enough of a model step to recognise it by."""
     gist: dict[str, Json] = {"model": step.model}
     if step.is_decision:
         return gist | {"text": step.text, "tool_calls": [call.name for call in step.tool_calls]}
     return gist | {"status": step.status, "error": step.reply.error}
+
+
+def _writes(actions: Iterable[Action | None]) -> list[Action]:
+    return [action for action in dict.fromkeys(actions) if action and action.changes_world]
+
+
+def _blamed(actions: Iterable[Action | None], odd: Counter[tuple[str, str]]) -> set[Action]:
+    """Of three equal writes where the other run has two, only one is to blame."""
+    blamed = set()
+    for action in _writes(actions):
+        if odd[action.key] > 0:
+            odd[action.key] -= 1
+            blamed.add(action)
+    return blamed

@@ -13,10 +13,10 @@ from replay_engine.diffing.samples import lacks_prompt
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import dumps
 from replay_engine.runs.details import MISSING_CONTENT
-from replay_engine.runs.run import Run, Stop
+from replay_engine.runs.run import Run, Stop, StopKind
 from replay_engine.runs.steps import ModelStep
 
-_CAUSES = {
+_CAUSES: dict[StopKind, str] = {
     "miss": "stopped before anything counted",
     "escaped": "a call escaped",
     "unfaithful": "incomplete recording",
@@ -34,8 +34,7 @@ _OUTAGES = (401, 402, 403, 408, 429)
 def incomparable(recorded: Run, candidate: Run) -> UnjudgedReason | None:
     """Why no difference between these runs could be laid at the candidate's door."""
     if recorded.status == "incomplete":
-        why = recorded.fault or (recorded.stop.message if recorded.stop else "it was cut short")
-        return UnjudgedReason("incomplete recording", why)
+        return UnjudgedReason("incomplete recording", recorded.why_incomplete)
     if candidate.fault:
         return UnjudgedReason("incomplete candidate run", candidate.fault)
     return None

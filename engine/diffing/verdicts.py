@@ -1,22 +1,22 @@
 """`diff_runs`: draws the verdict, and writes it and its divergences as result events."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from replay_engine import clock
+from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
-from replay_engine.diffing.cost import measures, unasked_revisions
+from replay_engine.diffing.cost import spending
 from replay_engine.diffing.differences import Difference
 from replay_engine.diffing.headlines import headline, leading
 from replay_engine.diffing.json_diff import ABSENT
-from replay_engine.diffing.text import (
-    mask_suggestion,
-)
-from replay_engine.diffing.text_comparer import Judge
+from replay_engine.diffing.samples import SampleLabels, answers
+from replay_engine.diffing.text import Judge, mask_suggestion
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import Compare, ReplayOptions, ReplayPlan
@@ -80,9 +80,9 @@ def diff_runs(
         _divergence(difference, plan.replay_id, recorded.id, candidate.id, now)
         for difference in comparison.differences
     ]
-    measured = measures(recorded, candidate, comparison.alignment, context)
-    verdict, reason = _verdict(divergences, comparison, measured["substituted"])
-    revisions = unasked_revisions(comparison.alignment)
+    substituted = sum(step.source == "substituted" for step in candidate.steps)
+    verdict, reason = _verdict(divergences, comparison, substituted)
+    revisions = _unasked_revisions(comparison.alignment)
     event = Verdict(
         replay_id=plan.replay_id,
         timestamp_us=now,
@@ -106,9 +106,24 @@ def diff_runs(
         fingerprint=plan.fingerprint,
         details=_details(candidate.plan),
         planned=plan.planned,
-        **measured,
+        substituted=substituted,
+        **_model_call_counts(recorded, candidate, comparison.alignment, context),
+        **spending(comparison.alignment, context),
     )
     return Result(event, divergences, candidate)
+
+
+def plan_of(verdict: Verdict) -> ReplayPlan:
+    """The plan in a verdict's `details`, or a bare one if another program wrote the verdict."""
+    try:
+        return ReplayPlan.model_validate_json(verdict.details or "")
+    except (ValidationError, UsageError):
+        return ReplayPlan(replay_id=verdict.replay_id, agent=verdict.agent)
+
+
+def labels_of(verdict: Verdict) -> list[SampleLabels]:
+    """A verdict's `samples`, parsed. Empty unless the replay used `--repeat`."""
+    return list(json.loads(verdict.samples or "[]"))
 
 
 def _verdict(
@@ -164,6 +179,32 @@ def _remarks(remarks: Sequence[str]) -> tuple[str, ...]:
     return tuple(_cut(remark, _MAX_REMARK_BYTES) for remark in distinct)
 
 
+def _model_call_counts(
+    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
+) -> dict[str, Any]:
+    compared = set(alignment.recorded)
+    old, new = ([s for s in run.steps if s.kind == "model"] for run in (recorded, candidate))
+    live = (len(s.samples) + (s.source == "executed" and s.status != "missed") for s in new)
+    return {
+        "decisions": sum(step in compared and step.is_decision for step in old),
+        "not_exercised": sum(step not in compared and not step.retried for step in old),
+        "live_model_calls": sum(live) if context.linked else 0,
+    }
+
+
+def _unasked_revisions(alignment: Alignment) -> list[str]:
+    """A line for each case of a provider serving another revision under the same model name."""
+    lines = []
+    for before, after in alignment.model_pairs:
+        if old := before.revision:
+            served = [sample.event.revision for sample in answers(after, "control")]
+            if after.model in (before.model, old):
+                served += [sample.event.revision for sample in answers(after, "candidate")]
+                served.append(after.revision)
+            lines += [f"revision, unasked: {old} → {new}" for new in served if new and new != old]
+    return lines
+
+
 def _commits(recorded: Run, candidate: Run) -> Iterator[str]:
     if recorded.commit and candidate.commit and recorded.commit != candidate.commit:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
@@ -177,14 +218,6 @@ def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -
         decided = asked_anew and difference.type != "request_changed"
         if isinstance(old, str) and isinstance(new, str) and not decided:
             yield from filter(None, [mask_suggestion(old, new)])
-
-
-def plan_of(verdict: Verdict) -> ReplayPlan:
-    """The plan in a verdict's `details`, or a bare one if another program wrote the verdict."""
-    try:
-        return ReplayPlan.model_validate_json(verdict.details or "")
-    except (ValidationError, UsageError):
-        return ReplayPlan(replay_id=verdict.replay_id, agent=verdict.agent)
 
 
 def _details(plan: ReplayPlan | None) -> str | None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from replay_engine.doctor.findings import CHECKS, Finding
-from replay_engine.doctor.secrets import secrets_in
 from replay_engine.errors import CorruptRunError
 from replay_engine.providers.neutral import ToolCall
 from replay_engine.runs.details import MISSING_CONTENT
@@ -19,6 +18,24 @@ _EXAMPLES = 3
 _DETAILS = 12
 _DATED = re.compile(r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}")
 _HAND_OFF = "transfer_to_"
+_SHAPES = {
+    "an API key": r"sk-(?=[\w-]{0,200}[0-9])[\w-]{20}",
+    "a Google API key": r"AIza[\w-]{35}",
+    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a GitHub token": r"(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{22})",
+    "a Slack token": r"xox[abeprs]-[A-Za-z0-9-]{10}",
+    "a Stripe key": r"[rs]k_live_[A-Za-z0-9]{16}",
+    "a Hugging Face token": r"hf_[A-Za-z0-9]{30}",
+    "a JSON Web Token": r"eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8}",
+    "a bearer token": r"Bearer (?=[\w.~+/-]{0,200}[0-9])[\w.~+/-]{20}",
+    "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
+    "a password in a URL": r"[a-z][a-z0-9+]{1,20}://[^\s/:@]{0,100}:[^\s/@<{$*]{3,200}@[\w\[]",
+}
+_NAMES = list(_SHAPES)
+# A shape must start a word. Opaque blobs of base64 hold all of them somewhere, by chance.
+_ANY = re.compile(
+    r"(?<![\w+/-])(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")", re.ASCII
+)
 
 _Sign = tuple[str, str]
 """A check, and what it found."""
@@ -101,12 +118,12 @@ class Examination:
 
 
 def _wholeness(run: Run) -> Iterator[_Sign]:
-    if run.fault == "it never ended":
+    if run.ended and run.ended.status == "incomplete":
+        yield "unfinished", run.why_incomplete
+    elif run.has_gap:
+        yield "gap", run.why_incomplete
+    elif run.ended is None:
         yield "unfinished", ""
-    elif run.ended and run.ended.status == "incomplete":
-        yield "unfinished", run.stop.message if run.stop else run.fault or ""
-    elif run.fault:
-        yield "gap", run.fault
     elif not run.steps:
         yield "no-steps", run.name
     else:
@@ -169,6 +186,12 @@ def _secrets(run: Run) -> Iterator[_Sign]:
         for kind in secrets_in(text):
             first.setdefault(kind, where)
     return (("secret", f"{kind} in {where}") for kind, where in first.items())
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """What each secret in the text seems to be, never the secret itself."""
+    for match in _ANY.finditer(text):
+        yield _NAMES[(match.lastindex or 1) - 1]
 
 
 def _asked_for_in_vain(run: Run) -> frozenset[str]:

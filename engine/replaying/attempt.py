@@ -150,7 +150,7 @@ class _Execution:
         baseline, replayer = self._attempt.baseline, self.replayer
         _start_run(self._journal, baseline, self._attempt.plan, candidate and self._commit)
         if baseline.status == "incomplete":
-            why = baseline.fault or (baseline.stop.message if baseline.stop else "it was cut short")
+            why = baseline.why_incomplete
             replayer.halt(Stop("unfaithful", f"the recording is incomplete: {why}"))
         if candidate is None:
             from replay_engine.replaying.live.stepwise import resend

@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 
-from replay_engine.diffing.headlines import _KINDS, GroupKind, dotted, headline, kind_of
+from replay_engine.diffing.headlines import GROUP_KINDS, GroupKind, dotted, headline, kind_of
 from replay_engine.schemas.results import Divergence
 
 _INDEX = re.compile(r"/\d+(?=/|$)")
@@ -74,7 +74,7 @@ def key_of(divergence: Divergence) -> str:
 
 def rank(group: Group) -> tuple[int, bool, int, str]:
     """What counts comes first, then writes, then what affects most runs."""
-    return _KINDS.index(group.kind), group.effect != "write", -group.runs, group.key
+    return GROUP_KINDS.index(group.kind), group.effect != "write", -group.runs, group.key
 
 
 def ignorable(divergence: Divergence) -> tuple[str, str] | None:

@@ -1,6 +1,5 @@
 """The one fold over a replay's result events, for the CLI, the reports and the dashboard."""
 
-import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,7 +7,9 @@ from typing import Any, NamedTuple
 
 from replay_engine import clock
 from replay_engine.diffing import statistics
+from replay_engine.diffing.differences import UnjudgedReason
 from replay_engine.diffing.headlines import kind_of, leading
+from replay_engine.diffing.verdicts import labels_of
 from replay_engine.jsontext import dumps
 from replay_engine.results import groups
 from replay_engine.results.answers import Answer, answer, exit_code
@@ -162,10 +163,6 @@ class Tally:
             **fields,
         )
 
-    def answer(self) -> Answer:
-        """The answer for the verdicts so far."""
-        return answer(self.summary())
-
     def _gives_way(self, verdict: Verdict) -> bool:
         """Withdraws the run's earlier verdict, if this one takes its place."""
         row = self.rows.get(verdict.run_id)
@@ -187,7 +184,7 @@ class Tally:
         group: Group | UnjudgedGroup | None
         if verdict.verdict == "unjudged":
             reason = sys.intern(verdict.reason or "no reason given")
-            cause = reason.partition(":")[0]
+            cause = UnjudgedReason.cause_of(reason)
             group = self._unjudged.setdefault(cause, UnjudgedGroup(cause))
             group.reasons[verdict.run_id] = reason
             self._replaceable[verdict.run_id] = share
@@ -198,7 +195,7 @@ class Tally:
         if verdict.first_step is not None:
             self.first_steps[verdict.first_step] += 1
         if verdict.samples is not None:
-            self._weigh(current, verdict.samples)
+            self._weigh(current)
         self.rows[verdict.run_id] = VerdictRow(
             verdict.run_id,
             verdict.attempt_id,
@@ -219,10 +216,11 @@ class Tally:
         self._groups[key].add(first)
         return self._groups[key]
 
-    def _weigh(self, current: CurrentVerdict, samples: str) -> None:
+    def _weigh(self, current: CurrentVerdict) -> None:
         self._evidence = self._evidence or statistics.Evidence()
         if current.verdict.verdict != "unjudged":
-            self._evidence.add([(one["candidate"], one["control"]) for one in json.loads(samples)])
+            labels = labels_of(current.verdict)
+            self._evidence.add([(one["candidate"], one["control"]) for one in labels])
             self._p_value = None
         # What the agent's own code did differently is no matter of chance.
         self._diverged_for_certain |= any(

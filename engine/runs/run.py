@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 from replay_engine.jsontext import Json
 from replay_engine.options import ReplayPlan
@@ -50,7 +50,7 @@ _RELEASED_NOTES: dict[str, MissingContent] = {
 class Stop:
     """Why the engine ended a run, or cannot vouch for it. `kind` is a `StopKind`."""
 
-    kind: str
+    kind: StopKind
     message: str
 
 
@@ -67,6 +67,8 @@ class Run:
     fault: str | None
     """Why the events do not make a whole run, if they do not."""
     rules: Rules
+    has_gap: bool = False
+    """Whether the fault is a lost or conflicting event, as opposed to a run that was cut short."""
 
     @property
     def name(self) -> str:
@@ -76,6 +78,11 @@ class Run:
     @property
     def status(self) -> RunStatus:
         return "incomplete" if self.fault or self.ended is None else self.ended.status
+
+    @property
+    def why_incomplete(self) -> str:
+        """For a run whose status is `incomplete`, the reason in words."""
+        return self.fault or (self.stop.message if self.stop else "it was cut short")
 
     @property
     def started_us(self) -> int:
@@ -107,7 +114,8 @@ class Run:
     def stop(self) -> Stop | None:
         if self.ended is None or self.ended.stop is None:
             return None
-        return Stop(self.ended.stop, self.ended.notes[0] if self.ended.notes else self.ended.stop)
+        kind = cast(StopKind, self.ended.stop)
+        return Stop(kind, self.ended.notes[0] if self.ended.notes else kind)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -160,14 +168,18 @@ class Run:
     @cached_property
     def exposed_steps(self) -> list[Step]:
         """The steps that a replay makes again: all but those inside a tool that is not `live`."""
-        open_to: set[int | None] = {None}
-        exposed = []
+        return self.reachable_steps(lambda step: step.call.live)
+
+    def reachable_steps(self, is_entered: Callable[[Step], bool]) -> list[Step]:
+        """The top-level steps, and those inside each step for which `is_entered` is true."""
+        parents: set[int | None] = {None}
+        steps = []
         for step in self.steps:
-            if step.parent in open_to:
-                exposed.append(step)
-                if step.call.live:
-                    open_to.add(step.index)
-        return exposed
+            if step.parent in parents:
+                steps.append(step)
+                if is_entered(step):
+                    parents.add(step.index)
+        return steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A run crosses to a worker as its events, without what has been parsed from them.
@@ -184,12 +196,12 @@ def fold(events: Iterable[TraceEvent], rules: Rules = _NO_RULES) -> Run:
     """
     by_seq: dict[int, TraceEvent] = {}
     late: list[TraceEvent] = []
-    fault = None
+    conflict = None
     for event in events:
         if event.seq == UNSEQUENCED:
             late.append(event)
         elif (first := by_seq.setdefault(event.seq, event)) is not event and first != event:
-            fault = f"two different events have the number {event.seq}"
+            conflict = f"two different events have the number {event.seq}"
     ordered = [by_seq[seq] for seq in sorted(by_seq)]
     started = ordered[0] if ordered and isinstance(ordered[0], RunStarted) else None
     ended = next((event for event in reversed(ordered) if isinstance(event, RunEnded)), None)
@@ -200,17 +212,18 @@ def fold(events: Iterable[TraceEvent], rules: Rules = _NO_RULES) -> Run:
         # Not isinstance, which is slow for a pydantic class that the event is not of.
         if event.kind == "run_started" or event.kind == "run_ended" or event.kind == "tags":
             tags |= event.tags
-    fault = fault or _fault(by_seq, started, ended)
-    return Run(ordered[0].run_id, tags, tuple(ordered), started, ended, fault, rules)
+    gap = conflict or _gap(by_seq, started)
+    fault = gap or _unfinished(ended)
+    return Run(ordered[0].run_id, tags, tuple(ordered), started, ended, fault, rules, bool(gap))
 
 
-def _fault(
-    by_seq: Mapping[int, TraceEvent], started: RunStarted | None, ended: RunEnded | None
-) -> str | None:
+def _gap(by_seq: Mapping[int, TraceEvent], started: RunStarted | None) -> str | None:
     if started is None:
         return "its start is missing"
-    if (gap := next((seq for seq in range(len(by_seq)) if seq not in by_seq), None)) is not None:
-        return f"event {gap} is missing"
+    return next((f"event {n} is missing" for n in range(len(by_seq)) if n not in by_seq), None)
+
+
+def _unfinished(ended: RunEnded | None) -> str | None:
     if ended is None:
         return "it never ended"
     if ended.status == "incomplete" and ended.stop in (None, "recorder"):

@@ -18,6 +18,8 @@ STATUSES = ("ok", "failed", "incomplete")
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])"
+_NUMBER = r"[0-9]{1,19}"
+_PAIRS = re.compile(rf"{_NUMBER}:{_NUMBER}(,{_NUMBER}:{_NUMBER})*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,10 +136,6 @@ def _timestamp(moment: datetime) -> float:
     except (ValueError, OverflowError, OSError):
         # The calendar's first and last days have no local time, and no run is near them.
         return moment.replace(tzinfo=UTC).timestamp()
-
-
-_NUMBER = r"[0-9]{1,19}"
-_PAIRS = re.compile(rf"{_NUMBER}:{_NUMBER}(,{_NUMBER}:{_NUMBER})*")
 
 
 def parse_offsets(spec: str) -> str | int | dict[int, int]:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 from replay_engine.log.protocol import BadRecord, Entry
@@ -15,7 +16,7 @@ from replay_engine.store.records import trace_event, trace_events
 from replay_engine.store.stats import ReadStats
 
 IDLE_US = 3600 * 1_000_000
-_REMEMBERED_RUNS = 50_000
+_recent_ids = partial(RecentIds, 50_000)
 
 Find: TypeAlias = Callable[[str], Iterable[Entry | BadRecord]]
 
@@ -37,10 +38,6 @@ class _OpenRun:
     active_us: int
 
 
-def _recent() -> RecentIds:
-    return RecentIds(_REMEMBERED_RUNS)
-
-
 @dataclass(slots=True)
 class _Partition:
     from_the_start: bool
@@ -48,9 +45,9 @@ class _Partition:
     open: OrderedDict[str, _OpenRun] = field(default_factory=OrderedDict)
     """The run that has been quiet longest comes first."""
     unacknowledged: dict[str, int] = field(default_factory=dict)
-    closed: RecentIds = field(default_factory=_recent)
-    given_up: RecentIds = field(default_factory=_recent)
-    handed_out: RecentIds = field(default_factory=_recent)
+    closed: RecentIds = field(default_factory=_recent_ids)
+    given_up: RecentIds = field(default_factory=_recent_ids)
+    handed_out: RecentIds = field(default_factory=_recent_ids)
     """Kept only when selecting by tag, since a late tag may name a run that is out already."""
 
 

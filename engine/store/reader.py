@@ -1,5 +1,6 @@
 """Reads runs from a log or a suite: all that a selection asks for, or one by its id."""
 
+import shlex
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -45,6 +46,42 @@ class RunEntry:
         return cls(run.id, run.name, run.tags, run.status, run.started_us, duration_us, steps)
 
 
+def list_runs(
+    log: str | Path | None = None,
+    topic: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    status: RunStatus | None = None,
+    since: str | datetime | timedelta | None = None,
+    limit: int | None = None,
+) -> Iterator[RunEntry]:
+    """The recorded runs that meet every condition given, oldest first.
+
+    `since` is a moment, or a time ago such as `"2h"`. A record that cannot be read is logged as a
+    warning and skipped.
+    """
+    selection = Selection(
+        name=name,
+        tags={key: str(value) for key, value in (tags or {}).items()},
+        status=status,
+        since_us=parse_time(since, "since"),
+        limit=limit,
+    )
+    runs = select_runs(configured_settings(log=log, topic=topic), selection)
+    return (RunEntry.of(run) for run in runs)
+
+
+def load_run(run_id: str, log: str | Path | None = None, topic: str | None = None) -> Run:
+    """One whole run. A unique prefix or suffix of its id is enough.
+
+    Without a `topic`, a candidate's run in the replay topic is found too.
+    """
+    settings = configured_settings(log=log, topic=topic)
+    topics = [settings.topic] if topic else [settings.topic, settings.replay_topic]
+    with closing(open_log(settings)) as opened:
+        return find_run(opened, topics, run_id, settings.rules)
+
+
 def select_runs(
     settings: Settings,
     selection: Selection,
@@ -70,17 +107,6 @@ def select_runs(
         yield from islice(filter(selection.matches, runs), selection.limit)
 
 
-def select_entries(
-    settings: Settings,
-    selection: Selection,
-    stats: ReadStats | None = None,
-    log: Log | None = None,
-) -> Generator[RunEntry, None, None]:
-    """`select_runs`, for callers that keep what they read."""
-    with closing(select_runs(settings, selection, stats, log)) as runs:
-        yield from map(RunEntry.of, runs)
-
-
 def find_run(
     log: Log,
     topics: str | Sequence[str],
@@ -89,17 +115,6 @@ def find_run(
     stats: ReadStats | None = None,
 ) -> Run:
     """The run with this id, or unique prefix or suffix, in the first of `topics` that has one."""
-    return locate_run(log, topics, fragment, rules, stats)[1]
-
-
-def locate_run(
-    log: Log,
-    topics: str | Sequence[str],
-    fragment: str,
-    rules: Rules,
-    stats: ReadStats | None = None,
-) -> tuple[str, Run]:
-    """`find_run`, and the topic that held it. The others need not exist."""
     topics = [topics] if isinstance(topics, str) else list(dict.fromkeys(topics))
     searched, absent = [], None
     for topic in topics:
@@ -109,11 +124,21 @@ def locate_run(
             absent = absent or error
             continue
         if run is not None:
-            return topic, run
+            return run
         searched.append(repr(topic))
     if absent and repr(topics[0]) not in searched:
         raise absent
     raise _not_found(fragment, " or ".join(searched))
+
+
+def resolve_in_suite(path: Path, ids: Sequence[str], fragment: str) -> str:
+    """The one of a suite's `ids` that `fragment` names. Raises `RunNotFoundError`."""
+    matches = matching_ids(ids, fragment)
+    if not matches:
+        raise _not_found(fragment, str(path), f"list --suite {shlex.quote(str(path))}")
+    if len(matches) > 1:
+        raise _ambiguous(fragment, matches)
+    return matches[0]
 
 
 def _find(log: Log, topic: str, fragment: str, rules: Rules, stats: ReadStats) -> Run | None:
@@ -146,24 +171,14 @@ def _from_suite(path: Path, fragments: Sequence[str], rules: Rules) -> Generator
         yield from read_suite(path, rules)
         return
     ids = [run.id for run in read_suite(path, rules)]
-    wanted = {resolve_id(ids, fragment, str(path)) for fragment in fragments}
+    wanted = {resolve_in_suite(path, ids, fragment) for fragment in fragments}
     yield from (run for run in read_suite(path, rules) if run.id in wanted)
 
 
-def resolve_id(ids: Sequence[str], fragment: str, where: str) -> str:
-    """The one of `ids` that is, starts with or ends with `fragment`."""
-    matches = matching_ids(ids, fragment)
-    if not matches:
-        raise _not_found(fragment, where)
-    if len(matches) > 1:
-        raise _ambiguous(fragment, matches)
-    return matches[0]
-
-
-def _not_found(fragment: str, where: str) -> RunNotFoundError:
+def _not_found(fragment: str, where: str, command: str = "list") -> RunNotFoundError:
     return RunNotFoundError(
         f"No run in {where} has an id that starts or ends with {fragment!r}. "
-        "`replay-engine list` shows the ids."
+        f"`replay-engine {command}` shows the ids."
     )
 
 
@@ -173,38 +188,3 @@ def _ambiguous(fragment: str, ids: Sequence[str]) -> RunNotFoundError:
     return RunNotFoundError(
         f"{fragment!r} fits several runs. An id starts with the time, so give its end:{shown}{more}"
     )
-
-
-def list_runs(
-    log: str | Path | None = None,
-    topic: str | None = None,
-    name: str | None = None,
-    tags: Mapping[str, object] | None = None,
-    status: RunStatus | None = None,
-    since: str | datetime | timedelta | None = None,
-    limit: int | None = None,
-) -> Iterator[RunEntry]:
-    """The recorded runs that meet every condition given, oldest first.
-
-    `since` is a moment, or a time ago such as `"2h"`. A record that cannot be read is logged as a
-    warning and skipped.
-    """
-    selection = Selection(
-        name=name,
-        tags={key: str(value) for key, value in (tags or {}).items()},
-        status=status,
-        since_us=parse_time(since, "since"),
-        limit=limit,
-    )
-    return select_entries(configured_settings(log=log, topic=topic), selection)
-
-
-def load_run(run_id: str, log: str | Path | None = None, topic: str | None = None) -> Run:
-    """One whole run. A unique prefix or suffix of its id is enough.
-
-    Without a `topic`, a candidate's run in the replay topic is found too.
-    """
-    settings = configured_settings(log=log, topic=topic)
-    topics = [settings.topic] if topic else [settings.topic, settings.replay_topic]
-    with closing(open_log(settings)) as opened:
-        return find_run(opened, topics, run_id, settings.rules)

@@ -19,7 +19,7 @@ from replay_engine.runs.run import Run, fold
 from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
-from replay_engine.store.reader import find_run, resolve_id
+from replay_engine.store.reader import find_run, resolve_in_suite
 from replay_engine.store.stats import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
@@ -51,7 +51,7 @@ def renew_suite(
     consider. Runs that the replay did not cover stay as they are.
     """
     ids = [run.id for run in read_suite(path)]
-    wanted = {resolve_id(ids, fragment, str(path)) for fragment in fragments} or set(ids)
+    wanted = {resolve_in_suite(path, ids, fragment) for fragment in fragments} or set(ids)
     tally = _replay(path, log, settings.results_topic, stats, replay_id, wanted)
     renewals: list[Renewal] = []
 
@@ -62,7 +62,7 @@ def renew_suite(
                 renewal = _weigh(baseline, candidate, tally.replay_id)
                 renewals.append(renewal)
                 if candidate and renewal.outcome == "accepted":
-                    yield as_baseline(baseline, candidate, now_us())
+                    yield fold(_rewritten(baseline, candidate, now_us()), baseline.rules)
                     continue
             yield baseline
 
@@ -70,38 +70,18 @@ def renew_suite(
     return renewals
 
 
-def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
-    if candidate is None:
-        return Renewal(baseline.id, replay_id, "refused", "its candidate run is not in the log")
-    if accepted_attempt(baseline) == candidate.id:
-        return Renewal(baseline.id, replay_id, "unchanged")
-    result = diff_runs(baseline, candidate, "exact")
-    if result.verdict == "identical":
-        return Renewal(baseline.id, replay_id, "unchanged")
-    if why := objection(baseline, candidate):
-        return Renewal(baseline.id, replay_id, "refused", why)
-    return Renewal(baseline.id, replay_id, "accepted", result.reason)
-
-
-def _candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadStats) -> Run | None:
-    try:
-        return find_run(log, settings.replay_topic, attempt_id, settings.rules, stats)
-    except RunNotFoundError:
-        return None
-
-
 def _replay(
     path: Path, log: Log, topic: str, stats: ReadStats, asked: str | None, ids: Collection[str]
 ) -> Tally:
     """The verdicts that stand for `ids` in the replay that is meant."""
     tallies: dict[str, Tally] = {}
+    this_file = (str(path.absolute()), str(path.resolve()))
     latest: tuple[bool, int, str] | None = None
     for verdict in read_verdicts(log, topic, stats=stats):
         if verdict.run_id in ids:
             tallies.setdefault(verdict.replay_id, Tally()).add(verdict)
             # A replay of this very file beats one that met the same runs in the log.
-            suite = plan_of(verdict).suite
-            rank = (_same_file(suite, path), verdict.timestamp_us, verdict.replay_id)
+            rank = (plan_of(verdict).suite in this_file, verdict.timestamp_us, verdict.replay_id)
             latest = max(latest or rank, rank)
     if latest is None:
         raise UsageError(
@@ -111,14 +91,24 @@ def _replay(
     return tallies[latest[2] if asked is None else resolve_replay(tallies, asked)]
 
 
-def _same_file(named: str | None, path: Path) -> bool:
-    return named is not None and named in (str(path.absolute()), str(path.resolve()))
+def _candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadStats) -> Run | None:
+    try:
+        return find_run(log, settings.replay_topic, attempt_id, settings.rules, stats)
+    except RunNotFoundError:
+        return None
 
 
-def accepted_attempt(baseline: Run) -> str | None:
-    """The attempt that this run was made from, if it was accepted."""
-    accepted = baseline.typed_details.accepted
-    return accepted.attempt_id if accepted else None
+def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
+    if candidate is None:
+        return Renewal(baseline.id, replay_id, "refused", "its candidate run is not in the log")
+    if (accepted := baseline.typed_details.accepted) and accepted.attempt_id == candidate.id:
+        return Renewal(baseline.id, replay_id, "unchanged")
+    result = diff_runs(baseline, candidate, "exact")
+    if result.verdict == "identical":
+        return Renewal(baseline.id, replay_id, "unchanged")
+    if why := objection(baseline, candidate):
+        return Renewal(baseline.id, replay_id, "refused", why)
+    return Renewal(baseline.id, replay_id, "accepted", result.reason)
 
 
 def objection(baseline: Run, candidate: Run) -> str | None:
@@ -130,8 +120,7 @@ def objection(baseline: Run, candidate: Run) -> str | None:
         remedy = "Replay it with --mode live" if asks_model else "Record it afresh"
         return f"it is incomplete: {candidate.stop.message.rstrip('.')}. {remedy}"
     if candidate.status == "incomplete":
-        why = candidate.stop.message if candidate.stop else candidate.fault
-        return f"it is incomplete: {why}"
+        return f"it is incomplete: {candidate.why_incomplete}"
     recorded = {step.index: step for step in baseline.steps}
     rules = candidate.plan.options.rules if candidate.plan else candidate.rules
     for step in candidate.steps:
@@ -158,11 +147,6 @@ def _same_request(one: ModelStep, other: ModelStep, rules: Rules) -> bool:
     if (one.provider, one.model) != (other.provider, other.model):
         return False
     return one.call.digest == other.call.digest or key(one) == key(other)
-
-
-def as_baseline(baseline: Run, candidate: Run, now_us: int) -> Run:
-    """The candidate's run under the baseline's id, which keeps a test case its name."""
-    return fold(_rewritten(baseline, candidate, now_us), baseline.rules)
 
 
 def _rewritten(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEvent]:

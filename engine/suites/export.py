@@ -30,6 +30,28 @@ class Exported:
     """With sampling, the distinct tool sequences that the suite covers."""
 
 
+class _NothingNew(Exception):
+    """Abandons the writing, so that the file is not even touched."""
+
+
+class Sampler:
+    """Admits runs until each agent has `each` of them for every tool sequence."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self._counts: Counter[bytes] = Counter()
+
+    @property
+    def sequences(self) -> int:
+        return len(self._counts)
+
+    def admits(self, run: Run) -> bool:
+        """Counts the run, and says whether its sequence was still in need of one."""
+        key = hashlib.sha256(dumps([run.name, tool_sequence(run)]).encode()).digest()
+        self._counts[key] += 1
+        return self._counts[key] <= self._each
+
+
 def export_runs(
     path: Path,
     settings: Settings,
@@ -86,10 +108,6 @@ def export_runs(
     return done
 
 
-class _NothingNew(Exception):
-    """Abandons the writing, so that the file is not even touched."""
-
-
 def tool_sequence(run: Run) -> list[str]:
     """The tools that a replay would meet, in order. Parallel branches come in a fixed order."""
     branches: dict[str, list[str]] = {}
@@ -98,21 +116,3 @@ def tool_sequence(run: Run) -> list[str]:
             branches.setdefault(step.branch, []).append(step.name)
     own = branches.pop("", [])
     return own + [name for names in sorted(branches.values()) for name in names]
-
-
-class Sampler:
-    """Admits runs until each agent has `each` of them for every tool sequence."""
-
-    def __init__(self, each: int) -> None:
-        self._each = each
-        self._counts: Counter[bytes] = Counter()
-
-    @property
-    def sequences(self) -> int:
-        return len(self._counts)
-
-    def admits(self, run: Run) -> bool:
-        """Counts the run, and says whether its sequence was still in need of one."""
-        key = hashlib.sha256(dumps([run.name, tool_sequence(run)]).encode()).digest()
-        self._counts[key] += 1
-        return self._counts[key] <= self._each

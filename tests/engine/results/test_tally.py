@@ -88,7 +88,7 @@ def test_misses_that_cluster_on_one_argument_suggest_ignoring_it(effect, suggest
 )
 def test_the_answer_and_the_exit_code(attempts, word, code):
     folded = tally(*attempts)
-    assert (folded.answer().word, exit_code(folded.summary())) == (word, code)
+    assert (answer(folded.summary()).word, exit_code(folded.summary())) == (word, code)
 
 
 def test_a_total_cost_is_given_only_if_every_run_has_a_price():

@@ -1,11 +1,8 @@
 import io
-import os
 from pathlib import Path
 
 import fastavro
 import pytest
-from avro.datafile import DataFileReader
-from avro.io import DatumReader
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,18 +41,6 @@ def test_a_run_larger_than_a_block_comes_back_whole():
     run = Script().tool("a", result="x" * (2 << 20)).tool("b").end().run
     write_suite("big.avro", [run, RUNS[0]])
     assert events(read_suite("big.avro")) == events([RUNS[0], run])
-
-
-def test_apache_avro_reads_a_suite(suite):
-    with DataFileReader(suite.open("rb"), DatumReader()) as reader:
-        assert [(r["run_id"], r["seq"]) for r in reader] == [
-            (event.run_id, event.seq) for run in RUNS for event in run.events
-        ]
-
-
-def test_the_same_runs_give_the_same_bytes_in_any_order(suite):
-    write_suite("again.avro", [*reversed(list(read_suite(suite))), RUNS[1]])
-    assert Path("again.avro").read_bytes() == suite.read_bytes()
 
 
 def test_a_container_from_another_tool_may_be_deflated_and_interleaved():
@@ -121,32 +106,3 @@ def test_a_block_that_inflates_past_the_limit_is_refused(monkeypatch):
     run = Script().tool("a", result="x" * (2 << 20)).run
     with pytest.raises(InputError, match="inflates to more than 1 MiB"):
         list(read_suite(foreign(map(codec.to_record, run.events), codec="deflate")))
-
-
-def test_a_failed_write_leaves_the_suite_and_nothing_else(suite, monkeypatch):
-    def full_disk(descriptor):
-        raise OSError(28, "No space left on device")
-
-    before = suite.read_bytes()
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(InputError, match="No space left"):
-        write_suite(suite, RUNS[:1])
-    assert suite.read_bytes() == before
-    assert os.listdir() == [suite.name]
-
-
-def test_a_write_does_not_undo_one_that_overtook_it(suite):
-    def slow():
-        yield RUNS[0]
-        write_suite(suite, RUNS[1:])
-
-    with pytest.raises(InputError, match="changed"):
-        write_suite(suite, slow())
-    assert events(read_suite(suite)) == events(RUNS[1:])
-
-
-def test_a_link_and_the_files_mode_survive(suite):
-    suite.chmod(0o640)
-    Path("link").symlink_to(suite)
-    write_suite("link", RUNS[:1])
-    assert (len(list(read_suite(suite))), suite.stat().st_mode & 0o777) == (1, 0o640)

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from replay_engine.calls import Ending, Outcome, ToolInvocation
 from replay_engine.recording.journal import Journal
-from replay_engine.runs.run import fold
+from replay_engine.runs.run import Stop, fold
 from replay_engine.schemas.trace import UNSEQUENCED, Tagged
 from replay_engine.stored import Stored
+from tests.support.scripted_runs import Script
 
 
 def whole_run():
@@ -62,3 +63,17 @@ def test_a_run_crosses_to_another_process():
         "write",
         3,
     )
+
+
+def test_only_a_lost_or_conflicting_event_is_a_gap():
+    events = whole_run()
+    other = events[2].model_copy(update={"payload": "9"})
+    runs = [events, events[:-1], events[1:], events[:1] + events[2:], [*events[:-1], other]]
+    assert [fold(run).has_gap for run in runs] == [False, False, True, True, True]
+
+
+def test_a_stopped_run_is_incomplete_for_the_reason_of_its_stop():
+    script = Script()
+    script.journal.abort(Stop("timeout", "it took 60 s"))
+    run = script.run
+    assert (run.status, run.fault, run.why_incomplete) == ("incomplete", None, "it took 60 s")
