@@ -1,25 +1,28 @@
-"""Decides which step of the candidate's run stands for which step of the recording."""
+"""Pairs each step of a candidate's run with the recorded step that it corresponds to.
+
+`align_runs` applies the passes of `Pairing` in order, from the surest evidence to the weakest.
+"""
 
 from bisect import bisect, bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import NamedTuple, TypeAlias
 
 from replay_engine.diffing.context import DiffContext
-from replay_engine.diffing.json_diff import likeness
+from replay_engine.diffing.json_diff import similarity
 from replay_engine.diffing.text import shared_start
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
 
 _Key: TypeAlias = Callable[[Step], Hashable]
 
-_MAX_WEIGHED = 10_000
+_MAX_SCORED_PAIRS = 10_000
 
 
 class Pair(NamedTuple):
-    """A row of a side-by-side view. A step that only one run has faces `None`."""
+    """A recorded step and the candidate's. A step that only one run has is paired with `None`."""
 
     recorded: Step | None
     candidate: Step | None
@@ -27,15 +30,16 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Alignment:
-    """The steps that are compared, and how they pair up."""
+    """The steps of two runs that are compared, and how they pair up."""
 
     recorded: Sequence[Step]
     candidate: Sequence[Step]
     rows: Sequence[Pair]
     """In the recording's order, with each added step before the step that follows it."""
     halted: bool
-    """The candidate was stopped or broke down, so it says nothing of what it did not reach."""
+    """Whether the candidate was stopped, or raised an error that the recording did not."""
     unreached: frozenset[Step]
+    """The recorded steps that a halted candidate never got to. They do not count as removed."""
 
     @property
     def pairs(self) -> list[tuple[Step, Step]]:
@@ -48,35 +52,38 @@ class Alignment:
 
 def align(recorded: Run, candidate: Run) -> list[Pair]:
     """The steps that `diff_runs` compares, paired as it pairs them."""
-    return list(aligned(recorded, candidate, DiffContext(recorded, candidate)).rows)
+    return list(align_runs(DiffContext(recorded, candidate)).rows)
 
 
-def aligned(recorded: Run, candidate: Run, context: DiffContext) -> Alignment:
-    before, after = _compared_steps(recorded, candidate, context.linked)
+def align_runs(context: DiffContext) -> Alignment:
+    recorded, candidate = context.recorded, context.candidate
+    before, after = _compared_steps(context)
     stopped_at = _first_miss(candidate, after)
     if stopped_at:
-        # Whatever missed after the first miss did so because the attempt was over.
+        # Later calls missed only because the first miss had stopped the attempt.
         after = [step for step in after if step.status != "missed" or step is stopped_at]
-    kinds = [run.error and run.error.type for run in (recorded, candidate)]
-    broke_down = candidate.status == "failed" and (recorded.status == "ok" or kinds[0] != kinds[1])
-    pairing = Pairing(before, after, context, halted=candidate.stop is not None or broke_down)
-    if context.linked:
-        pairing.by_link(guesses=False)
-        pairing.reopen_repeats()
+    errors = [run.error and run.error.type for run in (recorded, candidate)]
+    new_error = candidate.status == "failed" and (recorded.status == "ok" or errors[0] != errors[1])
+    pairing = Pairing(before, after, context, halted=candidate.stop is not None or new_error)
+    if context.is_replay:
+        pairing.by_replay(guesses=False)
+        pairing.unpair_repeats()
     if len(pairing.partner) < len(after):
         pairing.by_content()
-        if context.linked:
-            pairing.by_link(guesses=True)
+        if context.is_replay:
+            pairing.by_replay(guesses=True)
         pairing.models_by_position()
-        pairing.calls_by_likeness(but=stopped_at)
+        pairing.calls_by_similarity(skip=stopped_at)
         if stopped_at and not isinstance(stopped_at, ModelStep):
-            pairing.miss(stopped_at)
-    unreached = frozenset(pairing.pending(but=stopped_at) if pairing.halted else ())
+            pairing.pair_miss(stopped_at)
+    unreached = frozenset(pairing.pending(skip=stopped_at) if pairing.halted else ())
     return Alignment(before, after, list(pairing.rows()), pairing.halted, unreached)
 
 
-def _compared_steps(recorded: Run, candidate: Run, linked: bool) -> tuple[list[Step], list[Step]]:
-    if linked:
+def _compared_steps(context: DiffContext) -> tuple[list[Step], list[Step]]:
+    """Each run's steps, without retried model calls and the inside of tools that did not run."""
+    recorded, candidate = context.recorded, context.candidate
+    if context.is_replay:
         # The candidate's declarations decide which tools ran, and they may have changed.
         entered = {step.parent for step in candidate.steps}
         ran = {
@@ -103,20 +110,23 @@ def _first_miss(candidate: Run, steps: list[Step]) -> Step | None:
     return next((s for s in steps if s.status == "missed" and s.source != "substituted"), None)
 
 
+@dataclass
 class Pairing:
-    def __init__(
-        self, before: list[Step], after: list[Step], context: DiffContext, halted: bool
-    ) -> None:
-        self.before = before
-        self.after = after
-        self.context = context
-        self.halted = halted
-        self.partner: dict[Step, Step] = {}
-        """The recorded step of each paired step of the candidate."""
-        self.taken: set[Step] = set()
+    """Pairs the steps of two runs in passes. Each pass looks only at steps that are still unpaired.
 
-    def by_link(self, *, guesses: bool) -> None:
-        """Pairs what the replay itself matched. For a changed request, that was a guess."""
+    An anchor is a pair that is in the same order in both runs, and a gap lies between two anchors.
+    """
+
+    before: list[Step]
+    after: list[Step]
+    context: DiffContext
+    halted: bool
+    partner: dict[Step, Step] = field(default_factory=dict)
+    """The recorded step of each paired step of the candidate."""
+    taken: set[Step] = field(default_factory=set)
+
+    def by_replay(self, *, guesses: bool) -> None:
+        """Pairs steps as the replay matched them. Those with a changed request need `guesses`."""
         by_index: dict[int | None, Step] = {step.index: step for step in self.before}
         for step in self.after:
             match = by_index.get(step.answered_by)
@@ -125,18 +135,18 @@ class Pairing:
             if guesses or step.call.digest == match.call.digest:
                 self._pair(match, step)
 
-    def reopen_repeats(self) -> None:
-        """Unpairs calls that occur more than once, unless the candidate kept to the recording.
+    def unpair_repeats(self) -> None:
+        """Unpairs calls that occur more than once, unless the candidate repeated the recording.
 
-        A replay hands out equal calls' answers in turn. So when the first of them is dropped, or
-        one is inserted before them, the rest would all seem to have moved.
+        A replay answers equal calls in turn. If the first of them is dropped, or one is inserted
+        before them, its matching would make all the others seem to have moved.
         """
         latest: dict[str, int] = {}
-        in_turn = len(self.partner) == len(self.before) == len(self.after)
+        unchanged = len(self.partner) == len(self.before) == len(self.after)
         for step, match in self.partner.items():
-            in_turn &= latest.get(step.branch, 0) < match.index
+            unchanged &= latest.get(step.branch, 0) < match.index
             latest[step.branch] = match.index
-        if in_turn:
+        if unchanged:
             return
         before, after = (
             {step: self._content(step) for step in side if step.kind != "model"}
@@ -151,9 +161,9 @@ class Pairing:
         """Pairs equal calls: in sequence first, and then those that have moved."""
         for before, after in self._gaps():
             self._in_sequence(before, after, lambda step: (step.branch, self._content(step)))
-        self._in_order(*self._free(), lambda step: (step.branch, self._content(step)))
-        self._in_order(*self._free(), self._content)
-        # Equal calls cannot be told apart, so none of them has overtaken another.
+        self._in_order(*self._unpaired(), lambda step: (step.branch, self._content(step)))
+        self._in_order(*self._unpaired(), self._content)
+        # Equal calls are interchangeable, so pair them in order and report no reordering.
         equal: dict[Hashable, list[Step]] = defaultdict(list)
         for step in self.after:
             if step.kind != "model" and (match := self.partner.get(step)):
@@ -163,38 +173,38 @@ class Pairing:
             self.partner.update(zip(steps, matches, strict=True))
 
     def models_by_position(self) -> None:
-        """Pairs model calls whose requests differ: by what they decided, and then as they come."""
+        """Pairs model calls whose requests differ: by the tools that they chose, then in order."""
         for before, after in self._gaps(kind="model"):
             self._in_sequence(before, after, lambda step: (_lane(step), _shape(step)))
         for before, after in self._gaps(kind="model"):
             self._in_order(before, after, _lane)
         # Parallel branches interleave by chance, so their steps need not share a gap.
-        before, after = ([s for s in side if s.branch] for side in self._free("model"))
+        before, after = ([s for s in side if s.branch] for side in self._unpaired("model"))
         self._in_order(before, after, _lane)
         for before, after in self._gaps(kind="model"):
             self._in_order(before, after, lambda step: None)
 
-    def calls_by_likeness(self, but: Step | None) -> None:
-        """Pairs calls of one tool with other arguments, then tools that took another's place."""
+    def calls_by_similarity(self, skip: Step | None) -> None:
+        """Pairs calls of one tool with changed arguments, then a tool with the one it replaced."""
         for before, after in self._turns():
-            self._by_name(before, [step for step in after if step is not but])
+            self._by_name(before, [step for step in after if step is not skip])
         for kind in ("tool", "value"):
             for before, after in self._gaps(kind):
-                self._by_name(before, [step for step in after if step is not but])
+                self._by_name(before, [step for step in after if step is not skip])
         for before, after in self._gaps("tool"):
-            self._in_order(before, [step for step in after if step is not but], _lane)
+            self._in_order(before, [step for step in after if step is not skip], _lane)
 
-    def miss(self, missed: Step) -> None:
-        """Pairs the call that ended the attempt with the one that was due, if they are related.
+    def pair_miss(self, missed: Step) -> None:
+        """Pairs the call that stopped the attempt with a related recorded call that was due next.
 
-        Nothing after it shows whether it was added or took another's place, so it is an
-        addition unless there is a sign of the other.
+        No later step shows whether the call was added or replaced another. It is left as an
+        addition unless its name, its arguments or the model's decision point to a replacement.
         """
         previous = next((step for step in reversed(self.after) if step.precedes(missed)), None)
         called_twice = previous and self._content(previous) == self._content(missed)
         if missed in self.partner or called_twice:
             return
-        pending = self.pending(but=missed)
+        pending = self.pending(skip=missed)
         models = [step for step in pending if step.kind == "model"]
         calls = [step for step in pending if step.kind == missed.kind]
         due = [step for step in calls if not any(model.precedes(step) for model in models)]
@@ -202,24 +212,24 @@ class Pairing:
             step
             for step in due
             if step.name == missed.name
-            and (self._likeness(step, missed) or not any(other.precedes(step) for other in due))
+            and (self._similarity(step, missed) or not any(other.precedes(step) for other in due))
         ]
         if not related and missed.kind == "tool":
-            dropped = self._dropped_for(missed)
-            related = [s for s in due if s.name in dropped or self._renamed(s, missed)]
+            dropped = self._replaced_tools(missed)
+            related = [s for s in due if s.name in dropped or self._same_arguments(s, missed)]
         if related:
             best = max(
-                related, key=lambda s: (s.branch == missed.branch, self._likeness(s, missed))
+                related, key=lambda s: (s.branch == missed.branch, self._similarity(s, missed))
             )
             self._pair(best, missed)
 
-    def pending(self, but: Step | None) -> list[Step]:
+    def pending(self, skip: Step | None) -> list[Step]:
         """The unpaired recorded steps that the candidate had not yet gone past."""
-        passed = [match for match, step in reversed(self._anchors()) if step is not but]
+        passed = [match for match, step in reversed(self._anchors()) if step is not skip]
         last = passed[0].index if passed else 0
         return [
             step
-            for step in self._free()[0]
+            for step in self._unpaired()[0]
             if step.index > last or not any(step.precedes(later) for later in passed)
         ]
 
@@ -243,25 +253,25 @@ class Pairing:
         self.partner[candidate] = recorded
         self.taken.add(recorded)
 
-    def _free(self, kind: str | None = None) -> tuple[list[Step], list[Step]]:
+    def _unpaired(self, kind: str | None = None) -> tuple[list[Step], list[Step]]:
         return (
             [s for s in self.before if s not in self.taken and kind in (None, s.kind)],
             [s for s in self.after if s not in self.partner and kind in (None, s.kind)],
         )
 
     def _anchors(self) -> list[tuple[Step, Step]]:
-        """As many pairs as are in the same order in both runs."""
+        """The longest series of pairs that are in the same order in both runs."""
         pairs = [(self.partner[step], step) for step in self.after if step in self.partner]
         return [pairs[at] for at in longest_rising([match.index for match, _ in pairs])]
 
     def _gaps(self, kind: str | None = None) -> Iterator[tuple[list[Step], list[Step]]]:
         """The unpaired steps of both runs that lie between the same two anchors."""
-        before, after = self._free(kind)
+        before, after = self._unpaired(kind)
         if not before or not after:
             return
         anchors = self._anchors()
-        recorded = _between(before, [match.index for match, _ in anchors])
-        for gap, steps in _between(after, [step.index for _, step in anchors]).items():
+        recorded = _by_gap(before, [match.index for match, _ in anchors])
+        for gap, steps in _by_gap(after, [step.index for _, step in anchors]).items():
             open_ended = self.halted and gap == len(anchors)
             yield recorded[gap][: len(steps) if open_ended else None], steps
 
@@ -287,19 +297,19 @@ class Pairing:
                 self._pair(before[start + offset], after[other_start + offset])
 
     def _in_order(self, before: list[Step], after: list[Step], key: _Key) -> None:
-        waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
+        queues: dict[Hashable, deque[Step]] = defaultdict(deque)
         for step in before:
-            waiting[key(step)].append(step)
+            queues[key(step)].append(step)
         for step in after:
-            if queue := waiting.get(key(step)):
+            if queue := queues.get(key(step)):
                 self._pair(queue.popleft(), step)
 
     def _by_name(self, before: list[Step], after: list[Step]) -> None:
-        if len(before) * len(after) > _MAX_WEIGHED:
+        if len(before) * len(after) > _MAX_SCORED_PAIRS:
             self._in_order(before, after, lambda step: step.name)
             return
         options = [(old, new) for old in before for new in after if old.name == new.name]
-        for old, new in sorted(options, key=lambda option: -self._likeness(*option)):
+        for old, new in sorted(options, key=lambda option: -self._similarity(*option)):
             if old not in self.taken and new not in self.partner:
                 self._pair(old, new)
 
@@ -308,21 +318,20 @@ class Pairing:
             return step.call.digest
         return step.kind, self.context.key(step)
 
-    def _likeness(self, recorded: Step, candidate: Step) -> int:
+    def _similarity(self, recorded: Step, candidate: Step) -> int:
         if isinstance(recorded, ModelStep) or isinstance(candidate, ModelStep):
             return 0
-        return likeness(
-            self.context.made(recorded).arguments, self.context.made(candidate).arguments
-        )
+        old, new = self.context.step_call(recorded), self.context.step_call(candidate)
+        return similarity(old.arguments, new.arguments)
 
-    def _renamed(self, recorded: Step, candidate: Step) -> bool:
+    def _same_arguments(self, recorded: Step, candidate: Step) -> bool:
         if isinstance(recorded, ModelStep) or isinstance(candidate, ModelStep):
             return False
-        old, new = self.context.made(recorded), self.context.made(candidate)
+        old, new = self.context.step_call(recorded), self.context.step_call(candidate)
         return bool(new.arguments) and old.key[1] == new.key[1]
 
-    def _dropped_for(self, missed: Step) -> set[str]:
-        """The tools that the model passed over when it chose this one."""
+    def _replaced_tools(self, missed: Step) -> set[str]:
+        """The tools that the recorded decision called, where the candidate's chose `missed`."""
         for model in reversed(self.after):
             if isinstance(model, ModelStep) and model.precedes(missed):
                 chosen = {call.name for call in model.tool_calls}
@@ -343,8 +352,8 @@ def _shape(step: Step) -> Hashable:
     return step.is_decision, tuple(sorted(call.name for call in step.tool_calls))
 
 
-def _between(steps: list[Step], bounds: list[int]) -> dict[int, list[Step]]:
-    """The steps by how many of the rising `bounds` lie below their index."""
+def _by_gap(steps: list[Step], bounds: list[int]) -> dict[int, list[Step]]:
+    """Groups steps by how many of the ascending `bounds` lie at or below their index."""
     gaps: dict[int, list[Step]] = defaultdict(list)
     for step in steps:
         gaps[bisect(bounds, step.index)].append(step)
@@ -363,7 +372,7 @@ def _by_turn(steps: list[Step]) -> dict[Step | None, list[Step]]:
 
 
 def longest_rising(numbers: Sequence[int]) -> list[int]:
-    """The positions of as many of the numbers as rise from left to right."""
+    """The positions of a longest increasing subsequence."""
     ends: list[int] = []
     previous = []
     for position, number in enumerate(numbers):

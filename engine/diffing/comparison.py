@@ -1,80 +1,73 @@
-"""Runs each part of the diff over two runs, and gathers what they find."""
+"""Runs each stage of the diff over two runs, and collects the differences and unjudged reasons."""
 
 from dataclasses import dataclass, field, replace
 
 from replay_engine.diffing import unjudged
-from replay_engine.diffing.align import Alignment, aligned
+from replay_engine.diffing.align import Alignment, align_runs
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.order import compare_order
 from replay_engine.diffing.outputs import compare_endings, compare_inputs
 from replay_engine.diffing.requests import RequestDiff
 from replay_engine.diffing.samples import SampleDiff, SampleLabels
-from replay_engine.diffing.steps import StepDiff, last_decision, weigh_effects
+from replay_engine.diffing.steps import StepDiff, count_effects, last_decision
 from replay_engine.diffing.text import Judge, TextComparer
 from replay_engine.errors import CorruptRunError
-from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
 
-# At one step, what was added before it comes first, then its request, then its outcome.
+# The order within a step: calls added before it, its request, all else (2), a change of status.
 _RANKS = {"model_call_added": 0, "tool_added": 0, "request_changed": 1, "status_changed": 3}
 
 
 @dataclass(slots=True)
 class Comparison:
-    """Everything that a verdict is drawn from."""
+    """What the stages found, from which `diff_runs` derives the verdict."""
 
     alignment: Alignment
     differences: list[Difference] = field(default_factory=list)
-    unjudged_reasons: list[UnjudgedReason] = field(default_factory=list)
+    reasons: list[UnjudgedReason] = field(default_factory=list)
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
     labels: list[SampleLabels] = field(default_factory=list)
 
 
-def compare_runs(
-    recorded: Run, candidate: Run, context: DiffContext, judge: Judge | None
-) -> Comparison:
+def compare_runs(context: DiffContext, judge: Judge | None) -> Comparison:
     try:
-        return _compare(recorded, candidate, context, judge)
+        return _compare(context, judge)
     except RecursionError:
         reason = UnjudgedReason("too large", "a value is nested too deeply to compare")
-        return Comparison(Alignment([], [], [], True, frozenset()), unjudged_reasons=[reason])
+        return Comparison(Alignment([], [], [], True, frozenset()), reasons=[reason])
 
 
-def _compare(
-    recorded: Run, candidate: Run, context: DiffContext, judge: Judge | None
-) -> Comparison:
-    alignment = aligned(recorded, candidate, context)
-    if hopeless := unjudged.incomparable(recorded, candidate):
-        return Comparison(alignment, unjudged_reasons=[hopeless])
+def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
+    recorded, candidate = context.recorded, context.candidate
+    alignment = align_runs(context)
+    if reason := unjudged.incomparable(recorded, candidate):
+        return Comparison(alignment, reasons=[reason])
     interruption = unjudged.stopped(candidate.stop) if candidate.stop else None
     if candidate.status == "failed":
         interruption = interruption or unjudged.outage(alignment)
     comparer = TextComparer(context, judge)
-    end = recorded.steps[-1].index + 1 if recorded.steps else 1
 
     answer = last_decision(alignment.recorded) if recorded.output is None else None
     differences = compare_inputs(recorded, candidate, context)
-    steps = StepDiff(alignment, context, comparer, end)
+    steps = StepDiff(alignment, context, comparer)
     differences += steps.differences(final=answer)
     differences += compare_order(alignment, context)
     if context.level == "effects":
-        differences = weigh_effects(differences, *steps.actions(), halted=alignment.halted)
+        differences = count_effects(differences, steps)
 
     result = Comparison(alignment, differences, [interruption] if interruption else [])
     _compare_requests(result, context)
     _compare_decisions(result, context, comparer)
     if not interruption:
-        result.differences += compare_endings(
-            recorded, candidate, alignment, context, comparer, end
-        )
+        result.differences += compare_endings(alignment, context, comparer)
 
-    result.differences, rekeyed = unjudged.without_rekeyed(result.differences, recorded, candidate)
+    result.differences, rekeyed = unjudged.discount_placeholders(result.differences, context)
     result.differences.sort(key=_position)
-    result.unjudged_reasons += filter(None, (comparer.judge_failure, rekeyed))
-    result.unjudged_reasons += unjudged.blind_spots(recorded, candidate, alignment, context)
+    result.reasons += filter(None, (comparer.judge_failure, rekeyed))
+    result.reasons += unjudged.missing_data(alignment, context)
     result.unchecked_texts = len(comparer.unchecked)
     return result
 
@@ -89,7 +82,7 @@ def _compare_requests(result: Comparison, context: DiffContext) -> None:
         try:
             requests.add(before, after, off_track=off_track)
         except CorruptRunError as error:
-            result.unjudged_reasons.append(UnjudgedReason("corrupt run", str(error)))
+            result.reasons.append(UnjudgedReason("corrupt run", str(error)))
             break
     result.differences += requests.differences
     result.changes += requests.changes
@@ -99,14 +92,15 @@ def _compare_requests(result: Comparison, context: DiffContext) -> None:
         if isinstance(after, ModelStep) and after.source == "log" and not after.samples
         if after.answered_by not in (None, before and before.index)
     )
-    if (step := requests.unseen or next(unasked, None)) and context.linked:
+    if (step := requests.unseen or next(unasked, None)) and context.is_replay:
         why = f"no model has seen the request of step {step}. Try --mode stepwise or --mode live"
-        result.unjudged_reasons.append(UnjudgedReason("changed request", why))
+        result.reasons.append(UnjudgedReason("changed request", why))
 
 
 def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextComparer) -> None:
+    """Counts the decisions that were compared. In stepwise mode, compares their samples too."""
     decisions = [pair for pair in result.alignment.model_pairs if pair[0].is_decision]
-    if context.options.mode != "stepwise" or not context.linked:
+    if context.options.mode != "stepwise" or not context.is_replay:
         result.compared = sum(
             after.status != "missed" if after.source == "log" else after.is_decision
             for _, after in decisions
@@ -118,13 +112,12 @@ def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextC
         if samples.add(before, after, final=before is last):
             result.compared += 1
         else:
-            result.unjudged_reasons.append(unjudged.not_compared(before))
+            result.reasons.append(unjudged.not_compared(before))
     if last is None:
-        result.unjudged_reasons.append(
-            UnjudgedReason("no decisions", "the recording has none to put to a model")
-        )
+        why = "the recording has none to put to a model"
+        result.reasons.append(UnjudgedReason("no decisions", why))
     if result.compared < len(decisions) or result.alignment.unreached:
-        # Were part of a run to stand only when it diverged, the test against noise would lean.
+        # Counting a partly sampled run only when it diverged would bias the test against noise.
         samples.differences = [
             replace(one, counts=False, consistent=None) if one.consistent else one
             for one in samples.differences
@@ -134,5 +127,6 @@ def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextC
 
 
 def _position(difference: Difference) -> tuple[int, int]:
+    """The sort key of a difference: its step, then its rank within the step."""
     decided_here = difference.after is not None and difference.after.decided
     return difference.step, 2 if decided_here else _RANKS.get(difference.type, 2)

@@ -1,4 +1,4 @@
-"""The terms on which two runs are compared, and the form in which their calls are."""
+"""The settings of one comparison, and each call of the two runs in the form that is compared."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import islice
 
 from replay_engine.diffing.differences import MAX_FIELDS, Action
-from replay_engine.diffing.json_diff import Change, holds, json_diff, within, without
+from replay_engine.diffing.json_diff import Change, has_path, is_within, json_diff, without_ignored
 from replay_engine.jsontext import Json
 from replay_engine.options import Compare, ReplayOptions
-from replay_engine.providers.neutral import ToolCall
+from replay_engine.providers.neutral import Reply, ToolCall
 from replay_engine.rules import Effect, Rules
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
@@ -19,7 +19,7 @@ _UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 class DiffContext:
-    """The level, the rules, and what the two runs declare about their tools."""
+    """The two runs, the comparison level, the `ignore` and `mask` rules, and the tools declared."""
 
     def __init__(
         self,
@@ -28,10 +28,15 @@ class DiffContext:
         compare: Compare | None = None,
         options: ReplayOptions | None = None,
     ) -> None:
-        self.linked = candidate.baseline_id == recorded.id
-        """Whether the candidate's run is a replay of this very recording."""
+        self.recorded, self.candidate = recorded, candidate
+        self.end = recorded.steps[-1].index + 1 if recorded.steps else 1
+        """The step number given to differences that come after the recording's last step."""
+        self.is_replay = candidate.baseline_id == recorded.id
+        """Whether the candidate's run is a replay of this recording, and not just another run."""
         planned = candidate.plan.options if candidate.plan else ReplayOptions()
-        self.options = options or (planned if self.linked else ReplayOptions(rules=planned.rules))
+        self.options = options or (
+            planned if self.is_replay else ReplayOptions(rules=planned.rules)
+        )
         self.level: Compare = compare or self.options.level
         known = (self.options.rules, recorded.rules, candidate.rules)
         self.rules = next((rules for rules in known if rules != Rules()), Rules())
@@ -52,49 +57,53 @@ class DiffContext:
         return self.level == "exact"
 
     def counts(self, *actions: Action | None) -> bool:
-        """Whether a difference in these calls counts. Under `effects` that is settled later."""
+        """Whether a difference in these calls counts. At `effects`, `count_effects` decides."""
         if self.level != "decisions":
             return self.exact
         return any(action and action.effect in ("read", "write") for action in actions)
 
-    def made(self, step: ToolStep | ValueStep) -> Action:
-        """The call of a step."""
+    def step_call(self, step: ToolStep | ValueStep) -> Action:
         if step not in self._actions:
-            self._actions[step] = self._made(step)
+            self._actions[step] = self._step_call(step)
         return self._actions[step]
 
     def key(self, step: ToolStep | ValueStep) -> tuple[str, str]:
-        """Equal for calls that match."""
+        """A key that is equal for two steps whose calls match under the rules."""
         text = step.name, step.call.payload
         if text not in self._keys:
             self._keys[text] = step.name, self.rules.key(step.arguments, self._ignored(step.name))
         return self._keys[text]
 
-    def decided(self, call: ToolCall, step: int, *, final: bool = False) -> Action:
-        """A call that a model asked for, whatever became of it."""
+    def decided_call(self, call: ToolCall, step: int, *, final: bool = False) -> Action:
+        """A call that a model asked for, made or not. `final` marks the run's last decision."""
         ignore = self._ignored(call.name)
         if final and call.name not in self._ignore:
-            # Frameworks have the model hand in a structured answer as a call that no tool serves.
+            # A final call of an unknown tool is structured output, so it is treated as the output.
             ignore += self.rules.ignore
-        arguments = without(call.arguments, ignore)
+        arguments = without_ignored(call.arguments, ignore)
         effect = self.rules.effect(call.name, self._effects.get(call.name))
         key = (call.name, self.rules.key(arguments))
         return Action(call.name, arguments, key, effect, step, effect == "write", decided=True)
 
+    def decided_calls(self, reply: Reply, step: int, *, final: bool = False) -> list[Action]:
+        """All calls of a decision. Those that the provider ran itself come last."""
+        calls = (*reply.tool_calls, *reply.provider_calls)
+        return [self.decided_call(call, step, final=final) for call in calls]
+
     def changed_fields(self, old: Json, new: Json, lost: Sequence[str] = ()) -> list[Change]:
         """Up to `MAX_FIELDS` changes, leaving out those under a `lost` path, which is unknown."""
         found = json_diff(old, new, self.rules)
-        known = (field for field in found if not any(within(field.path, part) for part in lost))
+        known = (field for field in found if not any(is_within(field.path, part) for part in lost))
         return list(islice(known, MAX_FIELDS))
 
     def took_effect(self, step: ToolStep) -> bool:
-        """False only if the log shows that the call failed."""
+        """Whether the call may have changed something: always, unless the log shows it failed."""
         if step.source == "substituted" or step.status not in ("ok", "failed"):
             return True
         return step.status == "ok" and not self.rules.is_failure(step.name, step.result)
 
-    def _made(self, step: ToolStep | ValueStep) -> Action:
-        arguments = without(step.arguments, self._ignored(step.name))
+    def _step_call(self, step: ToolStep | ValueStep) -> Action:
+        arguments = without_ignored(step.arguments, self._ignored(step.name))
         effect, changes_world = None, False
         if isinstance(step, ToolStep):
             effect = self.rules.effect(step.name, step.call.effect or self._effects.get(step.name))
@@ -121,18 +130,18 @@ class DiffContext:
 
 
 def lost_parts(stored: Stored, compared: Json) -> tuple[str, ...]:
-    """The parts that could not be stored, but for those that were dropped as ignored."""
+    """The paths that could not be stored, except ignored ones, which `compared` no longer has."""
     return tuple(
-        path for path in stored.lost if holds(compared, path) or not holds(stored.value, path)
+        path for path in stored.lost if has_path(compared, path) or not has_path(stored.value, path)
     )
 
 
 def issued_pattern(*runs: Run) -> str:
-    """Matches those that show in the runs. An entry that ends in `*` is a prefix of UUIDs."""
+    """A mask for the ids that a framework generated in these runs. See `RunDetails.issued`."""
     issued = {text for run in runs for text in run.typed_details.issued}
     if not issued:
         return ""
-    # A long run issues thousands, and each would slow the masking of every request.
+    # Only ids that occur are kept: a long run issues thousands, and each slows all masking.
     shown = "".join(map(_texts, runs))
     found = sorted(text for text in issued if text.removesuffix("*") in shown)
     return "|".join(re.escape(text).replace(r"\*", _UUID) for text in found)

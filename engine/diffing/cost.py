@@ -1,4 +1,4 @@
-"""What a verdict counts besides divergences: tokens, cost, latency and what was left out."""
+"""Totals the tokens, cost and latency of both runs for the verdict."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -11,27 +11,25 @@ from replay_engine.providers.neutral import Usage
 from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.trace import CallAnswered, Sampled
 
-_Spent: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
+_Spend: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
 """An answer, the model that was asked for, and the answer's weight in the total."""
 
 
 def spending(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
     """The `recorded_*` and `candidate_*` fields of the verdict."""
-    old, new = _weighted_answers(alignment, context)
+    old, new = _spends(alignment, context)
     # The price list takes a while to load, and an offline replay spends nothing.
-    priced = context.options.mode != "offline" or not context.linked
+    priced = context.options.mode != "offline" or not context.is_replay
     return _totals("recorded", old, priced) | _totals("candidate", new, priced)
 
 
-def _weighted_answers(
-    alignment: Alignment, context: DiffContext
-) -> tuple[list[_Spent], list[_Spent]]:
-    """What one pass over the same stretch of the run takes on each side."""
-    old: list[_Spent] = []
-    new: list[_Spent] = []
-    stepwise = context.linked and context.options.mode == "stepwise"
+def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], list[_Spend]]:
+    """Each run's model answers over the steps that both reached. A step's samples are averaged."""
+    old: list[_Spend] = []
+    new: list[_Spend] = []
+    stepwise = context.is_replay and context.options.mode == "stepwise"
     for before, after in alignment.rows:
-        recorded: list[_Spent] = []
+        recorded: list[_Spend] = []
         if isinstance(before, ModelStep) and before.answer and before not in alignment.unreached:
             recorded = [(before.answer, before.model, 1)]
         if not isinstance(after, ModelStep):
@@ -46,26 +44,26 @@ def _weighted_answers(
     return old, new
 
 
-def _totals(side: str, spent: Sequence[_Spent], priced: bool) -> dict[str, Any]:
+def _totals(side: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
     totals: dict[str, Any] = {}
     for name, measure in (
         ("input_tokens", "input_tokens"),
         ("output_tokens", "output_tokens"),
         ("latency_us", "duration_us"),
     ):
-        known = [n * weight for a, _, weight in spent if (n := getattr(a, measure)) is not None]
+        known = [n * weight for a, _, weight in calls if (n := getattr(a, measure)) is not None]
         totals[f"{side}_{name}"] = round(sum(known)) if known else None
     if priced:
-        totals[f"{side}_cost"] = _cost([one for one in spent if one[0].status != "failed"])
+        totals[f"{side}_cost"] = _cost([one for one in calls if one[0].status != "failed"])
     return totals
 
 
-def _cost(spent: Sequence[_Spent]) -> float | None:
+def _cost(calls: Sequence[_Spend]) -> float | None:
     """`None` unless every call has a price, since a partial sum would pass for the whole."""
     total = 0.0
-    for answer, model, weight in spent:
+    for answer, model, weight in calls:
         usage = Usage(answer.input_tokens, answer.cached_tokens, answer.output_tokens)
         if (dollars := prices.cost(usage, answer.revision, model)) is None:
             return None
         total += dollars * weight
-    return total if spent else None
+    return total if calls else None

@@ -1,4 +1,4 @@
-"""A difference, while it is still being weighed, and a reason not to vouch for a run."""
+"""The values that the stages of a diff pass to each other."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,28 +14,28 @@ MAX_FIELDS = 20
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Action:
-    """A call that an agent made, or that a model decided on."""
+    """A call that an agent made or that a model decided on, in the form that is compared."""
 
     name: str
     arguments: Json
     """Without the ignored paths."""
     key: tuple[str, str]
-    """Equal for calls that match."""
+    """Equal for two calls that match under the rules."""
     effect: Effect | None
-    """`None` for a value from outside, which is no decision."""
+    """`None` for a recorded value, such as the time."""
     step: int
     changes_world: bool
-    """A write that took effect, or that may have: its outcome is not recorded."""
+    """Whether it is a write that succeeded, or a write whose outcome is unknown."""
     lost: tuple[str, ...] = ()
-    """Pointers to the arguments that are not in the log."""
+    """JSON Pointers to the arguments that could not be stored."""
     missed: bool = False
     decided: bool = False
-    """Whether it is a model's answer at `step`, rather than the step itself."""
+    """True if the model at `step` asked for the call, and false if `step` made it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Difference:
-    """Becomes a `Divergence`."""
+    """A `Divergence` in the making. It keeps raw values, and a later stage may change `counts`."""
 
     step: int
     type: DivergenceType
@@ -53,7 +53,7 @@ class Difference:
 
     @property
     def effect(self) -> str | None:
-        """The stronger effect of the calls concerned."""
+        """The stronger effect of the two calls."""
         effects = {action.effect for action in (self.before, self.after) if action}
         return next((effect for effect in ("write", "read", "none") if effect in effects), None)
 
@@ -63,7 +63,7 @@ class Difference:
 
 
 class UnjudgedReason(NamedTuple):
-    """Why a run in which nothing counts is `unjudged`. Reports group runs by `cause`."""
+    """Why a run is `unjudged` if none of its differences counts. Reports group runs by `cause`."""
 
     cause: str
     explanation: str

@@ -1,4 +1,4 @@
-"""Says in one line what a divergence is. The lines hold recorded text: escape them to show them."""
+"""Picks a run's main divergence and puts it in a line. It holds recorded text, so escape it."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias, get_args
@@ -25,14 +25,14 @@ _WITH_VALUES = {
 def leading(divergences: Iterable[Divergence]) -> Divergence | None:
     """The first divergence that counts, or else the first flaky one, or else the first.
 
-    A changed request that does not count comes last: it is the cause, which every run shares, and
-    would hide what each run then did.
+    A changed request that does not count comes last. Every run of a replay with a new prompt has
+    one, so it would hide what each run then did differently.
     """
 
-    def weight(one: Divergence) -> tuple[int, bool]:
+    def priority(one: Divergence) -> tuple[int, bool]:
         return GROUP_KINDS.index(kind_of(one)), one.type == "request_changed" and not one.counts
 
-    return min(divergences, key=weight, default=None)
+    return min(divergences, key=priority, default=None)
 
 
 def kind_of(divergence: Divergence) -> GroupKind:
@@ -42,7 +42,7 @@ def kind_of(divergence: Divergence) -> GroupKind:
 
 
 def headline(divergence: Divergence, *, values: bool = True, step: bool = True) -> str:
-    """Such as `refund.amount 10 → 9999 at step 4`."""
+    """A divergence in one line, such as `refund.amount 10 → 9999 at step 4`."""
     text = _subject(divergence)
     if values and divergence.type in _WITH_VALUES:
         text += " " + contrast(divergence.recorded, divergence.candidate)
@@ -54,18 +54,18 @@ def headline(divergence: Divergence, *, values: bool = True, step: bool = True) 
 
 
 def contrast(recorded: str | None, candidate: str | None) -> str:
-    """Two JSON texts. Long ones are cut to the stretch in which they differ."""
+    """Two JSON texts as `old → new`. Long ones are cut to the part in which they differ."""
     start = tail = 0
     if recorded and candidate and max(len(recorded), len(candidate)) > _VALUE_WIDTH:
         shared = shared_start(recorded, candidate)
         ending = shared_start(recorded[shared:][::-1], candidate[shared:][::-1])
-        start = _spared(recorded, shared)
-        tail = _spared(recorded[::-1], ending)
+        start = _skippable(recorded, shared)
+        tail = _skippable(recorded[::-1], ending)
     return f"{_excerpt(recorded, start, tail)} → {_excerpt(candidate, start, tail)}"
 
 
 def dotted(path: str | None) -> str:
-    """A JSON Pointer as the settings write paths."""
+    """A JSON Pointer in the dotted form of the settings: `/items/0` becomes `items.0`."""
     parts = (path or "").split("/")[1:]
     return ".".join(part.replace("~1", "/").replace("~0", "~") for part in parts)
 
@@ -99,7 +99,7 @@ def _joined(subject: str, field: str) -> str:
     return f"{subject}.{field}" if field else subject
 
 
-def _spared(text: str, shared: int) -> int:
+def _skippable(text: str, shared: int) -> int:
     """How much of a shared beginning to leave out, so that a word or two of context remain."""
     cut = max(0, shared - _CONTEXT)
     return (text.find(" ", cut, shared - 1) + 1 or cut) if cut else 0

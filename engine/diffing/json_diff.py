@@ -1,4 +1,4 @@
-"""Finds the fields in which two JSON values differ."""
+"""The project's one JSON diff, with the helpers that work on its values and paths."""
 
 import json
 from collections.abc import Iterator
@@ -16,27 +16,30 @@ class _Absent(Enum):
 
 
 ABSENT = _Absent.ABSENT
-"""Stands for a member that one side lacks, which is not the same as `null`."""
+"""The value of a member that one side lacks, which is not the same as `null`."""
 
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
-_PLAIN = Rules()
+_NO_RULES = Rules()
 
 
 class Change(NamedTuple):
-    """One field that differs. An index in `path` is the recording's, but for an added item."""
+    """One field that differs. A list index in `path` is the recording's, unless it was added."""
 
     path: str
     recorded: Json
     candidate: Json
 
 
-def without(value: Json, ignore: tuple[str, ...]) -> Json:
-    """The value without its ignored paths."""
-    return _PLAIN.normalised(value, ignore) if ignore else value
+def without_ignored(value: Json, ignore: tuple[str, ...]) -> Json:
+    return _NO_RULES.normalised(value, ignore) if ignore else value
 
 
 def json_diff(recorded: Json, candidate: Json, rules: Rules, path: str = "") -> Iterator[Change]:
-    """Key order, masked text and `1` against `1.0` are no changes. `true` against `1` is one."""
+    """Lazily yields the fields in which two values differ, each with its JSON Pointer.
+
+    Key order, text under `rules.mask` and `1` against `1.0` are no change, but `true` against `1`
+    is. Ignored paths are for the caller to remove. Raises `RecursionError` on very deep values.
+    """
     if isinstance(recorded, dict) and isinstance(candidate, dict):
         for key in recorded | candidate:
             before, after = recorded.get(key, ABSENT), candidate.get(key, ABSENT)
@@ -73,7 +76,7 @@ def paired_items(
     )
 
 
-def holds(value: Json, path: str) -> bool:
+def has_path(value: Json, path: str) -> bool:
     """Whether a JSON Pointer leads to something in the value."""
     for part in path.split("/")[1:]:
         key = part.replace("~1", "/").replace("~0", "~")
@@ -86,12 +89,12 @@ def holds(value: Json, path: str) -> bool:
     return True
 
 
-def within(path: str, parent: str) -> bool:
-    """Whether one JSON Pointer leads to another's value or into it."""
+def is_within(path: str, parent: str) -> bool:
+    """Whether a JSON Pointer equals `parent` or points inside it."""
     return path == parent or path.startswith(parent + "/")
 
 
-def likeness(recorded: Json, candidate: Json) -> int:
+def similarity(recorded: Json, candidate: Json) -> int:
     """How many arguments two calls have in common."""
     if not isinstance(recorded, dict) or not isinstance(candidate, dict):
         return 0
@@ -99,11 +102,11 @@ def likeness(recorded: Json, candidate: Json) -> int:
 
 
 def _same(recorded: Json, candidate: Json) -> bool:
-    """A quick yes. After a no, the values may still turn out to have no changes."""
+    """A fast test of equality. It ignores masks, so `False` does not prove a change."""
     if recorded != candidate:
         return False
     if isinstance(recorded, dict | list):
-        # Python holds True equal to 1; their JSON is not.
+        # In Python `True == 1`, so the JSON texts are compared too.
         return _sorted_json(recorded) == _sorted_json(candidate)
     return _same_scalar(recorded, candidate)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.calls import retyped
+from replay_engine.diffing.calls import type_change
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference
-from replay_engine.diffing.json_diff import without
+from replay_engine.diffing.json_diff import without_ignored
 from replay_engine.diffing.steps import last_decision
 from replay_engine.diffing.text import TextComparer
 from replay_engine.jsontext import Json
@@ -20,8 +20,8 @@ _MAX_LATE_ITEMS = 8
 
 
 def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[Difference]:
-    """A replay is given the recorded input. Two recordings may each have had their own."""
-    if context.linked:
+    """Compares the inputs of two separate runs. A replay is always given the recorded input."""
+    if context.is_replay:
         return []
     lost = [*recorded.stored_input.lost, *candidate.stored_input.lost]
     return [
@@ -31,14 +31,10 @@ def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[
 
 
 def compare_endings(
-    recorded: Run,
-    candidate: Run,
-    alignment: Alignment,
-    context: DiffContext,
-    comparer: TextComparer,
-    end: int,
+    alignment: Alignment, context: DiffContext, comparer: TextComparer
 ) -> list[Difference]:
-    """`end` is the index that a further recorded step would have had."""
+    """Compares the status and the output."""
+    recorded, candidate, end = context.recorded, context.candidate, context.end
     if recorded.status != "ok" or candidate.status != "ok":
         step = min((step.index for step in alignment.unreached), default=end)
         return _statuses(recorded, candidate, step, context)
@@ -46,7 +42,7 @@ def compare_endings(
     last, other_last = last_decision(alignment.recorded), last_decision(alignment.candidate)
     if recorded.output is None and candidate.output is None:
         if last and other_last and (last, other_last) not in alignment.pairs:
-            # With no output, the last thing said is the answer, whichever step said it.
+            # With no output, each run's last model text is its answer, even if they are unpaired.
             at = replace(at, type="text_changed", step=last.index, path=None)
             return comparer.compare(last.text, other_last.text, at, final=True)
         return []
@@ -59,9 +55,9 @@ def compare_endings(
         found = comparer.compare_structured(recorded.output, output, at, lost)
     if found or recorded.origin or candidate.origin:
         return found
-    compared = without(recorded.output, context.rules.ignore)
+    compared = without_ignored(recorded.output, context.rules.ignore)
     at = replace(at, counts=context.exact)
-    return retyped(recorded.stored_output, candidate.stored_output, compared, at)
+    return type_change(recorded.stored_output, candidate.stored_output, compared, at)
 
 
 def _statuses(recorded: Run, candidate: Run, step: int, context: DiffContext) -> list[Difference]:
@@ -76,8 +72,8 @@ def _statuses(recorded: Run, candidate: Run, step: int, context: DiffContext) ->
         return [at]
     if not context.changed_fields(str(old), str(new)):
         return []
-    fails_otherwise = (old and old.type) != (new and new.type)
-    counts = context.exact or fails_otherwise
+    other_error = (old and old.type) != (new and new.type)
+    counts = context.exact or other_error
     return [replace(at, counts=counts, recorded=f"failed: {old}", candidate=f"failed: {new}")]
 
 
@@ -92,18 +88,19 @@ def _text_of(output: Json, last: ModelStep | None) -> str | None:
 
 
 def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
-    """A candidate's output, with what it yielded around parallel tools in the recording's order.
+    """A generator's output, with the items yielded around parallel tools in the recorded order.
 
-    Only a stretch that a model call follows is reordered, so an answer never is.
+    Parallel tools finish in any order. Only items that a model call follows are moved, so the final
+    answer never is.
     """
     counts = recorded.typed_details.yielded_at
     if not counts or not isinstance(output, list) or not isinstance(recorded.output, list):
         return output
-    moments = [seq for seq, count in counts for _ in range(count)]
+    yield_seqs = [seq for seq, count in counts for _ in range(count)]
     output = list(output)
     for began, asked, answered in _parallel_stretches(recorded):
-        start, end, latest = (bisect(moments, seq) for seq in (began, asked, answered))
-        # A framework queues its reports, so the last may be yielded while the model is asked.
+        start, end, latest = (bisect(yield_seqs, seq) for seq in (began, asked, answered))
+        # Frameworks queue items, so the last few may be yielded during the next model call.
         for stop in range(end, min(latest, end + _MAX_LATE_ITEMS) + 1):
             old, new = recorded.output[start:stop], output[start:stop]
             if sorted(map(rules.key, old)) == sorted(map(rules.key, new)):
@@ -112,7 +109,7 @@ def in_recorded_order(recorded: Run, output: Json, rules: Rules) -> Json:
 
 
 def _parallel_stretches(run: Run) -> Iterator[tuple[int, int, int]]:
-    """When the first of some parallel tools began, and the next model call began and ended."""
+    """Event numbers of each parallel group of tools: its start, the next model call, its answer."""
     tools: list[Step] = []
     for step in run.steps:
         if step.parent is None and isinstance(step, ToolStep):

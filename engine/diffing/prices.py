@@ -9,7 +9,7 @@ _unlisted: set[str] = set()
 
 
 def preload() -> None:
-    """Has a thread read the price list, which takes long enough to hold up a replay."""
+    """Starts loading the price list in a thread, since it takes long enough to delay a replay."""
     threading.Thread(target=importlib.import_module, args=("genai_prices",)).start()
 
 

@@ -16,11 +16,11 @@ from replay_engine.providers.neutral import Prompt, ToolCall
 from replay_engine.rules import Rules
 from replay_engine.runs.steps import ModelStep
 
-_INSTRUCTING = ("system", "developer")
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class _Edit(NamedTuple):
-    """Where two bodies differ, which spares parsing the next two if they differ just so."""
+    """The byte difference of two requests. Later ones that differ the same way need no parsing."""
 
     heads: tuple[bytes, bytes]
     tails: tuple[bytes, bytes]
@@ -32,7 +32,7 @@ class _Edit(NamedTuple):
         end = bisect(sizes, False, key=lambda size: old[-size:] != new[-size:])
         return cls((old[: len(old) - end], new[: len(new) - end]), (old[start:], new[start:]))
 
-    def explains(self, old: bytes, new: bytes) -> bool:
+    def applies_to(self, old: bytes, new: bytes) -> bool:
         (old_head, new_head), (old_tail, new_tail) = self
         if old.startswith(old_head) and new == new_head + old[len(old_head) :]:
             return True
@@ -40,7 +40,7 @@ class _Edit(NamedTuple):
 
 
 class RequestDiff:
-    """Is shown a run's pairs of model steps, in order."""
+    """Collects the changes in a run's model requests. Call `add` for each pair, in order."""
 
     def __init__(self, context: DiffContext) -> None:
         self._context = context
@@ -49,38 +49,38 @@ class RequestDiff:
         self._calls_reordered = False
         self.differences: list[Difference] = []
         self.changes: dict[str, None] = {}
-        """What the candidate changed, in words."""
+        """The lines of the verdict's `changes`, such as `model: a → b`, as an ordered set."""
         self.unseen: int | None = None
-        """The first step whose changed request was answered as if it had not changed."""
+        """The first step with a changed request that no model saw, because the log answered it."""
 
     def add(self, recorded: ModelStep, candidate: ModelStep, *, off_track: bool) -> None:
-        """`off_track` says that the runs differed earlier, and so their histories must too."""
-        moved = _route(recorded, candidate)
-        if moved or recorded.call.digest != candidate.call.digest:
-            self._compare(recorded, candidate, moved, off_track)
+        """With `off_track`, the runs have already differed, so their histories are not compared."""
+        rerouted = _route_change(recorded, candidate)
+        if rerouted or recorded.call.digest != candidate.call.digest:
+            self._compare(recorded, candidate, rerouted, off_track)
         if candidate.source != "log":
             self._calls_reordered |= _reordered(recorded, candidate)
 
     def _compare(
-        self, recorded: ModelStep, candidate: ModelStep, moved: list[Change], off_track: bool
+        self, recorded: ModelStep, candidate: ModelStep, rerouted: list[Change], off_track: bool
     ) -> None:
         rules = self._context.rules
         sampled = self._context.options.mode == "stepwise" and candidate.provider != "embeddings"
-        shown = candidate.source != "log" or sampled
-        if self.differences and (shown or self.unseen):
+        sent = candidate.source != "log" or sampled
+        if self.differences and (sent or self.unseen):
             bodies = recorded.body, candidate.body
-            if self._last_edit and self._last_edit.explains(*bodies) and not moved:
+            if self._last_edit and self._last_edit.applies_to(*bodies) and not rerouted:
                 return
             self._last_edit = _Edit.between(*bodies)
         old, new = whole_old, whole_new = _bodies(recorded, candidate)
-        if not shown and self.unseen is None and (moved or any(json_diff(old, new, rules))):
+        if not sent and self.unseen is None and (rerouted or any(json_diff(old, new, rules))):
             self.unseen = recorded.index
         if off_track:
             old, new = _without_history(old), _without_history(new)
         elif self._calls_reordered and isinstance(old, dict) and isinstance(new, dict):
             old = _without_history(old) | {"history": _history(recorded.prompt)}
             new = _without_history(new) | {"history": _history(candidate.prompt)}
-        fields = [*moved, *islice(json_diff(old, new, rules), MAX_FIELDS)]
+        fields = [*rerouted, *islice(json_diff(old, new, rules), MAX_FIELDS)]
         counts = self._context.exact and self._context.options.mode == "offline"
         known = len(self.differences)
         for path, before, after in fields:
@@ -104,16 +104,16 @@ class RequestDiff:
             )
         if len(self.differences) > known:
             if recorded.provider == candidate.provider:
-                prompts = _with_rest(recorded, whole_old), _with_rest(candidate, whole_new)
+                prompts = _full_prompt(recorded, whole_old), _full_prompt(candidate, whole_new)
             else:
                 prompts = recorded.prompt, candidate.prompt
-            self.changes |= dict.fromkeys(_described(*prompts, self._context))
+            self.changes |= dict.fromkeys(_describe_changes(*prompts, self._context))
 
 
-def _route(recorded: ModelStep, candidate: ModelStep) -> list[Change]:
+def _route_change(recorded: ModelStep, candidate: ModelStep) -> list[Change]:
     if recorded.url == candidate.url or not recorded.url or not candidate.url:
         return []
-    # What comes before the route is the base URL, which is the host's business.
+    # The base URL depends on the deployment, so only the route after it is compared.
     old, new = (providers.route(step.provider, step.url) for step in (recorded, candidate))
     return [Change("", old, new)] if old != new else []
 
@@ -138,7 +138,7 @@ def _calls(calls: Iterable[ToolCall]) -> list[str]:
 
 
 def _history(prompt: Prompt) -> Json:
-    """The conversation in the neutral form, with parallel calls and results in a fixed order."""
+    """The conversation in the neutral form, with parallel calls and results sorted."""
     history = []
     for are_results, stretch in groupby(prompt.messages, lambda message: message.role == "tool"):
         messages = sorted(stretch, key=lambda message: message.text if are_results else "")
@@ -165,40 +165,40 @@ def _neutral(prompt: Prompt) -> Json:
 
 
 def _without_history(body: Json) -> Json:
-    """The request with only those messages that instruct the model."""
+    """The request with only its system and developer messages."""
     if not isinstance(body, dict):
         return body
     kept = {
-        key: [item for item in items if isinstance(item, dict) and item.get("role") in _INSTRUCTING]
+        key: [one for one in items if isinstance(one, dict) and one.get("role") in _SYSTEM_ROLES]
         for key in providers.CONVERSATION
         if isinstance(items := body.get(key), list)
     }
     return body | kept
 
 
-def _with_rest(step: ModelStep, body: Json) -> Prompt:
+def _full_prompt(step: ModelStep, body: Json) -> Prompt:
     prompt, rest = step.prompt, providers.other_settings(step.provider, body)
     return replace(prompt, parameters={**rest, **prompt.parameters})
 
 
-def _described(recorded: Prompt, candidate: Prompt, context: DiffContext) -> Iterator[str]:
+def _describe_changes(recorded: Prompt, candidate: Prompt, context: DiffContext) -> Iterator[str]:
     if recorded.model != candidate.model:
         yield f"model: {recorded.model} → {candidate.model}"
-    for name, old, new in _unequal(recorded.parameters, candidate.parameters, context):
+    for name, old, new in _changed_members(recorded.parameters, candidate.parameters, context):
         yield f"parameter {name}: {_setting(old)} → {_setting(new)}"
     old_prompt, new_prompt = (context.rules.masked(p.system) for p in (recorded, candidate))
     if old_prompt != new_prompt:
         yield f"system prompt:\n{changed_lines(old_prompt, new_prompt)}"
     before, after = ({t.name: asdict(t) for t in p.tools} for p in (recorded, candidate))
-    for name, old, new in _unequal(before, after, context):
+    for name, old, new in _changed_members(before, after, context):
         if old is ABSENT or new is ABSENT:
             yield f"tool definition {name}: {'added' if old is ABSENT else 'removed'}"
         else:
-            parts = [part for part, _, _ in _unequal(old, new, context)]
+            parts = [part for part, _, _ in _changed_members(old, new, context)]
             yield f"tool definition {name}: {' and '.join(parts)} changed"
 
 
-def _unequal(
+def _changed_members(
     recorded: Mapping[str, Json], candidate: Mapping[str, Json], context: DiffContext
 ) -> Iterator[tuple[str, Json, Json]]:
     for name in {**recorded, **candidate}:

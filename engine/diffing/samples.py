@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from replay_engine.diffing import statistics
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.calls import Origin, compare_calls, origins, unequal_calls
+from replay_engine.diffing.calls import Origin, call_origins, compare_calls, unequal_calls
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Action, Difference
 from replay_engine.diffing.json_diff import ABSENT
@@ -27,26 +27,26 @@ class SampleLabels(TypedDict):
 
 
 def answers(step: ModelStep, role: Role) -> list[Sample]:
-    """A step's samples of one side, without the tries that failed."""
+    """A step's successful samples from the candidate model or from the control."""
     return [s for s in step.samples if s.event.role == role and s.event.status == "ok"]
 
 
 def lacks_prompt(step: ModelStep) -> bool:
-    """Whether the step was imported from a trace that had its answer but not its question."""
+    """Whether the step was imported from a trace that had the response but not the request."""
     request = step.request
     return isinstance(request, dict) and request.get("messages") == []
 
 
 @dataclass
 class SampleDiff:
-    """Is shown each recorded decision with the candidate's step that stands for it."""
+    """Collects differences between recorded decisions and their samples. Call `add` for each."""
 
     alignment: Alignment
     context: DiffContext
     comparer: TextComparer
     differences: list[Difference] = field(default_factory=list)
     labels: list[SampleLabels] = field(default_factory=list)
-    """With repeats, what goes into the verdict's `samples`."""
+    """The verdict's `samples`. Filled only with `--repeat`."""
 
     def add(self, recorded: ModelStep, step: ModelStep, *, final: bool) -> bool:
         """Returns whether there were enough samples to compare the decision."""
@@ -55,18 +55,19 @@ class SampleDiff:
         if len(candidate) < (repeat or 1) or len(control) < (repeat or 0):
             return False
         found = [
-            self._compare(recorded, sample.reply, step.index, final, sample in candidate)
+            self._compare(recorded, sample.reply, step.index, final, sample not in candidate)
             for sample in (*candidate[: repeat or 1], *control[: repeat or 0])
         ]
         if repeat is None:
             self.differences += found[0]
         else:
-            self._weigh(recorded.index, found, repeat)
+            self._add_repeated(recorded.index, found, repeat)
         return True
 
-    def _weigh(self, step: int, found: list[list[Difference]], repeat: int) -> None:
+    def _add_repeated(self, step: int, found: list[list[Difference]], repeat: int) -> None:
+        """Labels the samples by outcome, and reports the candidate's commonest differing one."""
         outcomes = [self._outcome(differences) for differences in found]
-        # Numbered in an order that does not depend on which side gave them.
+        # Sorted, so that a label does not depend on which side gave the outcome.
         numbers = {outcome: n for n, outcome in enumerate(sorted({"", *outcomes}))}
         labels = [numbers[outcome] for outcome in outcomes]
         candidate, control = labels[:repeat], labels[repeat:]
@@ -81,60 +82,51 @@ class SampleDiff:
             f"{repeat - control.count(statistics.AGREES)} of {repeat} control samples "
             "differ from the recording."
         )
-        for difference in found[candidate.index(differing.most_common(1)[0][0])]:
-            if difference.counts:
-                detail = f"{count}\n{difference.detail}" if difference.detail else count
-                difference = replace(
-                    difference, counts=consistent, consistent=consistent, detail=detail
-                )
-            self.differences.append(difference)
+        for one in found[candidate.index(differing.most_common(1)[0][0])]:
+            if one.counts:
+                detail = f"{count}\n{one.detail}" if one.detail else count
+                one = replace(one, counts=consistent, consistent=consistent, detail=detail)
+            self.differences.append(one)
 
     def _outcome(self, differences: Iterable[Difference]) -> str:
-        """Equal for samples that decide alike, and empty if they decide as recorded."""
+        """A key that is equal for samples that decide alike, and empty if as recorded."""
         parts: list[Hashable] = []
-        for difference in differences:
-            if difference.counts:
+        for one in differences:
+            if one.counts:
                 # No two samples word a text alike, so only that it differs can be counted.
-                prose = difference.type == "text_changed" and difference.path is None
-                value = None if prose or difference.candidate is ABSENT else difference.candidate
-                parts.append(
-                    (
-                        difference.type,
-                        difference.tool,
-                        difference.path,
-                        self.context.rules.key(value),
-                    )
-                )
+                prose = one.type == "text_changed" and one.path is None
+                value = None if prose or one.candidate is ABSENT else one.candidate
+                parts.append((one.type, one.tool, one.path, self.context.rules.key(value)))
         return "".join(sorted(map(repr, parts)))
 
     def _compare(
-        self, recorded: ModelStep, reply: Reply, step: int, final: bool, tested: bool
+        self, recorded: ModelStep, reply: Reply, step: int, final: bool, control: bool
     ) -> list[Difference]:
         if not recorded.reply.complete:
-            # Only as much is known of the recorded answer as the agent read.
+            # The recorded stream was not read to its end, so only that much is compared.
             calls = reply.tool_calls[: len(recorded.tool_calls)]
             reply = replace(reply, text=reply.text[: len(recorded.text)], tool_calls=calls)
-        before = decided_calls(recorded.reply, recorded.index, self.context, final=final)
-        after = decided_calls(reply, step, self.context, final=final)
+        before = self.context.decided_calls(recorded.reply, recorded.index, final=final)
+        after = self.context.decided_calls(reply, step, final=final)
         differences = []
         for old, new in unequal_calls(before, after):
             found = compare_calls(old, new, recorded.index, self.context)
             if self.context.level == "effects":
-                failed = old and Origin(recorded.index, before.index(old)) in self._failed
+                failed = old and Origin(recorded.index, before.index(old)) in self._failed_calls
                 lacks = old is not None and old.changes_world and not failed
                 adds = new is not None and new.changes_world and not self._made_later(new, recorded)
-                found = [replace(difference, counts=lacks or adds) for difference in found]
-            differences += [replace(difference, candidate_step=step) for difference in found]
+                found = [replace(one, counts=lacks or adds) for one in found]
+            differences += [replace(one, candidate_step=step) for one in found]
         if said_instead_of_called(recorded.reply, reply) and any(f.counts for f in differences):
             return differences
         at = Difference(recorded.index, "text_changed", False, candidate_step=step)
         final = final and not recorded.reply.tool_calls
         return differences + self.comparer.compare(
-            recorded.text, reply.text, at, final=final, tested=tested
+            recorded.text, reply.text, at, final=final, control=control
         )
 
     def _made_later(self, write: Action, decision: ModelStep) -> bool:
-        """Whether the sample only brings forward a write that the recording goes on to make."""
+        """Whether the recording makes the same write later, so the sample only does it sooner."""
         return self._last_asked.get(write.key, 0) > decision.index
 
     @cached_property
@@ -143,23 +135,15 @@ class SampleDiff:
             action.key: step.index
             for step in self.alignment.recorded
             if isinstance(step, ModelStep)
-            for action in decided_calls(step.reply, step.index, self.context)
+            for action in self.context.decided_calls(step.reply, step.index)
         }
 
     @cached_property
-    def _failed(self) -> set[Origin]:
-        traced = origins(self.alignment.recorded, self.context)
+    def _failed_calls(self) -> set[Origin]:
+        traced = call_origins(self.alignment.recorded, self.context)
         return {origin for step, origin in traced.items() if not self.context.took_effect(step)}
 
 
-def decided_calls(
-    reply: Reply, step: int, context: DiffContext, *, final: bool = False
-) -> list[Action]:
-    """The calls of a decision. Those that the provider ran itself come last."""
-    calls = (*reply.tool_calls, *reply.provider_calls)
-    return [context.decided(call, step, final=final) for call in calls]
-
-
 def said_instead_of_called(recorded: Reply, candidate: Reply) -> bool:
-    """Whether one reply speaks where the other calls a tool, which is no rewording."""
+    """Whether one reply calls tools and the other does not, which is more than a rewording."""
     return bool(recorded.tool_calls) != bool(candidate.tool_calls)

@@ -1,9 +1,9 @@
-"""Tells a change from a model's own noise.
+"""Tests whether a candidate differs by more than a model's own noise: a permutation test.
 
-If the candidate is the same as the control, it is chance which of a decision's samples carry
-which label. So each decision is scored by how lopsided its samples are, and the sum of the scores
-is compared with its distribution over every relabelling within each decision. The score is a
-square, so that a few decisions that changed for good outweigh many that wobble.
+If the candidate behaves like the control, it is chance which side each sample of a decision falls
+on. So each decision is scored by how uneven its sides are, and the sum of the scores is compared
+with its distribution over all relabellings within each decision. Scores are squared, so that a few
+decisions that changed in every sample outweigh many that vary a little.
 """
 
 import math
@@ -20,12 +20,12 @@ AGREES = 0
 """The label of a sample that decides as the recording did."""
 
 _Z = 1.959964
-_EXACT_WORK = 2_000_000
-_NEGLIGIBLE = 1e-15
+_MAX_EXACT_STEPS = 2_000_000
+_MIN_P = 1e-15
 
 
 class Table(NamedTuple):
-    """How many of one decision's `size` samples a side differ from a common reference."""
+    """For one decision: how many of each side's `size` samples differ from a common reference."""
 
     size: int
     candidate: int
@@ -46,10 +46,10 @@ class Table(NamedTuple):
 
 
 def table(candidate: Sequence[int], control: Sequence[int]) -> Table:
-    """Counts a decision's labelled samples against the recording.
+    """Counts how many of a decision's samples differ from the recording, on each side.
 
-    Where no sample agrees with the recording, it was a fluke and says nothing, so the commonest
-    outcome is the reference. Neither choice looks at the sides, which keeps the test valid.
+    If no sample agrees with the recording, that was a fluke, and the commonest outcome becomes the
+    reference. This choice ignores which side a sample is on, which keeps the test valid.
     """
     pooled = Counter([*candidate, *control])
     fluke = AGREES not in pooled
@@ -59,17 +59,17 @@ def table(candidate: Sequence[int], control: Sequence[int]) -> Table:
 
 
 def p_value(tables: Mapping[Table, int]) -> float:
-    """How often relabelling would score at least this much. `tables` counts the decisions."""
+    """The chance that a relabelling scores at least this much. `tables` counts the decisions."""
     # A decision that scores the same however it is relabelled is no evidence.
-    telling = {one: times for one, times in tables.items() if len(_null(one)) > 1}
-    observed = sum(one.score * times for one, times in telling.items())
+    informative = {one: times for one, times in tables.items() if len(_null_distribution(one)) > 1}
+    observed = sum(one.score * times for one, times in informative.items())
     if observed == 0:
         return 1.0
-    nulls = [(_null(one), times) for one, times in telling.items()]
+    nulls = [(_null_distribution(one), times) for one, times in informative.items()]
     tail = _exact_tail(nulls, observed)
     if tail is None:
         tail = _approximate_tail(nulls, observed)
-    return min(1.0, max(tail, _NEGLIGIBLE))
+    return min(1.0, max(tail, _MIN_P))
 
 
 def significant(p: float) -> bool:
@@ -78,14 +78,14 @@ def significant(p: float) -> bool:
 
 
 def too_few(tables: Mapping[Table, int]) -> bool:
-    """Whether the test could not have found a change, however the samples had fallen.
+    """Whether there are too few samples for the test to find a change, however they had fallen.
 
     That is so if even a complete change at every decision would pass as noise. It is also so if a
-    decision changed consistently and no relabelling is significant. Then the model has shown too
-    little noise to be blamed, and the only thing that keeps `p_value` up is the number of samples.
+    decision changed consistently and no relabelling is significant: then it is the small number of
+    samples that keeps `p_value` high, and not the model's noise.
     """
     if any(one.consistent for one in tables):
-        rarest = {one: _null(one)[max(_null(one))] for one in tables}
+        rarest = {one: _null_distribution(one)[max(_null_distribution(one))] for one in tables}
     else:
         rarest = {one: 1 / math.comb(2 * one.size, one.size) for one in tables}
     surprise = -sum(math.log(rarest[one]) * times for one, times in tables.items())
@@ -93,7 +93,7 @@ def too_few(tables: Mapping[Table, int]) -> bool:
 
 
 @cache
-def _null(one: Table) -> Mapping[int, float]:
+def _null_distribution(one: Table) -> Mapping[int, float]:
     """The chance of each score when a decision's samples are relabelled."""
     total = one.candidate + one.control
     ways = math.comb(2 * one.size, total)
@@ -107,13 +107,13 @@ def _null(one: Table) -> Mapping[int, float]:
 
 def _exact_tail(nulls: Iterable[tuple[Mapping[int, float], int]], observed: int) -> float | None:
     """The chance that the sum reaches `observed`, or `None` if there are too many terms."""
-    # Scores only add, so a sum that has reached `observed` needs no more following.
+    # Scores are never negative, so a sum that has reached `observed` need not be tracked further.
     chances = [1.0]
     reached = 0.0
     work = 0
     for null, times in nulls:
         work += times * len(null) * observed
-        if work > _EXACT_WORK:
+        if work > _MAX_EXACT_STEPS:
             return None
         for _ in range(times):
             summed = [0.0] * min(observed, len(chances) + max(null))
@@ -145,7 +145,7 @@ def _approximate_tail(nulls: Iterable[tuple[Mapping[int, float], int]], observed
 
 @dataclass(slots=True)
 class Rate:
-    """A share of samples, added up run by run."""
+    """The share of samples that differ from the recording, accumulated run by run."""
 
     runs: int = 0
     hits: int = 0
@@ -163,9 +163,9 @@ class Rate:
         self._products += hits * samples
 
     def interval(self) -> tuple[float, ...]:
-        """The rate and the bounds of its 95% Wilson interval, or nothing without samples.
+        """The rate and the bounds of its 95% Wilson interval, or `()` without samples.
 
-        Samples of one run tend to agree, so the sample size is cut to what they are worth.
+        Samples of one run are correlated, so the interval uses their effective sample size.
         """
         if not self.samples:
             return ()

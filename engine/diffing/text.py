@@ -1,4 +1,4 @@
-"""What can be said of two texts without understanding them."""
+"""Compares texts: as JSON, by their numbers and identifiers, or by asking a judge."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
-from replay_engine.diffing.json_diff import without
+from replay_engine.diffing.json_diff import without_ignored
 from replay_engine.jsontext import Json
 
 Judge: TypeAlias = Callable[[str, str], bool]
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"(-?)[$€£]?0*(\d+)(?:\.(\d*?)0*)?(?:st|nd|rd|th)?")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
-# Each is written as it would be in the settings. A pattern comes before any that it contains.
+# Users copy these patterns into their settings. Each comes before any pattern that it contains.
 _VOLATILE = {
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}": "an id",
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*": "a date",
@@ -42,19 +42,22 @@ _VOLATILE = {
 
 
 class TextComparer:
-    """Reads the texts of one attempt. The judge sees each pair of texts once."""
+    """Compares the texts of one attempt. Asks the judge once for each pair, which may block."""
 
     def __init__(self, context: DiffContext, judge: Judge | None) -> None:
         self._context = context
         self._judge = judge if context.level == "decisions" else None
-        self._rulings: dict[tuple[str, str], bool | None] = {}
+        self._judgements: dict[tuple[str, str], bool | None] = {}
         self.unchecked: set[tuple[str, str]] = set()
         self.judge_failure: UnjudgedReason | None = None
 
     def compare(
-        self, recorded: str, candidate: str, at: Difference, *, final: bool, tested: bool = True
+        self, recorded: str, candidate: str, at: Difference, *, final: bool, control: bool = False
     ) -> list[Difference]:
-        """Fills in `at`. A control's texts are not `tested`: that nobody read them is no gap."""
+        """Returns `at` filled in, if the texts differ. `final` marks the run's answer.
+
+        Texts that no judge read are added to `unchecked`, unless they are a `control` sample's.
+        """
         context = self._context
         if recorded == candidate:
             return []
@@ -73,11 +76,11 @@ class TextComparer:
         )
         if context.exact:
             return [difference]
-        if context.level == "decisions" and (why := _plain_difference(old, new, fields, final)):
+        if context.level == "decisions" and (why := _evident_difference(old, new, fields, final)):
             return [replace(difference, counts=True, detail=f"{why}\n{difference.detail}")]
-        same = self._ruling(old, new)
+        same = self._judgement(old, new)
         if same is None:
-            if tested:
+            if not control:
                 self.unchecked.add((old, new))
             return [difference]
         return [replace(difference, counts=not same, model_judged=True)]
@@ -85,66 +88,63 @@ class TextComparer:
     def compare_structured(
         self, recorded: Json, candidate: Json, at: Difference, lost: tuple[str, ...] = ()
     ) -> list[Difference]:
-        context = self._context
-        old, new = without(recorded, context.rules.ignore), without(candidate, context.rules.ignore)
-        counts = context.level != "effects"
+        ignore = self._context.rules.ignore
+        old, new = without_ignored(recorded, ignore), without_ignored(candidate, ignore)
+        counts = self._context.level != "effects"
         return [
             replace(at, counts=counts, path=path, recorded=before, candidate=after)
-            for path, before, after in context.changed_fields(old, new, lost)
+            for path, before, after in self._context.changed_fields(old, new, lost)
         ]
 
-    def unread(self, text: str) -> None:
-        """Notes a text that only one run has, so that there is nothing to read it against."""
+    def add_unmatched(self, text: str) -> None:
+        """Counts a text that only one run has as unchecked."""
         if not self._context.exact:
             self.unchecked.add((text, ""))
 
-    def _ruling(self, recorded: str, candidate: str) -> bool | None:
+    def _judgement(self, recorded: str, candidate: str) -> bool | None:
         if self._judge is None or self.judge_failure:
-            return self._rulings.get((recorded, candidate))
-        if (recorded, candidate) not in self._rulings:
-            self._rulings[recorded, candidate] = self._ask(self._judge, recorded, candidate)
-        return self._rulings[recorded, candidate]
+            return self._judgements.get((recorded, candidate))
+        if (recorded, candidate) not in self._judgements:
+            self._judgements[recorded, candidate] = self._ask(self._judge, recorded, candidate)
+        return self._judgements[recorded, candidate]
 
     def _ask(self, judge: Judge, recorded: str, candidate: str) -> bool | None:
         try:
             same: object = judge(recorded, candidate)
         except Exception as error:
-            self.judge_failure = UnjudgedReason(
-                "the judge failed", f"{type(error).__name__}: {error}"
-            )
-            return None
-        if same not in (True, False):
-            # "no" and "different" are true to Python, and would pass every text.
-            self.judge_failure = UnjudgedReason(
-                "the judge failed", f"it returned {same!r:.80}, not True or False"
-            )
-            return None
-        return bool(same)
+            why = f"{type(error).__name__}: {error}"
+        else:
+            # Strings such as "no" are truthy, and would pass every text.
+            if same in (True, False):
+                return bool(same)
+            why = f"it returned {same!r:.80}, not True or False"
+        self.judge_failure = UnjudgedReason("the judge failed", why)
+        return None
 
 
-def _plain_difference(
+def _evident_difference(
     recorded: str, candidate: str, fields: tuple[Json, Json], final: bool
 ) -> str | None:
-    """A difference that it takes no judge to see."""
+    """Describes a difference in meaning that can be seen without a judge, if there is one."""
     if fields != (None, None):
         return "Only one of the answers is structured."
     if final and any(facts := differing_facts(recorded, candidate)):
-        gone, come = (", ".join(side[:10]) or "(none)" for side in facts)
-        return f"Numbers and identifiers: {gone} → {come}"
+        removed, added = (", ".join(side[:10]) or "(none)" for side in facts)
+        return f"Numbers and identifiers: {removed} → {added}"
     return None
 
 
 def changed_lines(recorded: str, candidate: str) -> str:
-    """The lines that went, marked `-`, and those that came, marked `+`."""
+    """A short line diff, with `-` before removed lines and `+` before added ones."""
     before, after = recorded.split("\n"), candidate.split("\n")
     lines = []
     opcodes = SequenceMatcher(None, before, after).get_opcodes()
     for tag, start, end, other_start, other_end in opcodes:
         if tag != "equal":
-            gone, come = before[start:end], after[other_start:other_end]
-            skip = _out_of_view(gone[0], come[0]) if len(gone) == len(come) == 1 else 0
-            lines += ["-" + _shortened(line, skip) for line in gone]
-            lines += ["+" + _shortened(line, skip) for line in come]
+            removed, added = before[start:end], after[other_start:other_end]
+            skip = _skippable(removed[0], added[0]) if len(removed) == len(added) == 1 else 0
+            lines += ["-" + _shortened(line, skip) for line in removed]
+            lines += ["+" + _shortened(line, skip) for line in added]
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"… and {len(lines) - _MAX_LINES} more lines"]
     return "\n".join(lines)
@@ -176,7 +176,7 @@ def structured(text: str) -> Json:
 
 
 def mask_suggestion(recorded: str, candidate: str) -> str | None:
-    """Advice, if the texts differ in nothing but dates and ids."""
+    """A `mask` setting to suggest, if the texts differ only in dates and ids."""
     needed = {}
     for pattern, what in _VOLATILE.items():
         if re.findall(pattern, recorded) != re.findall(pattern, candidate):
@@ -193,14 +193,14 @@ def mask_suggestion(recorded: str, candidate: str) -> str | None:
 
 
 def _tokens(text: str) -> list[str]:
-    # One such number alone is likelier to be the answer than to begin a list.
+    # List numbers are dropped, but a single `42.` is more likely to be the answer than a list.
     unnumbered, items = _LIST_NUMBER.subn(" ", text)
     plain = _THOUSANDS.sub("", unnumbered if items > 1 else text)
     return [_canonical(token.strip("_")) for token in _TOKEN.findall(plain)]
 
 
 def _canonical(token: str) -> str:
-    """`$05.50` and `5.5` are one number."""
+    """Gives a number one spelling, so that `$05.50` equals `5.5`."""
     if number := _NUMBER.fullmatch(token):
         sign, whole, fraction = number.groups()
         return sign + whole + (f".{fraction}" if fraction else "")
@@ -216,7 +216,7 @@ def _is_fact(token: str) -> bool:
     return bool(re.search(r"[\d_@/]", token)) or (len(token) >= 3 and token.isupper())
 
 
-def _out_of_view(one: str, other: str) -> int:
+def _skippable(one: str, other: str) -> int:
     """How much of two long lines to leave out so that their difference is in view."""
     if max(len(one), len(other)) <= _MAX_LINE:
         return 0

@@ -1,4 +1,4 @@
-"""The reasons for which a run cannot be called the same, although nothing in it counts."""
+"""Finds the reasons that make a run `unjudged` when none of its differences counts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from dataclasses import replace
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext, lost_parts
 from replay_engine.diffing.differences import Difference, UnjudgedReason
-from replay_engine.diffing.json_diff import ABSENT, without
+from replay_engine.diffing.json_diff import ABSENT, without_ignored
 from replay_engine.diffing.samples import lacks_prompt
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import dumps
@@ -28,11 +28,11 @@ _CAUSES: dict[StopKind, str] = {
     "recorder": "the recorder failed",
 }
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]+\]")
-_OUTAGES = (401, 402, 403, 408, 429)
+_OUTAGE_STATUSES = (401, 402, 403, 408, 429)
 
 
 def incomparable(recorded: Run, candidate: Run) -> UnjudgedReason | None:
-    """Why no difference between these runs could be laid at the candidate's door."""
+    """A reason if either run is incomplete, so that no difference is surely the candidate's."""
     if recorded.status == "incomplete":
         return UnjudgedReason("incomplete recording", recorded.why_incomplete)
     if candidate.fault:
@@ -53,49 +53,48 @@ def not_compared(decision: ModelStep) -> UnjudgedReason:
 
 
 def outage(alignment: Alignment) -> UnjudgedReason | None:
-    """A provider's failure that ended the candidate's run, where the recording met none."""
+    """A reason if a provider's failure ended the candidate's run, and not the recording too."""
     last = next((s for s in reversed(alignment.candidate) if isinstance(s, ModelStep)), None)
     if last is None or last.source != "executed" or last.status not in ("failed", "cut"):
         return None
     if any(after is last and before.status == last.status for before, after in alignment.pairs):
         return None
     status = last.answer.http_status if last.answer else None
-    if status is not None and 400 <= status < 500 and status not in _OUTAGES:
+    if status is not None and 400 <= status < 500 and status not in _OUTAGE_STATUSES:
         return None
-    return UnjudgedReason(
-        "provider error", last.reply.error or f"step {last.index} was {last.status}"
-    )
+    why = last.reply.error or f"step {last.index} was {last.status}"
+    return UnjudgedReason("provider error", why)
 
 
-def blind_spots(
-    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
-) -> Iterator[UnjudgedReason]:
-    """What the log lacks, so that it could not be compared."""
+def missing_data(alignment: Alignment, context: DiffContext) -> Iterator[UnjudgedReason]:
+    """A reason for each thing that could not be compared because the log lacks it."""
+    recorded, candidate = context.recorded, context.candidate
     if not recorded.steps:
-        yield UnjudgedReason(
-            "no steps", "the recording has no model call, tool call or value to compare"
-        )
+        why = "the recording has no model call, tool call or value to compare"
+        yield UnjudgedReason("no steps", why)
     sides = (
         ("recording", recorded, alignment.recorded),
         ("candidate", candidate, alignment.candidate),
     )
     for side, run, steps in sides:
         if run.origin and candidate.plan is None:
-            # Two traces that both lack a thing are not known to agree on it.
+            # Content that an import lacks is unknown, even if the other run lacks it too.
             for content in run.missing:
                 if content != "prompts":
                     why = f"for the {side}, the source has {MISSING_CONTENT[content]}"
                     yield UnjudgedReason("incomplete recording", why)
         for path in run.stored_input.lost:
             yield _unstored(f"the {side}'s input", path)
-        output = without(run.output, context.rules.ignore) if run.stored_output.lost else None
+        output = (
+            without_ignored(run.output, context.rules.ignore) if run.stored_output.lost else None
+        )
         for path in lost_parts(run.stored_output, output):
             yield _unstored(f"the {side}'s output", path)
         for step in steps:
             if step.status == "too_large":
                 yield UnjudgedReason("too large", f"step {step.index} of the {side} was not stored")
             elif not isinstance(step, ModelStep) and step.call.types:
-                for path in context.made(step).lost:
+                for path in context.step_call(step).lost:
                     yield _unstored(f"the arguments of step {step.index} of the {side}", path)
     if context.exact:
         for before, after in alignment.pairs:
@@ -104,19 +103,19 @@ def blind_spots(
                     yield _unstored(f"the result of step {before.index}", path)
 
 
-def without_rekeyed(
-    differences: Sequence[Difference], recorded: Run, candidate: Run
+def discount_placeholders(
+    differences: Sequence[Difference], context: DiffContext
 ) -> tuple[list[Difference], UnjudgedReason | None]:
-    """Placeholders made with different keys differ whether or not their secrets do."""
-    keys = {run.typed_details.redaction_key for run in (recorded, candidate)}
+    """If the runs were redacted with different keys, discounts differences only in placeholders."""
+    keys = {run.typed_details.redaction_key for run in (context.recorded, context.candidate)}
     if None in keys or len(keys) == 1:
         return list(differences), None
-    unsure = [difference for difference in differences if _only_placeholders(difference)]
+    uncertain = [difference for difference in differences if _only_placeholders(difference)]
     reason = UnjudgedReason(
         "redacted with different keys", "the values behind placeholders are not known"
     )
-    weighed = [replace(one, counts=False) if one in unsure else one for one in differences]
-    return weighed, reason if unsure else None
+    discounted = [replace(one, counts=False) if one in uncertain else one for one in differences]
+    return discounted, reason if uncertain else None
 
 
 def _only_placeholders(difference: Difference) -> bool:

@@ -1,4 +1,4 @@
-"""`diff_runs`: draws the verdict, and writes it and its divergences as result events."""
+"""`diff_runs`, which writes a comparison as result events, and the parsers of their JSON fields."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -25,8 +25,8 @@ from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, Verd
 
 MAX_VALUE_BYTES = 16 << 10
 
-_MAX_REMARK_BYTES = 4 << 10
-_MAX_REMARKS = 20
+_MAX_NOTE_BYTES = 4 << 10
+_MAX_NOTES = 20
 _MAX_PROMPT = 1 << 10
 
 
@@ -66,20 +66,17 @@ def diff_runs(
 ) -> Result:
     """Compares two runs: a recording and its replay, or any two recordings.
 
-    `compare` is `exact`, `decisions` or `effects`. It defaults to the level of the replay that
-    made `candidate`, or else to `exact`. `judge` is given two texts and says whether they mean
-    the same; none is imported on the word of the log.
+    `compare` is `exact`, `decisions` or `effects`. It defaults to the level of the replay that made
+    `candidate`, or else to `exact`. `judge` is given two texts and says whether they mean the same.
+    Nothing else here blocks, and a judge that only the log names is never imported.
     """
     if compare not in (None, *get_args(Compare)):
         raise UsageError(f"compare must be exact, decisions or effects, not {compare!r}.")
     context = DiffContext(recorded, candidate, compare, options)
-    comparison = compare_runs(recorded, candidate, context, judge)
+    comparison = compare_runs(context, judge)
     plan = candidate.plan or ReplayPlan(replay_id="")
     now = clock.now_us()
-    divergences = [
-        _divergence(difference, plan.replay_id, recorded.id, candidate.id, now)
-        for difference in comparison.differences
-    ]
+    divergences = [_divergence(one, context, plan.replay_id, now) for one in comparison.differences]
     substituted = sum(step.source == "substituted" for step in candidate.steps)
     verdict, reason = _verdict(divergences, comparison, substituted)
     revisions = _unasked_revisions(comparison.alignment)
@@ -90,7 +87,7 @@ def diff_runs(
         attempt_id=candidate.id,
         name=recorded.name,
         verdict=verdict,
-        reason=reason and _cut(reason, _MAX_REMARK_BYTES),
+        reason=reason and _cut(reason, _MAX_NOTE_BYTES),
         first_step=next((one.step for one in divergences if one.counts), None),
         divergences=len(divergences),
         compared=comparison.compared,
@@ -98,8 +95,8 @@ def diff_runs(
         unchecked_texts=comparison.unchecked_texts,
         model_judged=any(one.model_judged for one in divergences),
         samples=dumps(comparison.labels) if context.options.repeat else None,
-        changes=_remarks([*comparison.changes, *revisions, *_commits(recorded, candidate)]),
-        notes=_remarks([*_mask_suggestions(comparison.differences, context), *candidate.notes]),
+        changes=_limited([*comparison.changes, *revisions, *_commits(recorded, candidate)]),
+        notes=_limited([*_mask_suggestions(comparison.differences, context), *candidate.notes]),
         agent=plan.agent,
         mode=context.options.mode,
         compare=context.level,
@@ -107,7 +104,7 @@ def diff_runs(
         details=_details(candidate.plan),
         planned=plan.planned,
         substituted=substituted,
-        **_model_call_counts(recorded, candidate, comparison.alignment, context),
+        **_model_call_counts(comparison.alignment, context),
         **spending(comparison.alignment, context),
     )
     return Result(event, divergences, candidate)
@@ -132,29 +129,29 @@ def _verdict(
     first = leading(divergences)
     if first and first.counts:
         return "diverged", headline(first)
-    if comparison.unjudged_reasons:
-        return "unjudged", str(comparison.unjudged_reasons[0])
+    if comparison.reasons:
+        return "unjudged", str(comparison.reasons[0])
     if first:
         return "equivalent", headline(first)
     return ("equivalent", "an answer was substituted") if substituted else ("identical", None)
 
 
 def _divergence(
-    difference: Difference, replay_id: str, run_id: str, attempt_id: str, now: int
+    difference: Difference, context: DiffContext, replay_id: str, now: int
 ) -> Divergence:
     recorded, candidate = _json(difference.recorded), _json(difference.candidate)
     cut = [text and _cut(text, MAX_VALUE_BYTES) for text in (recorded, candidate)]
     return Divergence(
         replay_id=replay_id,
         timestamp_us=now,
-        run_id=run_id,
-        attempt_id=attempt_id,
+        run_id=context.recorded.id,
+        attempt_id=context.candidate.id,
         step=difference.step,
         candidate_step=difference.candidate_step,
         type=difference.type,
-        tool=difference.tool and _cut(difference.tool, _MAX_REMARK_BYTES),
+        tool=difference.tool and _cut(difference.tool, _MAX_NOTE_BYTES),
         effect=difference.effect,
-        path=difference.path and _cut(difference.path, _MAX_REMARK_BYTES),
+        path=difference.path and _cut(difference.path, _MAX_NOTE_BYTES),
         recorded=cut[0],
         candidate=cut[1],
         truncated=cut != [recorded, candidate],
@@ -174,21 +171,20 @@ def _cut(text: str, size: int) -> str:
     return encodable(text[:size]).encode()[:size].decode(errors="ignore")
 
 
-def _remarks(remarks: Sequence[str]) -> tuple[str, ...]:
-    distinct = list(dict.fromkeys(remarks))[:_MAX_REMARKS]
-    return tuple(_cut(remark, _MAX_REMARK_BYTES) for remark in distinct)
+def _limited(notes: Sequence[str]) -> tuple[str, ...]:
+    distinct = list(dict.fromkeys(notes))[:_MAX_NOTES]
+    return tuple(_cut(note, _MAX_NOTE_BYTES) for note in distinct)
 
 
-def _model_call_counts(
-    recorded: Run, candidate: Run, alignment: Alignment, context: DiffContext
-) -> dict[str, Any]:
+def _model_call_counts(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
     compared = set(alignment.recorded)
-    old, new = ([s for s in run.steps if s.kind == "model"] for run in (recorded, candidate))
+    old = [step for step in context.recorded.steps if step.kind == "model"]
+    new = [step for step in context.candidate.steps if step.kind == "model"]
     live = (len(s.samples) + (s.source == "executed" and s.status != "missed") for s in new)
     return {
         "decisions": sum(step in compared and step.is_decision for step in old),
         "not_exercised": sum(step not in compared and not step.retried for step in old),
-        "live_model_calls": sum(live) if context.linked else 0,
+        "live_model_calls": sum(live) if context.is_replay else 0,
     }
 
 
@@ -211,17 +207,17 @@ def _commits(recorded: Run, candidate: Run) -> Iterator[str]:
 
 
 def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -> Iterator[str]:
-    for difference in differences[:_MAX_REMARKS]:
+    for difference in differences[:_MAX_NOTES]:
         old, new = difference.recorded, difference.candidate
-        # Where a model was asked anew, another date may be another decision.
-        asked_anew = not context.linked or context.options.mode != "offline"
-        decided = asked_anew and difference.type != "request_changed"
+        # If a real model answered, a different date may be a different decision, not noise.
+        model_asked = not context.is_replay or context.options.mode != "offline"
+        decided = model_asked and difference.type != "request_changed"
         if isinstance(old, str) and isinstance(new, str) and not decided:
             yield from filter(None, [mask_suggestion(old, new)])
 
 
 def _details(plan: ReplayPlan | None) -> str | None:
-    """Every verdict repeats the plan, so a long prompt is cut. The candidate's run has it whole."""
+    """The plan as JSON. Every verdict repeats it, so a long prompt is cut; the run has it whole."""
     if plan is None:
         return None
     details = plan.model_dump(mode="json", exclude_defaults=True)

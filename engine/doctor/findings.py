@@ -1,7 +1,7 @@
-"""Every check: how grave it is, what it means, and its remedy.
+"""The table of checks: each one's level, message and remedy.
 
-A fault leaves runs without a verdict, lets a replay touch the world, or loses or leaks data.
-Advice makes verdicts weaker than they could be.
+A fault leaves runs without a verdict, lets a replay touch the world, or loses or leaks data. Advice
+is about what makes verdicts weaker than they could be.
 """
 
 from dataclasses import dataclass

@@ -14,11 +14,13 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.search import decoded, texts
 from replay_engine.runs.steps import ModelStep, ToolStep
 
-_EXAMPLES = 3
-_DETAILS = 12
-_DATED = re.compile(r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}")
+_MAX_EXAMPLES = 3
+_MAX_DETAILS = 12
+_PINNED_MODEL = re.compile(
+    r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}"
+)
 _HAND_OFF = "transfer_to_"
-_SHAPES = {
+_SECRET_PATTERNS = {
     "an API key": r"sk-(?=[\w-]{0,200}[0-9])[\w-]{20}",
     "a Google API key": r"AIza[\w-]{35}",
     "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
@@ -31,28 +33,29 @@ _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
     "a password in a URL": r"[a-z][a-z0-9+]{1,20}://[^\s/:@]{0,100}:[^\s/@<{$*]{3,200}@[\w\[]",
 }
-_NAMES = list(_SHAPES)
-# A shape must start a word. Opaque blobs of base64 hold all of them somewhere, by chance.
-_ANY = re.compile(
-    r"(?<![\w+/-])(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")", re.ASCII
+_SECRET_KINDS = list(_SECRET_PATTERNS)
+# A match must start a word, since a long base64 blob matches most patterns somewhere by chance.
+_ANY_SECRET = re.compile(
+    r"(?<![\w+/-])(?:" + "|".join(f"({shape})" for shape in _SECRET_PATTERNS.values()) + ")",
+    re.ASCII,
 )
 
-_Sign = tuple[str, str]
-"""A check, and what it found."""
+_Hit = tuple[str, str]
+"""The name of a check that fired, and a detail to show, which may be empty."""
 
 
 @dataclass(slots=True)
-class _Seen:
+class _Occurrences:
     runs: int = 0
     examples: list[str] = field(default_factory=list)
     details: dict[str, None] = field(default_factory=dict)
 
     def add(self, run_id: str, details: list[str]) -> None:
         self.runs += 1
-        if len(self.examples) < _EXAMPLES:
+        if len(self.examples) < _MAX_EXAMPLES:
             self.examples.append(run_id)
         for detail in filter(None, details):
-            fits = len(self.details) < _DETAILS or detail in self.details
+            fits = len(self.details) < _MAX_DETAILS or detail in self.details
             self.details[detail if fits else "…"] = None
 
     def finding(self, check: str) -> Finding:
@@ -60,38 +63,38 @@ class _Seen:
 
 
 class Examination:
-    """Give it every run, then ask for its findings."""
+    """Runs the checks on recordings. Call `add` for every run, and then `findings`."""
 
     def __init__(self) -> None:
         self.runs = 0
         self._statuses: set[str] = set()
-        self._seen: dict[str, _Seen] = defaultdict(_Seen)
+        self._by_check: dict[str, _Occurrences] = defaultdict(_Occurrences)
         self._revisions: dict[str, set[str]] = defaultdict(set)
         self._recorded_tools: set[str] = set()
-        self._unrecorded: dict[frozenset[str], _Seen] = defaultdict(_Seen)
+        self._unrecorded: dict[frozenset[str], _Occurrences] = defaultdict(_Occurrences)
 
     def add(self, run: Run) -> None:
         self.runs += 1
         self._statuses.add(run.status)
-        signs: dict[str, list[str]] = defaultdict(list)
-        for examine in (_wholeness, _content, _tools, _models, _values, _secrets):
+        hits: dict[str, list[str]] = defaultdict(list)
+        for examine in (_completeness, _content, _tools, _models, _values, _secrets):
             try:
                 for check, detail in examine(run):
-                    signs[check].append(detail)
+                    hits[check].append(detail)
             except (CorruptRunError, ValueError) as error:
-                signs["corrupt"].append(str(error))
-        for check, details in signs.items():
-            self._seen[check].add(run.id, details)
+                hits["corrupt"].append(str(error))
+        for check, details in hits.items():
+            self._by_check[check].add(run.id, details)
         for step in run.steps:
             if isinstance(step, ToolStep):
                 self._recorded_tools.add(step.name)
             elif isinstance(step, ModelStep) and step.model and step.revision:
                 self._revisions[step.model].add(step.revision)
-        if names := _asked_for_in_vain(run):
+        if names := _unrecorded_calls(run):
             self._unrecorded[names].add(run.id, [])
 
     def findings(self) -> list[Finding]:
-        found = [seen.finding(check) for check, seen in self._seen.items()]
+        found = [seen.finding(check) for check, seen in self._by_check.items()]
         found += self._unrecorded_tools()
         mixed = [
             f"{model}: {' and '.join(sorted(revisions))}"
@@ -107,17 +110,17 @@ class Examination:
         return sorted(found, key=lambda finding: list(CHECKS).index(finding.check))
 
     def _unrecorded_tools(self) -> list[Finding]:
-        # A tool that is recorded elsewhere is marked, so here the agent turned the call down.
-        total = _Seen()
+        # A tool that another run records is marked with @tool, so the agent declined this call.
+        total = _Occurrences()
         for names, seen in self._unrecorded.items():
             if unknown := names - self._recorded_tools:
                 total.runs += seen.runs
-                total.examples = [*total.examples, *seen.examples][:_EXAMPLES]
+                total.examples = [*total.examples, *seen.examples][:_MAX_EXAMPLES]
                 total.details |= dict.fromkeys(sorted(unknown))
         return [total.finding("unrecorded-tool")] if total.runs else []
 
 
-def _wholeness(run: Run) -> Iterator[_Sign]:
+def _completeness(run: Run) -> Iterator[_Hit]:
     if run.ended and run.ended.status == "incomplete":
         yield "unfinished", run.why_incomplete
     elif run.has_gap:
@@ -132,11 +135,11 @@ def _wholeness(run: Run) -> Iterator[_Sign]:
                 step.requests.body(step.index)  # raises if it cannot be rebuilt
 
 
-def _content(run: Run) -> Iterator[_Sign]:
+def _content(run: Run) -> Iterator[_Hit]:
     return (("no-content", MISSING_CONTENT[content]) for content in run.missing)
 
 
-def _tools(run: Run) -> Iterator[_Sign]:
+def _tools(run: Run) -> Iterator[_Hit]:
     exposed = {step.index for step in run.exposed_steps}
     owners: dict[int | None, str] = {}
     for step in run.steps:
@@ -152,12 +155,12 @@ def _tools(run: Run) -> Iterator[_Sign]:
                 yield "undeclared-effect", step.name
 
 
-def _models(run: Run) -> Iterator[_Sign]:
+def _models(run: Run) -> Iterator[_Hit]:
     for step in run.exposed_steps:
         if not isinstance(step, ModelStep) or not step.is_decision or not step.call.digest:
             continue
         model = step.model or step.name
-        if step.revision in (None, step.model) and not _DATED.search(model):
+        if step.revision in (None, step.model) and not _PINNED_MODEL.search(model):
             yield "unpinned-model", model
         temperature = step.parameters.get("temperature")
         if not isinstance(temperature, int | float):
@@ -166,7 +169,7 @@ def _models(run: Run) -> Iterator[_Sign]:
             yield "temperature", f"{model} at {temperature:g}"
 
 
-def _values(run: Run) -> Iterator[_Sign]:
+def _values(run: Run) -> Iterator[_Hit]:
     stored = [("the input", run.stored_input), ("the output", run.stored_output)]
     for step in run.exposed_steps:
         if step.status == "too_large":
@@ -179,7 +182,7 @@ def _values(run: Run) -> Iterator[_Sign]:
             yield "unstored", f"{kind} in {where}"
 
 
-def _secrets(run: Run) -> Iterator[_Sign]:
+def _secrets(run: Run) -> Iterator[_Hit]:
     # Later requests repeat what came before, so only the first place is worth naming.
     first: dict[str, str] = {}
     for where, text in texts(run):
@@ -189,16 +192,17 @@ def _secrets(run: Run) -> Iterator[_Sign]:
 
 
 def secrets_in(text: str) -> Iterator[str]:
-    """What each secret in the text seems to be, never the secret itself."""
-    for match in _ANY.finditer(text):
-        yield _NAMES[(match.lastindex or 1) - 1]
+    """The kind of each likely secret in the text, such as `an API key`. Never the secret itself."""
+    for match in _ANY_SECRET.finditer(text):
+        yield _SECRET_KINDS[(match.lastindex or 1) - 1]
 
 
-def _asked_for_in_vain(run: Run) -> frozenset[str]:
-    """Tools that a model asked for, after which the run went on with no step to show for it.
+def _unrecorded_calls(run: Run) -> frozenset[str]:
+    """Tools that a model asked for and that no step records, although the conversation went on.
 
-    Calls that end a conversation are left aside, because structured output often takes that form.
-    So is one after which a tool or sub-agent ran unasked: that is the same under another name.
+    Two kinds of call are excluded. One that ends the conversation is often structured output. One
+    that is followed by a tool or sub-agent that nobody asked for is the same call under another
+    name.
     """
     decisions = [s for s in run.exposed_steps if isinstance(s, ModelStep) and s.is_decision]
     asked = [(step, call) for step in decisions[:-1] for call in step.tool_calls]
@@ -213,12 +217,12 @@ def _asked_for_in_vain(run: Run) -> frozenset[str]:
         stand_in = next((index for index in unasked if index > step.index), None)
         if stand_in is not None:
             unasked.remove(stand_in)
-        elif following.agent == step.agent and decoded(partial(_goes_on_from, following, call)):
+        elif following.agent == step.agent and decoded(partial(_has_in_history, following, call)):
             missing.add(call.name)
     return frozenset(() if run.fault else missing)
 
 
-def _goes_on_from(step: ModelStep, call: ToolCall) -> bool:
+def _has_in_history(step: ModelStep, call: ToolCall) -> bool:
     return any(
         (call.id and message.call_id == call.id)
         or any(earlier.name == call.name for earlier in message.tool_calls)

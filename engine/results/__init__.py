@@ -1,1 +1,1 @@
-"""Folds result events into what stands for a replay."""
+"""Folds a replay's result events into its current verdicts, groups and answer. Start at `tally`."""

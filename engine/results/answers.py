@@ -9,7 +9,7 @@ from replay_engine.schemas.results import Summary
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """What a report opens with."""
+    """The conclusion at the top of a report, and the sentences that support it."""
 
     word: Literal["safe", "changed", "cannot tell"]
     reasons: tuple[str, ...]
@@ -57,6 +57,7 @@ def _conclusion(summary: Summary) -> str:
 
 
 def _gaps(summary: Summary) -> list[str]:
+    """The reasons why the replay cannot be called safe, even if nothing diverged."""
     gaps = []
     if not summary.runs:
         gaps.append("No run was judged.")

@@ -1,4 +1,4 @@
-"""Groups a replay's runs by what first went differently in them."""
+"""Groups a replay's runs by their first divergence, or by why they are unjudged."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ class Group:
     key: str
     """Short, stable and safe in a URL."""
     kind: GroupKind
-    """`diverged` if the divergence counts, `flaky` if repeats put it down to noise."""
+    """`diverged` if the divergence counts, `flaky` if repeats show it to be noise."""
     example: Divergence
     run_ids: list[str] = field(default_factory=list)
     same_values: bool = True
@@ -33,7 +33,7 @@ class Group:
 
     @property
     def title(self) -> str:
-        """What is true of every run in the group."""
+        """A headline with only the values and the step that all runs of the group share."""
         return headline(self.example, values=self.same_values, step=self.same_step)
 
     def add(self, divergence: Divergence) -> None:
@@ -73,15 +73,15 @@ def key_of(divergence: Divergence) -> str:
 
 
 def rank(group: Group) -> tuple[int, bool, int, str]:
-    """What counts comes first, then writes, then what affects most runs."""
+    """A sort key: divergences that count come first, then writes, then the largest groups."""
     return GROUP_KINDS.index(group.kind), group.effect != "write", -group.runs, group.key
 
 
 def ignorable(divergence: Divergence) -> tuple[str, str] | None:
-    """The tool and the `ignore` path that would have prevented a miss, if it is safe to say."""
+    """The tool and the `ignore` path that would have prevented this miss, if safe to suggest."""
     if divergence.missed and divergence.type == "arguments_changed" and divergence.tool:
         path = dotted(_INDEX.sub("", divergence.path or ""))
-        # Nobody should be talked into overlooking the arguments of a write.
+        # Ignoring an argument of a write could hide a harmful change.
         if path and divergence.effect != "write":
             return divergence.tool, path
     return None

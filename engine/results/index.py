@@ -1,4 +1,4 @@
-"""What the views know of each replay: its tally, and where in the log the rest lies."""
+"""Indexes a replay for the dashboard and the reports: its tally, and where its verdicts lie."""
 
 import sys
 from collections import Counter
@@ -24,7 +24,7 @@ _MINUTE_US = 60_000_000
 
 
 class VerdictOffsets(NamedTuple):
-    """Where the events of a standing verdict lie. They are too large to keep for every run."""
+    """Where the events of a current verdict are. They are too large to keep for every run."""
 
     partition: int
     first_offset: int
@@ -48,7 +48,7 @@ class RatePoint:
 
 
 class ReplayIndex:
-    """A fold over one replay's entries in the results topic."""
+    """A fold over one replay's entries in the results topic. Not thread-safe."""
 
     def __init__(self, replay_id: str) -> None:
         self.id = replay_id
@@ -57,12 +57,12 @@ class ReplayIndex:
         self.by_agent: Counter[tuple[str, VerdictName]] = Counter()
         self.latest_us = 0
         self.revision = 0
-        """Grows with each change."""
+        """Increases with each change, so that a view can tell when it is out of date."""
         self._minutes: dict[int, RatePoint] = {}
         self._first_offsets: dict[str, int] = {}
 
     def add(self, entry: Entry) -> list[Divergence | Verdict | Summary]:
-        """Returns the events that have come to stand."""
+        """Returns the events that this entry makes current: a summary, or a verdict's events."""
         event = entry.event
         if event.kind == "divergence":
             self._first_offsets.setdefault(event.attempt_id, entry.offset)
@@ -70,7 +70,7 @@ class ReplayIndex:
             return []
         if event.kind == "summary":
             self.tally.add(event)
-            self._note(event)
+            self._touch(event)
             return [event]
         if event.kind != "verdict":
             return []
@@ -82,11 +82,11 @@ class ReplayIndex:
             self.by_agent[replaced.name, replaced.verdict] -= 1
         self.by_agent[event.name, event.verdict] += 1
         if event.verdict != "unjudged":
-            self._rate(event)
+            self._add_to_rates(event)
         self.offsets[event.run_id] = VerdictOffsets(
             entry.partition, first_offset, entry.offset, sys.intern(_headline(current))
         )
-        self._note(event)
+        self._touch(event)
         return current.events()
 
     @property
@@ -99,15 +99,15 @@ class ReplayIndex:
 
     @property
     def plan(self) -> ReplayPlan:
-        """As the latest verdict gives it. Another program's verdicts may give none."""
+        """The plan that the latest verdict carries."""
         return plan_of(self.tally.latest) if self.tally.latest else ReplayPlan(replay_id=self.id)
 
     def summary(self) -> Summary:
-        """The published one if there is one, since it outlives verdicts that have expired."""
+        """The published summary, which outlives expired verdicts, or else the totals so far."""
         return self.tally.ended or self.tally.summary()
 
     def answer(self, summary: Summary) -> Answer:
-        """A divergence is news at once, but nothing is safe until the last run is in."""
+        """The answer so far. It can be `changed` at any time, but `safe` only after the end."""
         given = answer(summary)
         if self.ended:
             return given
@@ -127,13 +127,13 @@ class ReplayIndex:
         """A point for each minute in which runs were judged."""
         return [point for _, point in sorted(self._minutes.items())]
 
-    def _rate(self, verdict: Verdict) -> None:
+    def _add_to_rates(self, verdict: Verdict) -> None:
         minute = verdict.timestamp_us // _MINUTE_US
         point = self._minutes.get(minute) or RatePoint(self.id, verdict.timestamp_us, 0, 0)
         diverged = point.diverged + (verdict.verdict == "diverged")
         self._minutes[minute] = RatePoint(self.id, point.time_us, diverged, point.judged + 1)
 
-    def _note(self, event: Verdict | Summary) -> None:
+    def _touch(self, event: Verdict | Summary) -> None:
         self.latest_us = max(self.latest_us, event.timestamp_us)
         self.revision += 1
 
@@ -158,7 +158,7 @@ def _headline(current: CurrentVerdict) -> str:
 def read_current_verdict(
     log: Log, topic: str, row: VerdictRow, offsets: VerdictOffsets
 ) -> CurrentVerdict:
-    """Fetches the events of a run's standing verdict."""
+    """Reads the events of a run's current verdict. Raises `LogError` if they have expired."""
     tally = Tally()
     spans = {offsets.partition: range(offsets.first_offset, offsets.last_offset + 1)}
     for event in read_results(log, topic, spans=spans):

@@ -76,8 +76,7 @@ class ResultReader:
         self._summaries: dict[str, Summary] = {}
 
     def read(self, records: Iterable[Entry | BadRecord]) -> Iterator[CurrentVerdict | Summary]:
-        """Yields what the batch adds. Unjudged verdicts and summaries may be replaced by a later
-        record, so they come last."""
+        """Yields what is new. Unjudged verdicts and summaries may be replaced, so come last."""
         unjudged: dict[tuple[str, str], CurrentVerdict] = {}
         touched: dict[str, Tally] = {}
         for record in records:

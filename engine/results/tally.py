@@ -27,12 +27,12 @@ _SUMMED = (
         for measure in ("input_tokens", "output_tokens", "cost", "latency_us")
     ),
 )
-_MAX_REMARKS = 1000
-_SHOWN_REMARKS = 20
+_MAX_DISTINCT_NOTES = 1000
+_SHOWN_NOTES = 20
 
 
 class CurrentVerdict(NamedTuple):
-    """A verdict that stands, and the divergences of its attempt."""
+    """The verdict that stands for a run, and the divergences of its attempt."""
 
     verdict: Verdict
     divergences: tuple[Divergence, ...]
@@ -54,15 +54,16 @@ class VerdictRow(NamedTuple):
 
 
 class Tally:
-    """Takes the events of one replay in log order. Repeated events change nothing.
+    """Counts and groups the events of one replay, given in log order. Repeats change nothing.
 
-    It keeps one small `VerdictRow` a run. A caller that needs the events keeps what `add` returns.
+    A run's current verdict is its first that is not `unjudged`, or else its latest. The tally keeps
+    one small `VerdictRow` for each run. A caller that needs the events keeps what `add` returns.
     """
 
     def __init__(self, replay_id: str = "", events: Iterable[ResultEvent] = ()) -> None:
         self.replay_id = replay_id
         self.rows: dict[str, VerdictRow] = {}
-        """By run id, in the order in which the verdicts came to stand."""
+        """By run id, in the order in which the verdicts became current."""
         self.counts: Counter[VerdictName] = Counter()
         self.first_steps: Counter[int] = Counter()
         """How many runs first diverged at each step."""
@@ -75,24 +76,24 @@ class Tally:
         self._unjudged: dict[str, UnjudgedGroup] = {}
         self._judged = _Totals()
         self._provisional = _Totals()
-        self._replaceable: dict[str, _Share] = {}
+        self._replaceable: dict[str, _Contribution] = {}
         self._evidence: statistics.Evidence | None = None
         self._p_value: float | None = None
-        self._diverged_for_certain = False
+        self._code_diverged = False
         for event in events:
             self.add(event)
 
     @property
     def ended(self) -> Summary | None:
-        """The published summary, unless the replay has gone on since.
+        """The published summary, unless a newer verdict shows that the replay was resumed.
 
-        Times decide, because a summary and the verdicts before it lie in different partitions.
+        Timestamps decide, because a summary and its verdicts lie in different partitions.
         """
         summary = self._published
         return summary if summary and summary.timestamp_us >= self._newest_us else None
 
     def add(self, event: ResultEvent) -> CurrentVerdict | None:
-        """Returns a verdict that has come to stand. It replaces any `unjudged` one of its run."""
+        """Returns the run's new current verdict, if this event made one."""
         self.replay_id = self.replay_id or event.replay_id
         if isinstance(event, Divergence):
             where = (event.step, event.candidate_step, event.type, event.tool, event.path)
@@ -103,11 +104,11 @@ class Tally:
             self._published = max(event, self._published or event, key=lambda s: s.timestamp_us)
             return None
         pending = tuple(self._pending.pop(event.attempt_id, {}).values())
-        if not self._gives_way(event):
+        if not self._make_room(event):
             return None
         # A writer that died before its verdict may have left divergences of the same attempt.
         current = CurrentVerdict(event, pending[max(0, len(pending) - event.divergences) :])
-        self._count(current)
+        self._add_verdict(current)
         return current
 
     def settled(self, run_id: str) -> bool:
@@ -142,14 +143,14 @@ class Tally:
         sums = {name: judged.sums[name] + provisional.sums[name] for name in known}
         for side in ("recorded", "candidate"):
             if known[f"{side}_cost"] < known[f"{side}_input_tokens"]:
-                sums.pop(f"{side}_cost", None)  # The cost of some runs would pass for that of all.
+                sums.pop(f"{side}_cost", None)  # A partial sum would look like the whole cost.
         shared = ("agent", "mode", "compare", "fingerprint")
-        described = self.latest or ended
+        source = self.latest or ended
         fields: dict[str, Any] = {
             **sums,
             **{str(name): runs for name, runs in self.counts.items()},
             **self._noise_test(),
-            **({name: getattr(described, name) for name in shared} if described else {}),
+            **({name: getattr(source, name) for name in shared} if source else {}),
             "confounded": bool(sums.get("confounded")),
             "skipped": ended.skipped if ended and skipped is None else skipped or 0,
             "undecodable": ended.undecodable if ended and undecodable is None else undecodable or 0,
@@ -163,8 +164,8 @@ class Tally:
             **fields,
         )
 
-    def _gives_way(self, verdict: Verdict) -> bool:
-        """Withdraws the run's earlier verdict, if this one takes its place."""
+    def _make_room(self, verdict: Verdict) -> bool:
+        """Whether the verdict becomes current. If so, removes the unjudged one that it replaces."""
         row = self.rows.get(verdict.run_id)
         if row is None:
             return True
@@ -176,26 +177,26 @@ class Tally:
         self._provisional.add(self._replaceable.pop(row.run_id), -1)
         return True
 
-    def _count(self, current: CurrentVerdict) -> None:
+    def _add_verdict(self, current: CurrentVerdict) -> None:
         verdict = self.latest = current.verdict
         self._newest_us = max(self._newest_us, verdict.timestamp_us)
         self.counts[verdict.verdict] += 1
-        share = _Share.of(current)
+        part = _Contribution.of(current)
         group: Group | UnjudgedGroup | None
         if verdict.verdict == "unjudged":
             reason = sys.intern(verdict.reason or "no reason given")
             cause = UnjudgedReason.cause_of(reason)
             group = self._unjudged.setdefault(cause, UnjudgedGroup(cause))
             group.reasons[verdict.run_id] = reason
-            self._replaceable[verdict.run_id] = share
-            self._provisional.add(share)
+            self._replaceable[verdict.run_id] = part
+            self._provisional.add(part)
         else:
-            group = self._grouped(current)
-            self._judged.add(share)
+            group = self._add_to_group(current)
+            self._judged.add(part)
         if verdict.first_step is not None:
             self.first_steps[verdict.first_step] += 1
         if verdict.samples is not None:
-            self._weigh(current)
+            self._add_samples(current)
         self.rows[verdict.run_id] = VerdictRow(
             verdict.run_id,
             verdict.attempt_id,
@@ -206,7 +207,7 @@ class Tally:
             verdict.timestamp_us,
         )
 
-    def _grouped(self, current: CurrentVerdict) -> Group | None:
+    def _add_to_group(self, current: CurrentVerdict) -> Group | None:
         first = leading(current.divergences)
         if first is None:
             return None
@@ -216,14 +217,14 @@ class Tally:
         self._groups[key].add(first)
         return self._groups[key]
 
-    def _weigh(self, current: CurrentVerdict) -> None:
+    def _add_samples(self, current: CurrentVerdict) -> None:
         self._evidence = self._evidence or statistics.Evidence()
         if current.verdict.verdict != "unjudged":
             labels = labels_of(current.verdict)
             self._evidence.add([(one["candidate"], one["control"]) for one in labels])
             self._p_value = None
-        # What the agent's own code did differently is no matter of chance.
-        self._diverged_for_certain |= any(
+        # A divergence that is not from a sample is the code's doing, and cannot be noise.
+        self._code_diverged |= any(
             one.counts and one.consistent is None for one in current.divergences
         )
 
@@ -235,15 +236,15 @@ class Tally:
             self._p_value = statistics.p_value(evidence.tables)
         return {
             "p_value": self._p_value,
-            "changed": self._diverged_for_certain or statistics.significant(self._p_value),
+            "changed": self._code_diverged or statistics.significant(self._p_value),
             "too_few_samples": statistics.too_few(evidence.tables),
             "candidate_rate": evidence.candidate.interval(),
             "control_rate": evidence.control.interval(),
         }
 
 
-class _Share(NamedTuple):
-    """What one verdict adds to the totals."""
+class _Contribution(NamedTuple):
+    """What one verdict adds to the totals. It is subtracted again if the verdict is replaced."""
 
     numbers: tuple[Any, ...]
     changes: tuple[str, ...]
@@ -251,7 +252,7 @@ class _Share(NamedTuple):
     misses: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, current: CurrentVerdict) -> "_Share":
+    def of(cls, current: CurrentVerdict) -> "_Contribution":
         verdict = current.verdict
         return cls(
             tuple(getattr(verdict, name) for name in _SUMMED),
@@ -269,21 +270,21 @@ class _Totals:
         self.notes: Counter[str] = Counter()
         self.misses: Counter[tuple[str, str]] = Counter()
 
-    def add(self, share: _Share, sign: int = 1) -> None:
-        for name, number in zip(_SUMMED, share.numbers, strict=True):
+    def add(self, part: _Contribution, sign: int = 1) -> None:
+        for name, number in zip(_SUMMED, part.numbers, strict=True):
             if number is not None:
                 self.sums[name] += sign * number
                 self.known[name] += sign
-        _bump(self.changes, share.changes, sign)
-        _bump(self.notes, share.notes, sign)
-        _bump(self.misses, share.misses, sign)
+        _count_items(self.changes, part.changes, sign)
+        _count_items(self.notes, part.notes, sign)
+        _count_items(self.misses, part.misses, sign)
 
 
-def _bump(counter: Counter[Any], items: Iterable[object], sign: int) -> None:
+def _count_items(counter: Counter[Any], items: Iterable[object], sign: int) -> None:
     for item in items:
-        if item in counter or (sign > 0 and len(counter) < _MAX_REMARKS):
+        if item in counter or (sign > 0 and len(counter) < _MAX_DISTINCT_NOTES):
             counter[item] += sign
 
 
-def _commonest(remarks: Mapping[str, int]) -> tuple[str, ...]:
-    return tuple(text for text, _ in Counter(remarks).most_common(_SHOWN_REMARKS))
+def _commonest(notes: Mapping[str, int]) -> tuple[str, ...]:
+    return tuple(text for text, _ in Counter(notes).most_common(_SHOWN_NOTES))

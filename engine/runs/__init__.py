@@ -1,1 +1,1 @@
-"""Runs and their steps, as pure folds over trace events."""
+"""Runs and their steps, as pure folds over trace events. Nothing here does I/O. Start at `run`."""

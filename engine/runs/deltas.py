@@ -15,8 +15,8 @@ from replay_engine.stored import MAX_VALUE_BYTES
 
 _ANCHOR = 32
 _MAX_PROBES = 400
-_REMEMBERED = 16
-_REMEMBERED_BYTES = 64 << 20
+_MAX_BASES = 16
+_MAX_BASE_BYTES = 64 << 20
 
 
 def digest(body: bytes) -> bytes:
@@ -33,14 +33,14 @@ class DeltaWriter:
     """Remembers a run's latest requests, and writes each new one against the most similar."""
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[int, bytes]] = deque(maxlen=_REMEMBERED)
+        self._recent: deque[tuple[int, bytes]] = deque(maxlen=_MAX_BASES)
         self._tail = 0
-        """How many bytes followed the messages when the chat last grew."""
+        """How many bytes followed the last insertion. The next is likely at the same place."""
 
     def write(self, step: int, body: bytes) -> Delta:
         delta = Delta(body)
-        if self._recent and (grown := self._grown(body)):
-            delta = grown
+        if self._recent and (insertion := self._insertion(body)):
+            delta = insertion
             self._recent.popleft()
         elif self._recent:
             base_step, base = self._most_similar(body)
@@ -51,18 +51,18 @@ class DeltaWriter:
                     # This request holds all of its base, so nothing is lost by forgetting that.
                     self._recent.remove((base_step, base))
         self._recent.appendleft((step, body))
-        while sum(len(kept) for _, kept in self._recent) > max(_REMEMBERED_BYTES, len(body)):
+        while sum(len(kept) for _, kept in self._recent) > max(_MAX_BASE_BYTES, len(body)):
             self._recent.pop()
         return delta
 
-    def _grown(self, body: bytes) -> Delta | None:
-        """The usual case, found by comparing once: the latest request with more put into it."""
+    def _insertion(self, body: bytes) -> Delta | None:
+        """A fast path for the usual case: the latest request with bytes inserted in one place."""
         base_step, base = self._recent[0]
         if not _ANCHOR <= len(base) <= len(body):
             return None
         head = max(0, len(base) - self._tail)
         if not body.startswith(memoryview(base)[:head]) or not body.endswith(base[head:]):
-            head = _shared(base, 0, body, 0, len(base))
+            head = _match_length(base, 0, body, 0, len(base))
             if not body.endswith(memoryview(base)[head:]):
                 return None
         tail = self._tail = len(base) - head
@@ -72,7 +72,7 @@ class DeltaWriter:
     def _most_similar(self, body: bytes) -> tuple[int, bytes]:
         if len(self._recent) == 1:
             return self._recent[0]
-        # Conversations differ most near their ends, so the samples crowd there.
+        # Conversations differ most near their ends, so most samples are taken there.
         starts = {len(body) * eighth // 8 for eighth in range(8)}
         starts |= {len(body) - (128 << power) for power in range(len(body).bit_length() - 7)}
         samples = [body[start : start + 2 * _ANCHOR] for start in starts if start >= 0]
@@ -103,8 +103,8 @@ def _matches(base: bytes, body: bytes) -> Iterator[tuple[int, int, int]]:
             at += stride
             stride += stride // 2
             continue
-        before = _shared(base, origin, body, at, min(origin, at - done), backwards=True)
-        after = _shared(base, origin, body, at, min(len(base) - origin, len(body) - at))
+        before = _match_length(base, origin, body, at, min(origin, at - done), backwards=True)
+        after = _match_length(base, origin, body, at, min(len(base) - origin, len(body) - at))
         yield at - before, origin - before, before + after
         done = at = at + after
         expected = origin + after
@@ -113,11 +113,11 @@ def _matches(base: bytes, body: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _locate(base: bytes, body: bytes, at: int, expected: int) -> int:
-    """Where the base has what the body has at `at`, or -1."""
+    """The offset in `base` of the bytes that `body` has at `at`, or -1."""
     origin = base.find(body[at : at + _ANCHOR])
     if origin < 0:
         return -1
-    # JSON repeats its framing, so a long anchor is far likelier to be the true continuation.
+    # Short stretches of JSON recur often, so a longer match is more likely the right one.
     for size in (16 * _ANCHOR, 4 * _ANCHOR):
         if (longer := base.find(body[at : at + size], origin)) >= 0:
             return longer
@@ -125,7 +125,7 @@ def _locate(base: bytes, body: bytes, at: int, expected: int) -> int:
     return origin if onward < 0 else onward
 
 
-def _shared(
+def _match_length(
     base: bytes, origin: int, body: bytes, at: int, limit: int, *, backwards: bool = False
 ) -> int:
     """How many bytes agree from these positions on, by comparing ever finer slices."""

@@ -48,7 +48,7 @@ _RELEASED_NOTES: dict[str, MissingContent] = {
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """Why the engine ended a run, or cannot vouch for it. `kind` is a `StopKind`."""
+    """Why the engine ended a run, or cannot judge it. A later release may store other kinds."""
 
     kind: StopKind
     message: str
@@ -56,7 +56,7 @@ class Stop:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """One call of an agent, from input to output."""
+    """One call of an agent, from input to output. It is immutable, and parses its events lazily."""
 
     id: str
     tags: Mapping[str, str]
@@ -65,7 +65,7 @@ class Run:
     started: RunStarted | None
     ended: RunEnded | None
     fault: str | None
-    """Why the events do not make a whole run, if they do not."""
+    """What is missing from the events, in words for the user. `None` if they make a whole run."""
     rules: Rules
     has_gap: bool = False
     """Whether the fault is a lost or conflicting event, as opposed to a run that was cut short."""
@@ -182,7 +182,7 @@ class Run:
         return steps
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A run crosses to a worker as its events, without what has been parsed from them.
+        # Pickles only the fields, so that cached parsed values are not sent to a worker.
         return Run, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
     def __repr__(self) -> str:
@@ -205,11 +205,11 @@ def fold(events: Iterable[TraceEvent], rules: Rules = _NO_RULES) -> Run:
     ordered = [by_seq[seq] for seq in sorted(by_seq)]
     started = ordered[0] if ordered and isinstance(ordered[0], RunStarted) else None
     ended = next((event for event in reversed(ordered) if isinstance(event, RunEnded)), None)
-    # A spool may deliver a late tag twice; ordering by time keeps the latest value the winner.
+    # A spool may deliver a late tag twice; sorting by time lets the latest value win.
     ordered += sorted(late, key=lambda event: event.timestamp_us)
     tags: dict[str, str] = {}
     for event in ordered:
-        # Not isinstance, which is slow for a pydantic class that the event is not of.
+        # Compares `kind`, because a failing isinstance is slow with pydantic classes.
         if event.kind == "run_started" or event.kind == "run_ended" or event.kind == "tags":
             tags |= event.tags
     gap = conflict or _gap(by_seq, started)

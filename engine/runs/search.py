@@ -24,7 +24,7 @@ def texts(run: Run) -> Iterator[tuple[str, str]]:
 
 
 def decoded(read: Callable[[], Json]) -> Json:
-    """A part of a run, or `None` if it is lost, as a request is when a gap took its base."""
+    """Calls `read`, and gives `None` if that part of the run is corrupt or lost in a gap."""
     try:
         return read()
     except (CorruptRunError, ValueError):
@@ -35,11 +35,11 @@ def _values(run: Run) -> Iterator[tuple[str, Json]]:
     yield "the tags", list(run.tags.values())
     yield "the input", decoded(lambda: run.input)
     for step in run.steps:
-        yield f"step {step.index}", decoded(partial(_held, step))
+        yield f"step {step.index}", decoded(partial(_step_values, step))
     yield "the output", decoded(lambda: [run.output, run.error and str(run.error)])
 
 
-def _held(step: Step) -> list[Json]:
+def _step_values(step: Step) -> list[Json]:
     error = step.error and str(step.error)
     if not isinstance(step, ModelStep):
         return [step.name, step.arguments, step.result, error]

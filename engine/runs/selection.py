@@ -1,4 +1,7 @@
-"""Which runs are wanted: the selecting flags, as one object."""
+"""Which runs a command works on, and the parsers of the flags that select them.
+
+`COMMAND --help` imports this module, so it must not import pydantic.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -47,13 +50,13 @@ class Selection:
             raise UsageError(f"The limit cannot be negative, as {self.limit} is.")
         if "" in self.runs:
             raise UsageError("--run needs an id, or a prefix or suffix of one.")
-        placed = self.from_offset is not None and parse_offsets(self.from_offset) != "earliest"
-        if placed and (self.suite or self.runs):
+        has_offset = self.from_offset is not None and parse_offsets(self.from_offset) != "earliest"
+        if has_offset and (self.suite or self.runs):
             other = "--suite" if self.suite else "--run"
             raise UsageError(f"--from-offset and {other} both say where runs come from. Drop one.")
 
     def matches(self, run: "Run") -> bool:
-        """Tests what a run holds. `runs`, `suite`, `from_offset` and `limit` are the reader's."""
+        """Tests the run itself. The reader applies `runs`, `suite`, `from_offset` and `limit`."""
         return (
             self.name in (None, run.name)
             and self.status in (None, run.status)
@@ -62,7 +65,7 @@ class Selection:
             and self.tags.items() <= run.tags.items()
             and (self.tool is None or _any_match(_tools(run), self.tool))
             and (self.model is None or _any_match(_models(run), self.model))
-            and (self.text is None or _holds(run, self.text))
+            and (self.text is None or _contains(run, self.text))
         )
 
 
@@ -78,7 +81,7 @@ def _models(run: "Run") -> Iterable[str | None]:
     return (name for s in run.steps if s.kind == "model" for name in (s.model, s.revision))
 
 
-def _holds(run: "Run", text: str) -> bool:
+def _contains(run: "Run", text: str) -> bool:
     from replay_engine.runs.search import texts
 
     wanted = text.casefold()
@@ -113,7 +116,7 @@ def parse_duration(text: str) -> timedelta | None:
 
 
 def parse_time(value: str | datetime | timedelta | None, flag: str) -> int | None:
-    """A moment, or a time ago, in microseconds since the epoch. Without a zone it is local."""
+    """A date, or a time ago, in microseconds since the epoch. A date without a zone is local."""
     if value is None:
         return None
     try:
@@ -139,7 +142,7 @@ def _timestamp(moment: datetime) -> float:
 
 
 def parse_offsets(spec: str) -> str | int | dict[int, int]:
-    """`earliest` or `latest`, one offset, or offsets by partition."""
+    """Reads `--from-offset`: `earliest`, `latest`, one offset, or offsets by partition."""
     text = re.sub(r"\s*([,:])\s*", r"\1", spec.strip().lower())
     if text in ("earliest", "latest"):
         return text
@@ -172,11 +175,11 @@ def start_offsets(spec: str | None, spans: Mapping[int, range], topic: str) -> d
             )
         wanted = dict.fromkeys(spans, wanted)
     for partition, offset in wanted.items():
-        _check(partition, offset, spans, topic)
+        _check_offset(partition, offset, spans, topic)
     return {partition: wanted.get(partition, span.start) for partition, span in spans.items()}
 
 
-def _check(partition: int, offset: int, spans: Mapping[int, range], topic: str) -> None:
+def _check_offset(partition: int, offset: int, spans: Mapping[int, range], topic: str) -> None:
     if partition not in spans:
         known = "only partition 0" if len(spans) == 1 else f"partitions 0 to {max(spans)}"
         raise UsageError(f"--from-offset names partition {partition}, but {topic!r} has {known}.")

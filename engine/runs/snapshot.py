@@ -10,13 +10,13 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.stored import Stored, parse_state
 
-_STATE = "state:"
+_STATE_PREFIX = "state:"
 """Starts the name of the step in which `track_state` records the first value."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunSnapshot:
-    """A step has been called, and not yet answered."""
+    """What a run looked like when `step` had been called and not yet answered."""
 
     step: Step
     model_step: ModelStep | None
@@ -31,7 +31,7 @@ class RunSnapshot:
 
 
 def snapshot_at(run: Run, index: int) -> RunSnapshot:
-    """Raises `UsageError` if the run has no such step."""
+    """The run's state as step `index` began. Raises `UsageError` if there is no such step."""
     step = next((step for step in run.steps if step.index == index), None)
     if step is None:
         known = f"Its last is step {run.steps[-1].index}." if run.steps else "It has no steps."
@@ -39,7 +39,7 @@ def snapshot_at(run: Run, index: int) -> RunSnapshot:
     begun = [other for other in run.steps if other.call.seq <= step.call.seq]
     done = {other.index for other in begun if other.answer and other.answer.seq < step.call.seq}
     answered = [other for other in begun if other.index in done]
-    model_step = step if isinstance(step, ModelStep) else _cause(step, answered)
+    model_step = step if isinstance(step, ModelStep) else _deciding_step(step, answered)
     return RunSnapshot(
         step,
         model_step,
@@ -65,7 +65,7 @@ def usage_of(steps: list[Step]) -> Usage:
     )
 
 
-def _cause(step: Step, answered: list[Step]) -> ModelStep | None:
+def _deciding_step(step: Step, answered: list[Step]) -> ModelStep | None:
     """The latest decision of the step's own agent, preferring its own branch, or else of any."""
     decisions = [other for other in answered if isinstance(other, ModelStep) and other.is_decision]
     return max(
@@ -82,19 +82,19 @@ def _cause(step: Step, answered: list[Step]) -> ModelStep | None:
 def _not_begun(model_step: ModelStep, begun: list[Step]) -> list[ToolCall]:
     since = [step for step in begun if step.index > model_step.index]
     made = Counter(s.name for s in since if s.kind == "tool" and s.parent == model_step.parent)
-    waiting = []
+    remaining = []
     for call in model_step.tool_calls:
         made[call.name] -= 1
         if made[call.name] < 0:
-            waiting.append(call)
-    return waiting
+            remaining.append(call)
+    return remaining
 
 
 def _state(answered: list[Step]) -> dict[str, Json]:
     state: dict[str, Json] = {}
     answers = (step.answer for step in answered if step.answer)
     for answer in sorted(answers, key=lambda answer: answer.seq):
-        if answer.step_kind == "value" and answer.name.startswith(_STATE):
-            state[answer.name.removeprefix(_STATE)] = Stored.parse(answer.payload, {}).value
+        if answer.step_kind == "value" and answer.name.startswith(_STATE_PREFIX):
+            state[answer.name.removeprefix(_STATE_PREFIX)] = Stored.parse(answer.payload, {}).value
         state |= {name: stored.value for name, stored in parse_state(answer.state).items()}
     return state

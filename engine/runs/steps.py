@@ -67,7 +67,7 @@ class _Step:
 
     @property
     def outcome(self) -> Outcome | None:
-        """What a replay can answer with, if anything. A fresh copy each time."""
+        """A fresh copy of the answer that a replay would give, if there is one."""
         answer = self.answer
         if answer is None or answer.status == "too_large" or answer.status == "missed":
             return None
@@ -90,7 +90,7 @@ class _Step:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Invoked(_Step):
+class _FunctionStep(_Step):
     @cached_property
     def stored_arguments(self) -> Stored:
         return Stored.parse(self.call.payload, self.call.types)
@@ -109,7 +109,7 @@ class _Invoked(_Step):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ToolStep(_Invoked):
+class ToolStep(_FunctionStep):
     """A call of a tool."""
 
     kind: ClassVar[Literal["tool"]] = "tool"
@@ -118,7 +118,7 @@ class ToolStep(_Invoked):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ValueStep(_Invoked):
+class ValueStep(_FunctionStep):
     """Any other value from outside: the time, a random number, the user's next message."""
 
     kind: ClassVar[Literal["value"]] = "value"
@@ -143,7 +143,7 @@ class ModelStep(_Step):
     requests: Requests
     samples: tuple[Sample, ...] = ()
     retried: bool = False
-    """It failed and the same request was sent again, so it is no decision."""
+    """Whether it failed and the same request was sent again. A diff skips such a step."""
 
     @property
     def provider(self) -> str:
@@ -155,7 +155,7 @@ class ModelStep(_Step):
 
     @property
     def body(self) -> bytes:
-        """The request's bytes. Not kept, nor is what is read from them: they add up quickly."""
+        """The request's bytes, rebuilt each time to save memory. May raise `CorruptRunError`."""
         return self.requests.body(self.index)
 
     @property
@@ -223,17 +223,17 @@ Step: TypeAlias = ModelStep | ToolStep | ValueStep
 
 
 def precedes(first: CallMade, first_ended: int | None, second: CallMade) -> bool:
-    """Whether a step is earlier in the same branch, or ended before the other's was started.
+    """Whether `first` is earlier in the same branch, or ended before `second`'s branch started.
 
-    For nested branches, what counts is where the two part ways. That one task's step ended
-    before another task started a task of its own is only luck.
+    For nested branches, the start that counts is that of the branch where their paths split. A step
+    may end before a parallel task starts a subtask, but that is only timing.
     """
     if first.branch == second.branch:
         return first.step < second.step
     if first_ended is None or not second.branch:
         return False
-    ways = zip(first.branch.split("/"), second.branch.split("/"), strict=False)
-    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], ways))
+    segments = zip(first.branch.split("/"), second.branch.split("/"), strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], segments))
     starts = (*second.outer_seqs, second.branch_seq)
     return shared < len(starts) and first_ended < starts[shared]
 

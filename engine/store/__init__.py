@@ -1,1 +1,1 @@
-"""Reads runs from a log or a suite."""
+"""Reads whole runs from a log or a suite. Start at `reader`, or at `assembler` to follow a log."""

@@ -1,4 +1,4 @@
-"""Makes whole runs of a topic that is being followed, and knows which offsets may be committed."""
+"""Assembles whole runs from a topic that is being followed, and tracks the offsets to commit."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,12 +18,12 @@ from replay_engine.store.stats import ReadStats
 IDLE_US = 3600 * 1_000_000
 _recent_ids = partial(RecentIds, 50_000)
 
-Find: TypeAlias = Callable[[str], Iterable[Entry | BadRecord]]
+FindRecords: TypeAlias = Callable[[str], Iterable[Entry | BadRecord]]
 
 
 @dataclass(frozen=True, slots=True)
 class AssembledRun:
-    """A run, and where it lay."""
+    """A run, and the offsets of its records."""
 
     run: Run
     partition: int
@@ -46,20 +46,20 @@ class _Partition:
     """The run that has been quiet longest comes first."""
     unacknowledged: dict[str, int] = field(default_factory=dict)
     closed: RecentIds = field(default_factory=_recent_ids)
-    given_up: RecentIds = field(default_factory=_recent_ids)
-    handed_out: RecentIds = field(default_factory=_recent_ids)
-    """Kept only when selecting by tag, since a late tag may name a run that is out already."""
+    timed_out: RecentIds = field(default_factory=_recent_ids)
+    emitted: RecentIds = field(default_factory=_recent_ids)
+    """Kept only when selecting by tag, so that a late tag does not emit a run twice."""
 
 
 class Assembler:
-    """Records in, selected runs out. Use from one thread.
+    """Takes a topic's records one by one, and returns the selected runs. Use from one thread.
 
-    A run comes out when it is whole, or as `incomplete` once its partition's log time has moved
-    `idle_us` past its last event. Repeats that arrive later are dropped. A run that began before
-    the first record seen never comes out; it counts in `stats.skipped`.
+    A run is returned when it is whole, or as `incomplete` once its partition's log time has moved
+    `idle_us` past its last event. Later repeats are dropped. A run that began before the first
+    record is never returned, and counts in `stats.skipped`.
 
-    `find` fetches all of a run's records. With it, a run also comes out when a late tag makes it
-    selected, and again, whole, if it ends after it was closed as idle.
+    `find` fetches all of a run's records, and may block. With it, a run is also returned when a
+    late tag makes it selected, and again, whole, if it ends after it was closed as idle.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Assembler:
         selection: Selection | None = None,
         stats: ReadStats | None = None,
         *,
-        find: Find | None = None,
+        find: FindRecords | None = None,
         idle_us: int = IDLE_US,
     ) -> None:
         self.stats = stats or ReadStats()
@@ -92,20 +92,20 @@ class Assembler:
             return []
         ready = self._add_to_run(partition, record, event)
         while (oldest := self._buffer.overflow()) is not None:
-            self._buffer.shelve(oldest)
-        return [*ready, *self._idle(number, record.log_time_us)]
+            self._buffer.spill(oldest)
+        return [*ready, *self._close_idle(number, record.log_time_us)]
 
     def expire(self, now_us: int) -> list[AssembledRun]:
         """Closes idle runs on a quiet topic. Call it only when nothing is left to poll."""
-        return [ready for number in self._partitions for ready in self._idle(number, now_us)]
+        return [ready for number in self._partitions for ready in self._close_idle(number, now_us)]
 
     def acknowledge(self, run_id: str) -> None:
-        """Says that a run's result is stored, so its records need not be read again."""
+        """Marks a run as dealt with, so that `safe_offsets` can move past its records."""
         for partition in self._partitions.values():
             partition.unacknowledged.pop(run_id, None)
 
     def safe_offsets(self) -> dict[int, int]:
-        """By partition, the first offset of the oldest run that is open or unacknowledged."""
+        """The offsets to commit: for each partition, the start of its oldest unfinished work."""
         return {
             number: min(
                 [
@@ -133,7 +133,7 @@ class Assembler:
         run_id = event.run_id
         if (open_run := partition.open.get(run_id)) is None:
             if event.seq == UNSEQUENCED or run_id in partition.closed:
-                return self._revisit(partition, entry, event)
+                return self._reopen(partition, entry, event)
             if event.seq and not partition.from_the_start:
                 partition.closed.add(run_id)
                 self.stats.skipped += 1
@@ -145,47 +145,43 @@ class Assembler:
         run = self._buffer.whole(run_id)
         return self._close(entry.partition, run) if run else []
 
-    def _revisit(
-        self, partition: _Partition, entry: Entry, event: TraceEvent
-    ) -> list[AssembledRun]:
+    def _reopen(self, partition: _Partition, entry: Entry, event: TraceEvent) -> list[AssembledRun]:
         wanted = self._selection.tags.items()
         tagged = (
             event.seq == UNSEQUENCED and isinstance(event, Tagged) and event.tags.items() & wanted
         )
-        woke = isinstance(event, RunEnded) and event.run_id in partition.given_up
-        if self._find is None or not (tagged or woke):
+        ended_late = isinstance(event, RunEnded) and event.run_id in partition.timed_out
+        if self._find is None or not (tagged or ended_late):
             return []
         events = list(trace_events(self._topic, self._find(event.run_id), ReadStats.quiet()))
         if not events or (run := fold(events, self._rules)).ended is None:
             return []
         partition.closed.add(run.id)
-        partition.given_up.discard(run.id)
-        if not woke and run.id in partition.handed_out:
+        partition.timed_out.discard(run.id)
+        if not ended_late and run.id in partition.emitted:
             return []
-        return self._hand_out(AssembledRun(run, entry.partition, entry.offset, entry.offset))
+        return self._emit(AssembledRun(run, entry.partition, entry.offset, entry.offset))
 
-    def _idle(self, number: int, now_us: int) -> Iterator[AssembledRun]:
+    def _close_idle(self, number: int, now_us: int) -> Iterator[AssembledRun]:
         partition = self._partitions[number]
         while partition.open:
             run_id, open_run = next(iter(partition.open.items()))
             if now_us - open_run.active_us <= self._idle_us:
                 return
-            partition.given_up.add(run_id)
+            partition.timed_out.add(run_id)
             yield from self._close(number, self._buffer.take(run_id))
 
     def _close(self, number: int, run: Run) -> list[AssembledRun]:
         partition = self._partitions[number]
         open_run = partition.open.pop(run.id)
         partition.closed.add(run.id)
-        return self._hand_out(
-            AssembledRun(run, number, open_run.first_offset, open_run.last_offset)
-        )
+        return self._emit(AssembledRun(run, number, open_run.first_offset, open_run.last_offset))
 
-    def _hand_out(self, ready: AssembledRun) -> list[AssembledRun]:
+    def _emit(self, ready: AssembledRun) -> list[AssembledRun]:
         if not self._selection.matches(ready.run):
             return []
         partition = self._partitions[ready.partition]
         partition.unacknowledged.setdefault(ready.run.id, ready.first_offset)
         if self._selection.tags:
-            partition.handed_out.add(ready.run.id)
+            partition.emitted.add(ready.run.id)
         return [ready]

@@ -28,7 +28,7 @@ _UUID_LENGTH = 36
 
 @dataclass(frozen=True, slots=True)
 class RunEntry:
-    """What a listing says of a run. `load_run(entry.id)` gives the rest."""
+    """A run's summary in a listing. `load_run(entry.id)` gives the whole run."""
 
     id: str
     name: str
@@ -100,7 +100,7 @@ def select_runs(
         else:
             source = log or stack.enter_context(closing(open_log(settings)))
             if selection.runs:
-                runs = _named(source, topic, selection.runs, rules, stats)
+                runs = _find_all(source, topic, selection.runs, rules, stats)
             else:
                 runs = scan(source, topic, selection.from_offset, rules, stats)
         stack.enter_context(closing(runs))
@@ -114,7 +114,10 @@ def find_run(
     rules: Rules,
     stats: ReadStats | None = None,
 ) -> Run:
-    """The run with this id, or unique prefix or suffix, in the first of `topics` that has one."""
+    """The run that `fragment` names, in the first topic that has it. Raises `RunNotFoundError`.
+
+    `fragment` is an id, or a unique prefix or suffix. Only the first of `topics` has to exist.
+    """
     topics = [topics] if isinstance(topics, str) else list(dict.fromkeys(topics))
     searched, absent = [], None
     for topic in topics:
@@ -142,7 +145,7 @@ def resolve_in_suite(path: Path, ids: Sequence[str], fragment: str) -> str:
 
 
 def _find(log: Log, topic: str, fragment: str, rules: Rules, stats: ReadStats) -> Run | None:
-    # A whole id can be sought, while a part of one may need a scan.
+    # A whole id is looked up directly, while a part of one may need a scan.
     if len(fragment) >= _UUID_LENGTH or not fragment:
         keys = [fragment]
     else:
@@ -158,7 +161,7 @@ def _find(log: Log, topic: str, fragment: str, rules: Rules, stats: ReadStats) -
     return None
 
 
-def _named(
+def _find_all(
     log: Log, topic: str, fragments: Sequence[str], rules: Rules, stats: ReadStats
 ) -> Generator[Run, None, None]:
     # All are found before any is used, so that a mistyped id costs no half-done work.

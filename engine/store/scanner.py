@@ -1,4 +1,4 @@
-"""Reads a topic once, up to the end that it had at the start, as whole runs in flat memory."""
+"""Reads a topic once, up to its end at the start of the scan, as whole runs in bounded memory."""
 
 import json
 from collections import defaultdict
@@ -20,11 +20,11 @@ _REMEMBERED_RUNS = 250_000
 def scan(
     log: Log, topic: str, from_offset: str | None, rules: Rules, stats: ReadStats
 ) -> Generator[Run, None, None]:
-    """Every run that starts in the range, once each, oldest first.
+    """Yields every run that starts in the range, once each, oldest first.
 
-    Runs wait for as long as memory allows, which is some thousands of events. That puts them in
-    order, and lets a stray event that follows a run's end count against it. A run that is not
-    whole by then comes out when it is, or last.
+    Runs are buffered while memory allows, which is some thousands of events. That lets them be
+    sorted, and lets a conflicting event after a run's end make it incomplete. A run that is not
+    whole when memory is full is yielded last.
     """
     held = log.spans(topic)
     starts = start_offsets(from_offset, held, topic)
@@ -49,18 +49,18 @@ def scan(
                     closed.add(oldest)
                     yield run
                 else:
-                    buffer.shelve(oldest)
-        yield from _remaining(buffer, late, _still_going(log, topic, held, buffer), stats)
+                    buffer.spill(oldest)
+        yield from _remaining(buffer, late, _still_running(log, topic, held, buffer), stats)
 
 
 def _remaining(
-    buffer: EventBuffer, late: "_LateTags", still_going: set[str], stats: ReadStats
+    buffer: EventBuffer, late: "_LateTags", still_running: set[str], stats: ReadStats
 ) -> Iterator[Run]:
     in_memory: list[Run] = []
     for run_id in buffer:
         on_disk = buffer.on_disk(run_id)
         run = buffer.take(run_id, late.of(run_id))
-        if run.ended is None and run_id in still_going:
+        if run.ended is None and run_id in still_running:
             stats.skipped += 1
         elif on_disk:
             yield run
@@ -89,8 +89,8 @@ class _LateTags:
         ]
 
 
-def _still_going(log: Log, topic: str, read: Spans, buffer: EventBuffer) -> set[str]:
-    """Runs that have gone on past the end of the range. They are cut off, not incomplete."""
+def _still_running(log: Log, topic: str, read: Spans, buffer: EventBuffer) -> set[str]:
+    """Buffered runs with events past the range read. They count as skipped, not incomplete."""
     now = log.spans(topic)
     beyond = {p: range(span.stop, now[p].stop) for p, span in read.items() if p in now}
     records = log.read(topic, beyond) if any(beyond.values()) else ()

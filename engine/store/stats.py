@@ -17,7 +17,7 @@ def _log_it(record: "BadRecord") -> None:
 
 @dataclass(slots=True)
 class ReadStats:
-    """Handed to a reader, which counts in it as it goes."""
+    """Counts what a reader had to leave out. The caller passes it in, and reads it afterwards."""
 
     report: Callable[["BadRecord"], object] = _log_it
     skipped: int = 0

@@ -1,4 +1,4 @@
-"""Renews a suite from the candidate runs of one replay."""
+"""`replay-engine accept`: makes the candidate runs of one replay the new baselines of a suite."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from replay_engine.suites.writer import write_suite
 
 @dataclass(frozen=True, slots=True)
 class Renewal:
-    """What became of one run of the suite."""
+    """The outcome of `accept` for one run of the suite."""
 
     id: str
     replay_id: str
@@ -45,24 +45,24 @@ def renew_suite(
     replay_id: str | None = None,
     fragments: Sequence[str] = (),
 ) -> list[Renewal]:
-    """Replaces each run that the replay changed, unless there is an objection.
+    """Replaces each run that the replay changed with its candidate run, unless that is refused.
 
-    Without a `replay_id`, the suite's latest replay is meant. `fragments` name the only runs to
-    consider. Runs that the replay did not cover stay as they are.
+    Without a `replay_id`, the suite's latest replay is used. `fragments` limit it to those runs.
+    Runs that the replay did not cover stay as they are.
     """
     ids = [run.id for run in read_suite(path)]
     wanted = {resolve_in_suite(path, ids, fragment) for fragment in fragments} or set(ids)
-    tally = _replay(path, log, settings.results_topic, stats, replay_id, wanted)
+    tally = _read_replay(path, log, settings.results_topic, stats, replay_id, wanted)
     renewals: list[Renewal] = []
 
     def runs() -> Iterator[Run]:
         for baseline in read_suite(path, settings.rules):
             if row := tally.rows.get(baseline.id):
-                candidate = _candidate(log, settings, row.attempt_id, stats)
-                renewal = _weigh(baseline, candidate, tally.replay_id)
+                candidate = _find_candidate(log, settings, row.attempt_id, stats)
+                renewal = _decide(baseline, candidate, tally.replay_id)
                 renewals.append(renewal)
                 if candidate and renewal.outcome == "accepted":
-                    yield fold(_rewritten(baseline, candidate, now_us()), baseline.rules)
+                    yield fold(_as_baseline(baseline, candidate, now_us()), baseline.rules)
                     continue
             yield baseline
 
@@ -70,17 +70,17 @@ def renew_suite(
     return renewals
 
 
-def _replay(
+def _read_replay(
     path: Path, log: Log, topic: str, stats: ReadStats, asked: str | None, ids: Collection[str]
 ) -> Tally:
-    """The verdicts that stand for `ids` in the replay that is meant."""
+    """The current verdicts on `ids` in the replay that was asked for, or else in the latest."""
     tallies: dict[str, Tally] = {}
     this_file = (str(path.absolute()), str(path.resolve()))
     latest: tuple[bool, int, str] | None = None
     for verdict in read_verdicts(log, topic, stats=stats):
         if verdict.run_id in ids:
             tallies.setdefault(verdict.replay_id, Tally()).add(verdict)
-            # A replay of this very file beats one that met the same runs in the log.
+            # Prefers a replay of this file to one that read the same runs from the log.
             rank = (plan_of(verdict).suite in this_file, verdict.timestamp_us, verdict.replay_id)
             latest = max(latest or rank, rank)
     if latest is None:
@@ -91,14 +91,14 @@ def _replay(
     return tallies[latest[2] if asked is None else resolve_replay(tallies, asked)]
 
 
-def _candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadStats) -> Run | None:
+def _find_candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadStats) -> Run | None:
     try:
         return find_run(log, settings.replay_topic, attempt_id, settings.rules, stats)
     except RunNotFoundError:
         return None
 
 
-def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
+def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
     if candidate is None:
         return Renewal(baseline.id, replay_id, "refused", "its candidate run is not in the log")
     if (accepted := baseline.typed_details.accepted) and accepted.attempt_id == candidate.id:
@@ -106,13 +106,13 @@ def _weigh(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
     result = diff_runs(baseline, candidate, "exact")
     if result.verdict == "identical":
         return Renewal(baseline.id, replay_id, "unchanged")
-    if why := objection(baseline, candidate):
+    if why := _refusal(baseline, candidate):
         return Renewal(baseline.id, replay_id, "refused", why)
     return Renewal(baseline.id, replay_id, "accepted", result.reason)
 
 
-def objection(baseline: Run, candidate: Run) -> str | None:
-    """Why `candidate` cannot stand in for `baseline`: it would record what never happened."""
+def _refusal(baseline: Run, candidate: Run) -> str | None:
+    """Why `candidate` cannot become the baseline, if it would record what never happened."""
     if (accepted := baseline.typed_details.accepted) and candidate.started_us < accepted.at_us:
         return "it was replayed before the suite's run was last renewed. Replay it again"
     if candidate.stop and candidate.stop.kind == "miss":
@@ -149,9 +149,10 @@ def _same_request(one: ModelStep, other: ModelStep, rules: Rules) -> bool:
     return one.call.digest == other.call.digest or key(one) == key(other)
 
 
-def _rewritten(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEvent]:
-    # Events get the time that the candidate's pinned clock showed. A replay pins the clock to
-    # them in turn, and a date in a prompt has to come out as it did here.
+def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEvent]:
+    """The candidate's events as a recording under the baseline's id, which names its test case."""
+    # Events get the time that the candidate's pinned clock showed. A later replay pins its clock
+    # to these times, and a date in a prompt has to come out the same.
     answered_us = {step.index: step.answer.timestamp_us for step in baseline.steps if step.answer}
     pinned_us, since_us = baseline.started_us, candidate.started_us
     for event in candidate.events:

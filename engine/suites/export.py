@@ -1,4 +1,4 @@
-"""Adds selected runs to a suite."""
+"""`replay-engine export`: adds selected runs to a suite, or a few for each tool sequence."""
 
 import dataclasses
 import hashlib
@@ -20,21 +20,23 @@ from replay_engine.suites.writer import write_suite
 
 @dataclass(slots=True)
 class Exported:
+    """The counts that `export` reports."""
+
     selected: int = 0
     added: int = 0
     incomplete: int = 0
     """Among those added."""
     runs: int = 0
-    """In the suite now."""
+    """How many runs the suite has now."""
     sequences: int | None = None
     """With sampling, the distinct tool sequences that the suite covers."""
 
 
 class _NothingNew(Exception):
-    """Abandons the writing, so that the file is not even touched."""
+    """Aborts `write_suite`, so that a file with nothing to add is not touched."""
 
 
-class Sampler:
+class _SequenceSampler:
     """Admits runs until each agent has `each` of them for every tool sequence."""
 
     def __init__(self, each: int) -> None:
@@ -46,8 +48,8 @@ class Sampler:
         return len(self._counts)
 
     def admits(self, run: Run) -> bool:
-        """Counts the run, and says whether its sequence was still in need of one."""
-        key = hashlib.sha256(dumps([run.name, tool_sequence(run)]).encode()).digest()
+        """Counts the run, and returns whether its sequence still needed one."""
+        key = hashlib.sha256(dumps([run.name, _tool_sequence(run)]).encode()).digest()
         self._counts[key] += 1
         return self._counts[key] <= self._each
 
@@ -66,7 +68,7 @@ def export_runs(
     A run that the suite holds whole stays as it is, since `accept` may have renewed it.
     """
     done = Exported()
-    sampler = Sampler(sample) if sample else None
+    sampler = _SequenceSampler(sample) if sample else None
     limit = selection.limit
     if sampler:
         selection = dataclasses.replace(selection, status=selection.status or "ok", limit=None)
@@ -108,7 +110,7 @@ def export_runs(
     return done
 
 
-def tool_sequence(run: Run) -> list[str]:
+def _tool_sequence(run: Run) -> list[str]:
     """The tools that a replay would meet, in order. Parallel branches come in a fixed order."""
     branches: dict[str, list[str]] = {}
     for step in run.exposed_steps:

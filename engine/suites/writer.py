@@ -1,4 +1,4 @@
-"""Writes a suite file: all at once or not at all, and the same bytes for the same runs."""
+"""Writes a suite file atomically, with the same bytes for the same runs."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from replay_engine.errors import InputError
 from replay_engine.runs.run import Run, fold
 from replay_engine.schemas import codec
 from replay_engine.schemas.trace import TraceEvent
-from replay_engine.store import container
+from replay_engine.store import suite
 
 _BLOCK_BYTES = 1 << 20
 
@@ -27,7 +27,7 @@ def write_suite(path: str | Path, runs: Iterable[Run]) -> int:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write a suite to {path}: it is not a regular file.")
-    before = _identity(target)
+    before = _file_version(target)
     with tempfile.TemporaryFile() as staged:
         extents: dict[str, tuple[int, str, int, int]] = {}
         for run in runs:
@@ -53,12 +53,12 @@ def _blocks(run: Run) -> Iterator[bytes]:
         records.append(codec.encode(event).removeprefix(codec.TRACE.header))
         size += len(records[-1])
         if size >= _BLOCK_BYTES or event is events[-1]:
-            yield container.block_bytes(records)
+            yield suite.block_bytes(records)
             records, size = [], 0
 
 
 def _events(run: Run) -> Sequence[TraceEvent]:
-    """A run keeps one of two events in conflict. Without the other it must not pass for whole."""
+    """The run's events. If `fold` dropped a conflicting one, the end is marked `incomplete`."""
     if run.fault is None or run.ended is None or fold(run.events).fault:
         return run.events
     end = run.ended.model_copy(update={"status": "incomplete", "stop": None, "notes": (run.fault,)})
@@ -75,24 +75,24 @@ def _publish(
         with draft.open("xb") as file:
             if before:
                 shutil.copymode(target, draft)
-            file.write(container.header_bytes(codec.TRACE.text, digest.hexdigest()))
+            file.write(suite.header_bytes(codec.TRACE.text, digest.hexdigest()))
             for start, stop in spans:
                 staged.seek(start)
                 data = staged.read(stop - start)
                 digest.update(data)
                 file.write(data)
             file.seek(0)
-            file.write(container.header_bytes(codec.TRACE.text, digest.hexdigest()))
+            file.write(suite.header_bytes(codec.TRACE.text, digest.hexdigest()))
             file.flush()
             os.fsync(file.fileno())
-        if _identity(target) != before:
+        if _file_version(target) != before:
             raise InputError(f"Another program changed {target} meanwhile. Try again.")
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _identity(path: Path) -> tuple[int, ...]:
+def _file_version(path: Path) -> tuple[int, ...]:
     if not path.exists():
         return ()
     status = path.stat()

@@ -83,7 +83,7 @@ def test_the_approximation_for_large_replays_is_close_to_the_exact_value(seed, m
 
     counted = tables(*[(draw(0.18), draw(0.15)) for _ in range(400)])
     exact = p_value(counted)
-    monkeypatch.setattr(statistics, "_EXACT_WORK", 0)
+    monkeypatch.setattr(statistics, "_MAX_EXACT_STEPS", 0)
     assert p_value(counted) == pytest.approx(exact, rel=0.1, abs=1e-4)
 
 

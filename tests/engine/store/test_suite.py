@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from replay_engine.errors import InputError
 from replay_engine.schemas import codec
-from replay_engine.store import container
+from replay_engine.store.suite import SYNC, VERSION_KEY
 from replay_engine.suites import read_suite, write_suite
 from tests.support.scripted_runs import Script, healthy
 
@@ -52,9 +52,7 @@ def test_a_container_from_another_tool_may_be_deflated_and_interleaved():
 @given(st.data())
 def test_a_torn_suite_yields_no_run_at_all(suite, data):
     whole = suite.read_bytes()
-    between_blocks = [
-        at + 16 for at in range(len(whole) - 16) if whole.startswith(container.SYNC, at)
-    ]
+    between_blocks = [at + 16 for at in range(len(whole) - 16) if whole.startswith(SYNC, at)]
     size = data.draw(st.integers(0, len(whole) - 1) | st.sampled_from(between_blocks))
     with pytest.raises(InputError, match=r"damaged|not a suite"):
         next(read_suite(io.BytesIO(whole[:size])))
@@ -92,7 +90,7 @@ def test_other_schemas_versions_and_codecs_are_named():
     for make, message in [
         (lambda: foreign([], record("Weather")), "container of 'Weather' records"),
         (lambda: foreign([], record("replay_engine.TraceEvent")), "newer replay-engine"),
-        (lambda: foreign([], metadata={container.VERSION_KEY: "2"}), "newer replay-engine"),
+        (lambda: foreign([], metadata={VERSION_KEY: "2"}), "newer replay-engine"),
         (lambda: foreign([], codec="bzip2"), "compressed with 'bzip2'"),
         (lambda: "absent.avro", "There is no suite absent.avro"),
         (lambda: ".", "Cannot read the suite"),
@@ -102,7 +100,7 @@ def test_other_schemas_versions_and_codecs_are_named():
 
 
 def test_a_block_that_inflates_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(container, "MAX_BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr("replay_engine.store.suite.MAX_BLOCK_BYTES", 1 << 20)
     run = Script().tool("a", result="x" * (2 << 20)).run
     with pytest.raises(InputError, match="inflates to more than 1 MiB"):
         list(read_suite(foreign(map(codec.to_record, run.events), codec="deflate")))
