@@ -25,7 +25,7 @@ import httpx
 
 from replay_engine.calls import Ending, ModelInvocation, Outcome, Request, Response, ToolInvocation
 from replay_engine.clock import new_id, now_us
-from replay_engine.diffing import diff_runs
+from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.log import open_log
 from replay_engine.options import ReplayPlan
 from replay_engine.recording.journal import Journal

@@ -9,7 +9,9 @@ from queue import SimpleQueue
 
 from replay_engine.clock import now_us
 from replay_engine.consumers.follower import RunFollower
-from replay_engine.diffing import Judge, diff_runs
+from replay_engine.diffing.differences import UnjudgedReason
+from replay_engine.diffing.text import Judge
+from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.errors import CorruptRunError
 from replay_engine.log.protocol import Log
 from replay_engine.options import Compare, ReplayPlan
@@ -102,13 +104,13 @@ class DiffConsumer:
         self, baseline: Run | MissingBaseline, candidate: Run, plan: ReplayPlan
     ) -> list[ResultEvent]:
         if isinstance(baseline, MissingBaseline):
-            return [_unjudged(candidate, plan, f"missing recording: {baseline.why}")]
+            return [_unjudged(candidate, plan, "missing recording", baseline.why)]
         try:
             events = list(diff_runs(baseline, candidate, self._compare, judge=self._judge).events())
         except Exception as error:
             # Raising would stop every member of the group in turn at this same run.
             _log.debug("diff failed", exc_info=True, extra={"attempt_id": candidate.id})
-            return [_unjudged(candidate, plan, f"diff failed: {type(error).__name__}: {error}")]
+            return [_unjudged(candidate, plan, "diff failed", f"{type(error).__name__}: {error}")]
         verdict = events[-1]
         passed_unread = (
             isinstance(verdict, Verdict)
@@ -117,8 +119,8 @@ class DiffConsumer:
         )
         if passed_unread and plan.options.judge and self._judge is None:
             # The log never chooses what is imported.
-            reason = f"no judge: start the diff consumer with --judge {plan.options.judge}"
-            return [_unjudged(candidate, plan, reason)]
+            remedy = f"start the diff consumer with --judge {plan.options.judge}"
+            return [_unjudged(candidate, plan, "no judge", remedy)]
         return events
 
 
@@ -137,7 +139,7 @@ def _plan(candidate: Run) -> ReplayPlan | None:
     return None
 
 
-def _unjudged(candidate: Run, plan: ReplayPlan, reason: str) -> Verdict:
+def _unjudged(candidate: Run, plan: ReplayPlan, cause: str, explanation: str) -> Verdict:
     return Verdict(
         replay_id=plan.replay_id,
         timestamp_us=now_us(),
@@ -145,7 +147,7 @@ def _unjudged(candidate: Run, plan: ReplayPlan, reason: str) -> Verdict:
         attempt_id=candidate.id,
         name=candidate.name,
         verdict="unjudged",
-        reason=reason,
+        reason=str(UnjudgedReason(cause, explanation)),
         agent=plan.agent,
         mode=plan.options.mode,
         compare=plan.options.level,

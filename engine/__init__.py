@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from replay_engine.capture.inputs import now, random, track_state, uuid4
     from replay_engine.capture.local_model import model
     from replay_engine.capture.tools import acall_tool, call_tool, recorded, tool
-    from replay_engine.diffing import Result, diff_runs
+    from replay_engine.diffing.verdicts import Result, diff_runs
     from replay_engine.errors import (
         InputError,
         LogError,
@@ -73,7 +73,7 @@ _MODULES = {
     "capture.inputs": "now random track_state uuid4",
     "capture.local_model": "model",
     "capture.tools": "acall_tool call_tool recorded tool",
-    "diffing": "Result diff_runs",
+    "diffing.verdicts": "Result diff_runs",
     "errors": " ".join(name for name in __all__ if name.endswith("Error")),
     "recording.agents": "agent",
     "recording.setup": "configure flush",

@@ -42,7 +42,7 @@ def command(
     The first is taken as the recording. Exits with 1 if the second has diverged from it.
     """
     from replay_engine.consumers.cli.lookup import named_runs
-    from replay_engine.diffing import diff_runs
+    from replay_engine.diffing.verdicts import diff_runs
 
     stats = output.reporting()
     recorded, candidate = named_runs(settings, suite, [recorded_id, candidate_id], stats)

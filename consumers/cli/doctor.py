@@ -14,10 +14,11 @@ from replay_engine.consumers.text import counted, one_line, short_id
 from replay_engine.errors import LogError, UsageError
 from replay_engine.runs.selection import Selection, parse_duration
 from replay_engine.settings import Settings
-from replay_engine.store.stats import ReadStats
 
 if TYPE_CHECKING:
-    from replay_engine.doctor import Examination, Finding
+    from replay_engine.doctor.findings import Finding
+    from replay_engine.doctor.recordings import Examination
+    from replay_engine.store.records import ReadStats
 
 
 @click.command("doctor")
@@ -38,7 +39,7 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
     """
     from dataclasses import asdict
 
-    from replay_engine.doctor import Examination
+    from replay_engine.doctor.recordings import Examination
 
     if (cycle := parse_duration(debug_cycle)) is None:
         raise UsageError(
@@ -71,11 +72,11 @@ def _examine(
     settings: Settings,
     selection: Selection,
     cycle: timedelta,
-    stats: ReadStats,
+    stats: "ReadStats",
     examination: "Examination",
     findings: list["Finding"],
 ) -> None:
-    from replay_engine.doctor import spool_findings, topic_findings
+    from replay_engine.doctor.storage import spool_findings, topic_findings
     from replay_engine.log import open_log, spool_status
     from replay_engine.store.reader import select_runs
 

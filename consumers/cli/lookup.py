@@ -1,6 +1,5 @@
 """Finds the runs that a command's arguments name."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +10,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
 from replay_engine.store.reader import find_run, select_runs
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 
 def named_runs(
@@ -32,8 +31,7 @@ def _named(settings: Settings, suite: str | None, fragment: str, stats: ReadStat
             with closing(open_log(settings)) as log:
                 return find_run(log, settings.replay_topic, fragment, settings.rules, stats)
         except ReplayEngineError:
-            listing = f"list --suite {shlex.quote(suite)}`"
-            raise RunNotFoundError(str(not_in_suite).replace("list`", listing)) from None
+            raise not_in_suite from None
     return run
 
 

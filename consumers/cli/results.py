@@ -28,7 +28,7 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
     from replay_engine.consumers.terminal.verdicts import ResultPrinter
     from replay_engine.log import open_log
     from replay_engine.results.reader import ResultReader, resolve_replay
-    from replay_engine.store.stats import ReadStats
+    from replay_engine.store.records import ReadStats
 
     topic, stats, listing = settings.results_topic, output.reporting(), ResultPrinter(as_json)
     with open_log(settings) as log:
@@ -44,7 +44,7 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
                 if not follow:  # Otherwise it may be a replay that is yet to begin.
                     raise
             else:
-                reader = ResultReader(topic, whole, ReadStats(lambda _: None))
+                reader = ResultReader(topic, whole, ReadStats.quiet())
                 listing.print(reader.read(log.read(topic, held)))
         elif not reader.replay_ids and not follow:
             output.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")

@@ -54,7 +54,7 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
     """Shows the replay as it goes, then prints its report, writes `files` and returns the code."""
     from replay_engine.consumers.runner.session import open_session
     from replay_engine.consumers.terminal.progress import ReplayDisplay
-    from replay_engine.results.tally import exit_code
+    from replay_engine.results.answers import exit_code
 
     reports.check_paths(**files)
     level = logging.DEBUG if replay.debug else logging.WARNING

@@ -12,7 +12,7 @@ from replay_engine.errors import LogError, ReplayEngineError, UnknownTopicError
 from replay_engine.log import is_kafka, open_log
 from replay_engine.log.protocol import BadRecord, Entry, Log
 from replay_engine.settings import Settings
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 State: TypeAlias = Literal["loading", "waiting", "live", "failing"]
 

@@ -9,10 +9,11 @@ from typing import Literal
 
 from replay_engine.consumers.pages.differences import Field, Fields, Span, compare_fields, unchanged
 from replay_engine.consumers.text import readable
-from replay_engine.diffing import align
-from replay_engine.diffing.headlines import dotted, leading
-from replay_engine.diffing.samples import answers
+from replay_engine.diffing.align import align
+from replay_engine.diffing.headlines import dotted, main_divergence
+from replay_engine.diffing.samples import ok_samples
 from replay_engine.diffing.statistics import AGREES
+from replay_engine.diffing.verdicts import labels_of
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Reply
 from replay_engine.results.tally import CurrentVerdict
@@ -81,7 +82,7 @@ class Row:
         # Of several, the one that the divergences describe: the commonest that differs.
         differing = Counter(label for label in self.outcomes if label != AGREES)
         at = self.outcomes.index(differing.most_common(1)[0][0]) if differing else 0
-        return next(iter(answers(self.candidate, "candidate")[at:]), None)
+        return next(iter(ok_samples(self.candidate, "candidate")[at:]), None)
 
     @property
     def unsampled(self) -> bool:
@@ -121,7 +122,7 @@ class Fold:
 def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]:
     """Every divergence lands on exactly one row."""
     verdict, divergences = current
-    outcomes = {one["step"]: one["candidate"] for one in json.loads(verdict.samples or "[]")}
+    outcomes = {one["step"]: one["candidate"] for one in labels_of(verdict)}
     pairs = align(recorded, candidate)
     reached = max((at for at, pair in enumerate(pairs) if pair.candidate), default=-1)
     stopped = candidate.status != "ok" or candidate.stop is not None
@@ -131,7 +132,7 @@ def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]
             Row(
                 before,
                 after,
-                outcomes=outcomes.get(before and before.index, ()),
+                outcomes=outcomes.get(before.index, ()) if before else (),
                 stepwise=verdict.mode == "stepwise",
                 unreached=stopped and at > reached,
             )
@@ -147,7 +148,7 @@ def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]
         if one.type in _ADDITIONS:
             at = by_candidate.get(one.candidate_step or 0, at)
         placed[at].append(one)
-    first = leading(divergences)
+    first = main_divergence(divergences)
     for at, found in placed.items():
         opening = any(one is first for one in found)
         rows[at] = replace(rows[at], divergences=tuple(found), opening=opening)

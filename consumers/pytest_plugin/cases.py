@@ -15,7 +15,7 @@ from rich.console import Console
 from replay_engine.consumers.terminal.divergences import print_result
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.text import one_line, safe, short_id
-from replay_engine.diffing import Result
+from replay_engine.diffing.verdicts import Result
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.in_process import areplay_run, replay_run

@@ -9,7 +9,7 @@ from replay_engine.options import ReplayPlan
 from replay_engine.results.index import ReplayIndex, read_current_verdict, read_index
 from replay_engine.results.tally import CurrentVerdict
 from replay_engine.settings import Settings
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 
 @dataclass(frozen=True)

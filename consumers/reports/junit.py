@@ -5,8 +5,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from replay_engine.consumers import exits
 from replay_engine.consumers.reports.data import ReportData
 from replay_engine.consumers.text import moment, safe
+from replay_engine.results.answers import exit_code
 from replay_engine.results.groups import Group
-from replay_engine.results.tally import VerdictRow, exit_code
+from replay_engine.results.tally import VerdictRow
 
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 

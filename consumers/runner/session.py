@@ -19,7 +19,8 @@ from replay_engine.consumers.runner.loop import Runner
 from replay_engine.consumers.runner.sources import SelectionSource, TopicSource
 from replay_engine.consumers.signals import on_signals
 from replay_engine.consumers.workers.pool import WorkerPool
-from replay_engine.diffing import Judge, prices
+from replay_engine.diffing import prices
+from replay_engine.diffing.text import Judge
 from replay_engine.errors import UsageError
 from replay_engine.log import open_log
 from replay_engine.log.protocol import BadRecord, Log, check_topic
@@ -32,7 +33,7 @@ from replay_engine.schemas.results import ResultEvent, Summary
 from replay_engine.settings import Settings
 from replay_engine.store.assembler import Assembler
 from replay_engine.store.reader import select_runs
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 _log = logging.getLogger(__name__)
 
@@ -209,7 +210,7 @@ class ReplaySession:
 
         topic = settings.replay_topic
         ends = {partition: span.stop for partition, span in log.spans(topic).items()}
-        assembler = Assembler(topic, command.options.rules, stats=ReadStats(lambda _: None))
+        assembler = Assembler(topic, command.options.rules, stats=ReadStats.quiet())
         subscription = log.subscribe(topic, ends, None)
         follower = RunFollower(log, topic, subscription, assembler, dead_letters=False)
         self._stack.callback(follower.close)

@@ -18,7 +18,7 @@ from replay_engine.runs.selection import Selection, start_offsets
 from replay_engine.schemas.trace import RunStarted
 from replay_engine.settings import Settings
 from replay_engine.store.reader import select_runs
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 if TYPE_CHECKING:
     from replay_engine.replaying.live.preflight import Estimate
@@ -63,7 +63,7 @@ def _check_changes(command: ReplayCommand, log: Log | None, selection: Selection
         return
     from replay_engine.replaying.live import preflight
 
-    with closing(select_runs(command.settings, selection, ReadStats(lambda _: None), log)) as runs:
+    with closing(select_runs(command.settings, selection, ReadStats.quiet(), log)) as runs:
         if options.only is None:
             for run in runs:
                 preflight.check_run(run, options)
@@ -105,7 +105,7 @@ def count_by_name(log: Log | None, settings: Settings, selection: Selection) -> 
     """The selected runs of each agent, whatever the selection's own name and limit."""
     selection = replace(selection, name=None, limit=None)
     if log is None or not _quick_to_count(selection):
-        runs = select_runs(settings, selection, ReadStats(lambda _: None), log)
+        runs = select_runs(settings, selection, ReadStats.quiet(), log)
         return Counter(run.name for run in runs if run.name)
     held = log.spans(settings.topic)
     starts = start_offsets(selection.from_offset, held, settings.topic)

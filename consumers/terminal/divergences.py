@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.text import counted, one_line
-from replay_engine.diffing import Result
 from replay_engine.diffing.headlines import headline
+from replay_engine.diffing.verdicts import Result
 from replay_engine.schemas.results import Divergence
 
 _VERDICT_STYLES = {"identical": "green", "equivalent": "green", "diverged": "red"}

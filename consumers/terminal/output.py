@@ -11,12 +11,12 @@ import click
 from replay_engine.consumers import exits
 from replay_engine.consumers.text import counted, safe
 from replay_engine.jsontext import Json
-from replay_engine.store.stats import ReadStats
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from replay_engine.schemas.results import ResultEvent
+    from replay_engine.store.records import ReadStats
 
 _PIPE_WIDTH = 120
 
@@ -73,12 +73,14 @@ def warn(message: str) -> None:
     click.echo(safe(message), err=True)
 
 
-def reporting() -> ReadStats:
+def reporting() -> "ReadStats":
     """A `ReadStats` that tells the user of each record that cannot be read."""
+    from replay_engine.store.records import ReadStats
+
     return ReadStats(lambda record: warn(f"Skipped a record that cannot be read: {record}"))
 
 
-def exit_code(stats: ReadStats) -> int:
+def exit_code(stats: "ReadStats") -> int:
     """Tells the user of runs that a reading left out, and returns the exit code that it earns."""
     if stats.skipped:
         warn(f"Skipped {counted(stats.skipped, 'run')} only partly in the range read.")

@@ -13,8 +13,9 @@ from replay_engine.diffing.headlines import GroupKind, headline
 from replay_engine.errors import UsageError
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
+from replay_engine.results.answers import answer
 from replay_engine.results.groups import Group
-from replay_engine.results.tally import Tally, answer
+from replay_engine.results.tally import Tally
 from replay_engine.schemas.results import Summary
 from replay_engine.settings import Settings, load_settings
 

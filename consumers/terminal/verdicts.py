@@ -6,7 +6,8 @@ from replay_engine.consumers.terminal.output import console, print_events
 from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.text import one_line, short_id
 from replay_engine.diffing.headlines import headline
-from replay_engine.results.tally import CurrentVerdict, answer
+from replay_engine.results.answers import answer
+from replay_engine.results.tally import CurrentVerdict
 from replay_engine.schemas.results import Summary, Verdict, VerdictName
 
 VERDICT_STYLES: dict[VerdictName, str] = {

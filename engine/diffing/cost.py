@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from replay_engine.diffing import prices
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext
-from replay_engine.diffing.samples import answers
+from replay_engine.diffing.samples import ok_samples
 from replay_engine.providers.neutral import Usage
 from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.trace import CallAnswered, Sampled
@@ -35,7 +35,7 @@ def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], l
         if not isinstance(after, ModelStep):
             old += [] if stepwise else recorded
         elif stepwise:
-            samples = answers(after, "candidate")
+            samples = ok_samples(after, "candidate")
             old += recorded if samples else []
             new += [(sample.event, after.model, 1 / len(samples)) for sample in samples]
         elif after.answer and after.status != "missed":

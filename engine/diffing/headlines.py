@@ -22,7 +22,7 @@ _WITH_VALUES = {
 }
 
 
-def leading(divergences: Iterable[Divergence]) -> Divergence | None:
+def main_divergence(divergences: Iterable[Divergence]) -> Divergence | None:
     """The first divergence that counts, or else the first flaky one, or else the first.
 
     A changed request that does not count comes last. Every run of a replay with a new prompt has

@@ -26,7 +26,7 @@ class SampleLabels(TypedDict):
     control: list[int]
 
 
-def answers(step: ModelStep, role: Role) -> list[Sample]:
+def ok_samples(step: ModelStep, role: Role) -> list[Sample]:
     """A step's successful samples from the candidate model or from the control."""
     return [s for s in step.samples if s.event.role == role and s.event.status == "ok"]
 
@@ -51,7 +51,7 @@ class SampleDiff:
     def add(self, recorded: ModelStep, step: ModelStep, *, final: bool) -> bool:
         """Returns whether there were enough samples to compare the decision."""
         repeat = self.context.options.repeat
-        candidate, control = answers(step, "candidate"), answers(step, "control")
+        candidate, control = ok_samples(step, "candidate"), ok_samples(step, "control")
         if len(candidate) < (repeat or 1) or len(control) < (repeat or 0):
             return False
         found = [

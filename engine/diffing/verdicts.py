@@ -13,9 +13,9 @@ from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.cost import spending
 from replay_engine.diffing.differences import Difference
-from replay_engine.diffing.headlines import headline, leading
+from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.json_diff import ABSENT
-from replay_engine.diffing.samples import SampleLabels, answers
+from replay_engine.diffing.samples import SampleLabels, ok_samples
 from replay_engine.diffing.text import Judge, mask_suggestion
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
@@ -126,7 +126,7 @@ def labels_of(verdict: Verdict) -> list[SampleLabels]:
 def _verdict(
     divergences: Sequence[Divergence], comparison: Comparison, substituted: int
 ) -> tuple[VerdictName, str | None]:
-    first = leading(divergences)
+    first = main_divergence(divergences)
     if first and first.counts:
         return "diverged", headline(first)
     if comparison.reasons:
@@ -193,9 +193,9 @@ def _unasked_revisions(alignment: Alignment) -> list[str]:
     lines = []
     for before, after in alignment.model_pairs:
         if old := before.revision:
-            served = [sample.event.revision for sample in answers(after, "control")]
+            served = [sample.event.revision for sample in ok_samples(after, "control")]
             if after.model in (before.model, old):
-                served += [sample.event.revision for sample in answers(after, "candidate")]
+                served += [sample.event.revision for sample in ok_samples(after, "candidate")]
                 served.append(after.revision)
             lines += [f"revision, unasked: {old} → {new}" for new in served if new and new != old]
     return lines

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from replay_engine import suites
 from replay_engine.errors import InputError
 from replay_engine.importing import events
 from replay_engine.importing.chat.messages import is_message
@@ -24,6 +23,7 @@ from replay_engine.log import is_kafka
 from replay_engine.log.protocol import Log
 from replay_engine.redaction import redact_run, redactor_for
 from replay_engine.settings import Settings
+from replay_engine.store import suite
 from replay_engine.textfiles import InputFile, open_source
 
 # What foreign data of a shape that no reader foresaw can raise. It costs only its own record.
@@ -92,7 +92,7 @@ class _Importer:
         self._ledger = Ledger(log, settings.topic, indexed=not is_kafka(settings.log))
 
     def read(self, source: InputFile, on_read: Callable[[int], None]) -> Iterator[Report]:
-        if source.head.startswith(suites.MAGIC):
+        if source.head.startswith(suite.MAGIC):
             yield from self._suite(source)
             on_read(source.position)
             return
@@ -144,7 +144,7 @@ class _Importer:
         with tempfile.TemporaryFile() as copy:
             copy.writelines(source.blocks())
             copy.seek(0)
-            for run in suites.read_suite(copy, name=source.name):
+            for run in suite.read_suite(copy, name=source.name):
                 try:
                     redactor = redactor_for(self._settings)
                     is_new = self._ledger.add(redact_run(run, redactor) if redactor else run.events)

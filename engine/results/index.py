@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from replay_engine.diffing.headlines import headline, leading
+from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.verdicts import plan_of
 from replay_engine.errors import LogError
 from replay_engine.log.protocol import Entry, Log
 from replay_engine.options import ReplayPlan
+from replay_engine.results.answers import Answer, answer
 from replay_engine.results.reader import read_results
-from replay_engine.results.tally import Answer, CurrentVerdict, Tally, VerdictRow, answer
+from replay_engine.results.tally import CurrentVerdict, Tally, VerdictRow
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
-from replay_engine.store.records import result_event
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats, result_event
 
 VERDICTS: tuple[VerdictName, ...] = ("diverged", "unjudged", "equivalent", "identical")
 """In the order in which they need a reviewer's attention."""
@@ -149,7 +149,7 @@ def read_index(log: Log, topic: str, replay_id: str, stats: ReadStats) -> Replay
 
 
 def _headline(current: CurrentVerdict) -> str:
-    first = leading(current.divergences)
+    first = main_divergence(current.divergences)
     if current.verdict.verdict == "unjudged" or first is None:
         return (current.verdict.reason or "")[:300]
     return headline(first)

@@ -8,8 +8,7 @@ from replay_engine.log.protocol import BadRecord, Entry, Log, Spans
 from replay_engine.results.tally import CurrentVerdict, Tally
 from replay_engine.runs.selection import matching_ids
 from replay_engine.schemas.results import ResultEvent, Summary, Verdict
-from replay_engine.store.records import result_event
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats, result_event
 
 _LISTED_REPLAYS = 5
 

@@ -8,15 +8,12 @@ from typing import Any, NamedTuple
 from replay_engine import clock
 from replay_engine.diffing import statistics
 from replay_engine.diffing.differences import UnjudgedReason
-from replay_engine.diffing.headlines import kind_of, leading
+from replay_engine.diffing.headlines import kind_of, main_divergence
 from replay_engine.diffing.verdicts import labels_of
 from replay_engine.jsontext import dumps
 from replay_engine.results import groups
-from replay_engine.results.answers import Answer, answer, exit_code
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
-
-__all__ = ["Answer", "CurrentVerdict", "Tally", "VerdictRow", "answer", "exit_code"]
 
 _SUMMED = (
     *("decisions", "compared", "confounded", "substituted", "not_exercised", "unchecked_texts"),
@@ -208,7 +205,7 @@ class Tally:
         )
 
     def _add_to_group(self, current: CurrentVerdict) -> Group | None:
-        first = leading(current.divergences)
+        first = main_divergence(current.divergences)
         if first is None:
             return None
         key = groups.key_of(first)

@@ -12,8 +12,7 @@ from replay_engine.runs.run import Run, fold
 from replay_engine.runs.selection import Selection
 from replay_engine.schemas.trace import UNSEQUENCED, RunEnded, Tagged, TraceEvent
 from replay_engine.store.buffer import EventBuffer, RecentIds
-from replay_engine.store.records import trace_event, trace_events
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats, trace_event, trace_events
 
 IDLE_US = 3600 * 1_000_000
 _recent_ids = partial(RecentIds, 50_000)

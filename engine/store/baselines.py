@@ -16,8 +16,7 @@ from replay_engine.runs.run import Run, fold
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.settings import Settings
 from replay_engine.store.buffer import memory_size
-from replay_engine.store.records import trace_events
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats, trace_events
 from replay_engine.store.suite import read_suite
 
 _CACHE_BYTES = 32 << 20

@@ -17,9 +17,8 @@ from replay_engine.runs.run import Run, fold
 from replay_engine.runs.selection import Selection, matching_ids, parse_time
 from replay_engine.schemas.trace import UNSEQUENCED, RunStatus
 from replay_engine.settings import Settings, configured_settings
-from replay_engine.store.records import trace_events
+from replay_engine.store.records import ReadStats, trace_events
 from replay_engine.store.scanner import scan
-from replay_engine.store.stats import ReadStats
 from replay_engine.store.suite import read_suite
 
 _SHOWN_MATCHES = 5

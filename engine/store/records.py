@@ -1,11 +1,43 @@
-"""Picks the events out of a topic's records, and reports the records that do not belong there."""
+"""Picks the events out of a topic's records, and counts and reports those that it cannot use."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 from replay_engine.log.protocol import BadRecord, Entry
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import TraceEvent
-from replay_engine.store.stats import ReadStats
+
+_LISTED = 20
+
+
+def _warn(record: BadRecord) -> None:
+    logging.getLogger("replay_engine").warning("Skipped a record that cannot be read: %s", record)
+
+
+@dataclass(slots=True)
+class ReadStats:
+    """Counts what a reader had to leave out. The caller passes it in, and reads it afterwards."""
+
+    report: Callable[[BadRecord], object] = _warn
+    skipped: int = 0
+    """Runs that lie only partly in the range read."""
+    undecodable: int = 0
+
+    @classmethod
+    def quiet(cls) -> Self:
+        """Counts without reporting, for records that another reading reports."""
+        return cls(lambda _: None)
+
+    def bad(self, record: BadRecord) -> None:
+        """Counts every record. Reports the first few, then the 100th, the 1,000th and so on."""
+        self.undecodable = count = self.undecodable + 1
+        if count < _LISTED:
+            self.report(record)
+        elif count == _LISTED or str(count).rstrip("0") == "1":
+            note = f"That makes {count:,}; from here on only a few are listed"
+            self.report(replace(record, reason=f"{record.reason.rstrip('.')}. {note}."))
 
 
 def trace_event(topic: str, record: Entry | BadRecord, stats: ReadStats) -> TraceEvent | None:

@@ -11,8 +11,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.selection import start_offsets
 from replay_engine.schemas.trace import UNSEQUENCED, Tagged
 from replay_engine.store.buffer import EventBuffer, RecentIds
-from replay_engine.store.records import trace_event, trace_events
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats, trace_event, trace_events
 
 _REMEMBERED_RUNS = 250_000
 

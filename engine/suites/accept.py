@@ -7,8 +7,7 @@ from typing import Literal
 
 from replay_engine import providers
 from replay_engine.clock import now_us
-from replay_engine.diffing import diff_runs
-from replay_engine.diffing.verdicts import plan_of
+from replay_engine.diffing.verdicts import diff_runs, plan_of
 from replay_engine.errors import RunNotFoundError, UsageError
 from replay_engine.log.protocol import Log
 from replay_engine.results.reader import read_verdicts, resolve_replay
@@ -20,7 +19,7 @@ from replay_engine.runs.steps import ModelStep
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
 from replay_engine.store.reader import find_run, resolve_in_suite
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
 

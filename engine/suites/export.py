@@ -13,7 +13,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
 from replay_engine.store.reader import select_runs
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
 

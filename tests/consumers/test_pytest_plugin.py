@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from replay_engine.suites import write_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.scripted_runs import Script
 
 AGENTS = """

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from replay_engine.diffing import diff_runs
+from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.log import open_log
 from replay_engine.options import ReplayPlan
 from replay_engine.results.tally import Tally

@@ -12,7 +12,7 @@ from typing import Any
 
 from replay_engine import providers, targets
 from replay_engine.calls import Request
-from replay_engine.diffing import Judge
+from replay_engine.diffing.text import Judge
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.jsontext import Json, dumps
 from replay_engine.permission import permitted

@@ -7,7 +7,7 @@ import time_machine
 
 import replay_engine
 from replay_engine import ReplayEngineError, agent, model, replay_run, tool
-from replay_engine.suites import read_suite
+from replay_engine.store.suite import read_suite
 from tests.support.scripted_runs import store
 
 SUITE = Path("suite.avro")

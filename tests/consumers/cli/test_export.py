@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from replay_engine.suites import read_suite
+from replay_engine.store.suite import read_suite
 from tests.support.scripted_runs import Script, healthy, store
 
 SUITE = Path("tests/suite.avro")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from replay_engine.consumers.pages.comparison import Fold, folded, rows_of
 from replay_engine.consumers.pages.links import ServerLinks
 from replay_engine.consumers.pages.views import Attempt, comparison_view, timeline_view
-from replay_engine.diffing import diff_runs
+from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.results.tally import CurrentVerdict
 from tests.support.scripted_runs import Script
 

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from replay_engine.consumers.reports import html, markdown
-from replay_engine.suites import write_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.needs import ROOT
 from tests.support.published import HOSTILE, Publisher, hostile_replay, mixed_replay, refund
 from tests.support.scripted_runs import Script, healthy, store

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from replay_engine import diff_runs
 from replay_engine.calls import Ending, ModelInvocation, Outcome, Request, Response
-from replay_engine.diffing import align
+from replay_engine.diffing.align import align
 from replay_engine.errors import UsageError
 from replay_engine.options import ReplayOptions
 from replay_engine.rules import Rules, ToolRule

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replay_engine import agent, call_tool, model, replay_run, uuid4
-from replay_engine.diffing import diff_runs
+from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.rules import Rules
 from tests.support.recording import record
 

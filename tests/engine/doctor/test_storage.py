@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from replay_engine.doctor import spool_findings, topic_findings
+from replay_engine.doctor.storage import spool_findings, topic_findings
 from replay_engine.log.protocol import TopicInfo
 from replay_engine.log.spool.status import Backlog, SetAside, SpoolStatus
 

@@ -9,7 +9,7 @@ from replay_engine.log import open_log
 from replay_engine.runs.run import fold
 from replay_engine.schemas.trace import Tagged
 from replay_engine.settings import load_settings
-from replay_engine.suites import write_suite
+from replay_engine.suites.writer import write_suite
 from tests.engine.importing import samples as s
 
 TRIALS = [{"trial": trial, "messages": s.CHAT} for trial in range(3)]

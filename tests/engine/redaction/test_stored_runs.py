@@ -12,7 +12,7 @@ from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import fold
 from replay_engine.settings import Redact, Settings, load_settings
 from replay_engine.store.reader import load_run
-from replay_engine.suites import write_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.recording import record
 from tests.support.scripted_runs import Script
 

@@ -3,7 +3,8 @@ import tracemalloc
 
 import pytest
 
-from replay_engine.results.tally import Tally, answer, exit_code
+from replay_engine.results.answers import answer, exit_code
+from replay_engine.results.tally import Tally
 from replay_engine.schemas.results import Divergence, Summary, Verdict
 
 

@@ -1,9 +1,13 @@
 import pickle
+import pkgutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from replay_engine import runs
 from replay_engine.calls import Ending, Outcome, ToolInvocation
 from replay_engine.recording.journal import Journal
 from replay_engine.runs.run import Stop, fold
@@ -68,8 +72,8 @@ def test_a_run_crosses_to_another_process():
 def test_only_a_lost_or_conflicting_event_is_a_gap():
     events = whole_run()
     other = events[2].model_copy(update={"payload": "9"})
-    runs = [events, events[:-1], events[1:], events[:1] + events[2:], [*events[:-1], other]]
-    assert [fold(run).has_gap for run in runs] == [False, False, True, True, True]
+    cases = [events, events[:-1], events[1:], events[:1] + events[2:], [*events[:-1], other]]
+    assert [fold(run).has_gap for run in cases] == [False, False, True, True, True]
 
 
 def test_a_stopped_run_is_incomplete_for_the_reason_of_its_stop():
@@ -77,3 +81,9 @@ def test_a_stopped_run_is_incomplete_for_the_reason_of_its_stop():
     script.journal.abort(Stop("timeout", "it took 60 s"))
     run = script.run
     assert (run.status, run.fault, run.why_incomplete) == ("incomplete", None, "it took 60 s")
+
+
+def test_runs_know_nothing_of_the_log():
+    modules = [f"{runs.__name__}.{module.name}" for module in pkgutil.iter_modules(runs.__path__)]
+    program = f"import sys, {', '.join(modules)}; sys.exit('replay_engine.log' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)

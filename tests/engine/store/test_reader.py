@@ -17,7 +17,7 @@ from replay_engine.schemas.trace import RunStarted
 from replay_engine.store import scanner
 from replay_engine.store.buffer import EventBuffer
 from replay_engine.store.reader import select_runs
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 from tests.support.scripted_runs import EPOCH_US, Script, entries, healthy, store
 
 

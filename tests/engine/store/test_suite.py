@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from replay_engine.errors import InputError
 from replay_engine.schemas import codec
-from replay_engine.store.suite import SYNC, VERSION_KEY
-from replay_engine.suites import read_suite, write_suite
+from replay_engine.store.suite import SYNC, VERSION_KEY, read_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.scripted_runs import Script, healthy
 
 RUNS = [healthy().run, healthy("refund").run, Script().model("Hi").run]

@@ -1,4 +1,4 @@
-from replay_engine.suites import read_suite
+from replay_engine.store.suite import read_suite
 from tests.golden.suite.make import PATH
 
 

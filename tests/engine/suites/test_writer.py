@@ -6,7 +6,8 @@ from avro.datafile import DataFileReader
 from avro.io import DatumReader
 
 from replay_engine.errors import InputError
-from replay_engine.suites import read_suite, write_suite
+from replay_engine.store.suite import read_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.scripted_runs import Script, healthy
 
 RUNS = [healthy().run, healthy("refund").run, Script().model("Hi").run]

@@ -7,7 +7,7 @@ made again. A later format gets a file of its own beside it.
 from pathlib import Path
 
 from replay_engine.runs.run import fold
-from replay_engine.suites import write_suite
+from replay_engine.suites.writer import write_suite
 from tests.support.scripted_runs import EPOCH_US, Script, healthy
 
 PATH = Path(__file__).with_name("v1.avro")

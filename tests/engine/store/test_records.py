@@ -1,5 +1,5 @@
 from replay_engine.log.protocol import BadRecord
-from replay_engine.store.stats import ReadStats
+from replay_engine.store.records import ReadStats
 
 
 def test_every_unreadable_record_is_counted_but_few_are_listed():
