@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from replay_engine.consumers.pages.differences import Field, Fields, Span, compare_fields, unchanged
+from replay_engine.consumers.pages.differences import (
+    Field,
+    Fields,
+    TextSpan,
+    compare_fields,
+    unchanged,
+)
 from replay_engine.consumers.text import readable
 from replay_engine.diffing.align import align
 from replay_engine.diffing.headlines import dotted, main_divergence
@@ -239,7 +245,7 @@ def _lines(recorded: dict[str, Json], candidate: dict[str, Json]) -> Iterator[Li
         shown = sides[0] if name is None else f"{name} {readable(sides[0])}"
         heading = label if name is None else "calls"
         if fields is None:
-            spans = (Span("changed", readable(shown)),)
+            spans = (TextSpan("changed", readable(shown)),)
             before, after = (spans if label in side else None for side in (recorded, candidate))
             yield Line(heading, Field("", before, after, changed=True))
         elif same and label:

@@ -27,14 +27,14 @@ _NO_RULES = Rules()
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class TextSpan:
     """A stretch of one side's text. A `gap` is shared text far from any change, shown collapsed."""
 
     kind: Literal["same", "changed", "gap"]
     text: str
 
 
-Spans: TypeAlias = tuple[Span, ...]
+TextSpans: TypeAlias = tuple[TextSpan, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +42,8 @@ class Field:
     """One leaf of two values. A side that lacks it is `None`."""
 
     path: str
-    recorded: Spans | None
-    candidate: Spans | None
+    recorded: TextSpans | None
+    candidate: TextSpans | None
     changed: bool
 
 
@@ -56,13 +56,13 @@ class Fields:
     more_same: int = 0
 
 
-def compare_words(recorded: str, candidate: str) -> tuple[Spans, Spans]:
+def compare_words(recorded: str, candidate: str) -> tuple[TextSpans, TextSpans]:
     """Splits both texts into spans. Joining one side's spans gives its text again."""
-    left: list[Span] = []
-    right: list[Span] = []
+    left: list[TextSpan] = []
+    right: list[TextSpan] = []
     for same, old, new in _stretches(_WORDS.findall(recorded), _WORDS.findall(candidate)):
-        left.append(Span("same" if same else "changed", old))
-        right.append(Span("same" if same else "changed", new))
+        left.append(TextSpan("same" if same else "changed", old))
+        right.append(TextSpan("same" if same else "changed", new))
     return _with_gaps(left), _with_gaps(right)
 
 
@@ -81,9 +81,9 @@ def compare_fields(recorded: Json, candidate: Json) -> Fields:
     )
 
 
-def unchanged(value: Json) -> Spans:
+def unchanged(value: Json) -> TextSpans:
     """Spans for a value that is the same on both sides: its start, with the rest as a gap."""
-    return _with_gaps([Span("same", readable(value))])
+    return _with_gaps([TextSpan("same", readable(value))])
 
 
 def _field(path: str, old: Json, new: Json, changed: bool) -> Field:
@@ -92,9 +92,9 @@ def _field(path: str, old: Json, new: Json, changed: bool) -> Field:
     if isinstance(old, str) and isinstance(new, str):
         return Field(path, *compare_words(old, new), changed)
 
-    def whole(value: Json) -> Spans | None:
+    def whole(value: Json) -> TextSpans | None:
         # As JSON, so that a change from "1" to 1 can be seen.
-        return None if value is ABSENT else (Span("changed", dumps(value)),)
+        return None if value is ABSENT else (TextSpan("changed", dumps(value)),)
 
     return Field(path, whole(old), whole(new), changed)
 
@@ -152,15 +152,15 @@ def _matched(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str
         yield tag == "equal" and not stray, before, after
 
 
-def _with_gaps(spans: Sequence[Span]) -> Spans:
+def _with_gaps(spans: Sequence[TextSpan]) -> TextSpans:
     """Merges neighbouring spans of one kind, and turns the middle of a long shared one to a gap."""
     # An empty changed span is where the other side inserted text, so it keeps its context too.
     present = (span for span in spans if span.text or span.kind == "changed")
     merged = [
-        Span(kind, "".join(span.text for span in run))
+        TextSpan(kind, "".join(span.text for span in run))
         for kind, run in groupby(present, key=lambda span: span.kind)
     ]
-    result: list[Span] = []
+    result: list[TextSpan] = []
     for at, span in enumerate(merged):
         start = _CONTEXT if at > 0 or len(merged) == 1 else 0
         end = len(span.text) - (_CONTEXT if at < len(merged) - 1 else 0)
@@ -169,8 +169,8 @@ def _with_gaps(spans: Sequence[Span]) -> Spans:
             # A gap starts and ends between words, where there are any.
             start = max(text.find(" ", start, start + 20), start) if start else 0
             end = text.rfind(" ", end - 20, end) + 1 or end if end < len(text) else end
-            result += Span("same", text[:start]), Span("gap", text[start:end])
-            result.append(Span("same", text[end:]))
+            result += TextSpan("same", text[:start]), TextSpan("gap", text[start:end])
+            result.append(TextSpan("same", text[end:]))
         else:
             result.append(span)
     return tuple(span for span in result if span.text)

@@ -218,9 +218,8 @@ class Pairing:
             dropped = self._replaced_tools(missed)
             related = [s for s in due if s.name in dropped or self._same_arguments(s, missed)]
         if related:
-            best = max(
-                related, key=lambda s: (s.branch == missed.branch, self._similarity(s, missed))
-            )
+            same_branch = [step for step in related if step.branch == missed.branch]
+            best = max(same_branch or related, key=lambda step: self._similarity(step, missed))
             self._pair(best, missed)
 
     def pending(self, skip: Step | None) -> list[Step]:

@@ -34,9 +34,8 @@ class DiffContext:
         self.is_replay = candidate.baseline_id == recorded.id
         """Whether the candidate's run is a replay of this recording, and not just another run."""
         planned = candidate.plan.options if candidate.plan else ReplayOptions()
-        self.options = options or (
-            planned if self.is_replay else ReplayOptions(rules=planned.rules)
-        )
+        default = planned if self.is_replay else ReplayOptions(rules=planned.rules)
+        self.options = options or default
         self.level: Compare = compare or self.options.level
         known = (self.options.rules, recorded.rules, candidate.rules)
         self.rules = next((rules for rules in known if rules != Rules()), Rules())

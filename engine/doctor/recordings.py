@@ -200,9 +200,8 @@ def secrets_in(text: str) -> Iterator[str]:
 def _unrecorded_calls(run: Run) -> frozenset[str]:
     """Tools that a model asked for and that no step records, although the conversation went on.
 
-    Two kinds of call are excluded. One that ends the conversation is often structured output. One
-    that is followed by a tool or sub-agent that nobody asked for is the same call under another
-    name.
+    A call that ends the conversation is excluded, since it is often structured output. So is one
+    that an unrequested tool or sub-agent follows, since that is the same call under another name.
     """
     decisions = [s for s in run.exposed_steps if isinstance(s, ModelStep) and s.is_decision]
     asked = [(step, call) for step in decisions[:-1] for call in step.tool_calls]

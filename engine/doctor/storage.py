@@ -16,14 +16,11 @@ def topic_findings(topic: str, info: TopicInfo, debug_cycle: timedelta) -> Itera
     if info.compacted is None or info.retention_ms is None:
         yield Finding.of("topic-unknown", topic)
     elif 0 <= (kept := info.retention_ms / 1000) < (cycle := debug_cycle.total_seconds()):
-        detail = (
-            f"{topic} keeps runs for {_duration(kept)}, and --debug-cycle is {_duration(cycle)}"
-        )
+        detail = f"{topic} keeps runs for {_period(kept)}, and --debug-cycle is {_period(cycle)}"
         yield Finding.of("retention", detail)
     if info.retention_bytes is not None and info.retention_bytes >= 0:
-        yield Finding.of(
-            "retention-size", f"{topic} keeps {info.retention_bytes:,} bytes a partition"
-        )
+        detail = f"{topic} keeps {info.retention_bytes:,} bytes a partition"
+        yield Finding.of("retention-size", detail)
 
 
 def spool_findings(status: SpoolStatus, now_us: int) -> Iterator[Finding]:
@@ -42,7 +39,7 @@ def spool_findings(status: SpoolStatus, now_us: int) -> Iterator[Finding]:
         yield Finding.of("spool-dropped", status.path, runs=status.dropped_runs)
 
 
-def _duration(seconds: float) -> str:
+def _period(seconds: float) -> str:
     units = (("d", 86_400), ("h", 3600), ("m", 60))
     unit, size = next((pair for pair in units if seconds >= pair[1]), ("s", 1))
     return f"{seconds / size:.4g}{unit}"

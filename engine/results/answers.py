@@ -8,7 +8,7 @@ from replay_engine.schemas.results import Summary
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ReplayAnswer:
     """The conclusion at the top of a report, and the sentences that support it."""
 
     word: Literal["safe", "changed", "cannot tell"]
@@ -22,7 +22,7 @@ def exit_code(summary: Summary) -> int:
     return 3 if _gaps(summary) else 0
 
 
-def answer(summary: Summary) -> Answer:
+def answer(summary: Summary) -> ReplayAnswer:
     """Whether the candidate is safe to ship, as far as this replay can say, and why."""
     gaps = _gaps(summary)
     if summary.unchecked_texts:
@@ -32,10 +32,10 @@ def answer(summary: Summary) -> Answer:
         gaps.append(f"No judge read {texts}.{remedy}")
     caveats = _caveats(summary)
     if _changed(summary):
-        return Answer("changed", (_conclusion(summary), *gaps, *caveats))
+        return ReplayAnswer("changed", (_conclusion(summary), *gaps, *caveats))
     if gaps:
-        return Answer("cannot tell", (*gaps, *caveats))
-    return Answer("safe", (_conclusion(summary), *caveats))
+        return ReplayAnswer("cannot tell", (*gaps, *caveats))
+    return ReplayAnswer("safe", (_conclusion(summary), *caveats))
 
 
 def _changed(summary: Summary) -> bool:

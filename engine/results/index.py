@@ -11,7 +11,7 @@ from replay_engine.diffing.verdicts import plan_of
 from replay_engine.errors import LogError
 from replay_engine.log.protocol import Entry, Log
 from replay_engine.options import ReplayPlan
-from replay_engine.results.answers import Answer, answer
+from replay_engine.results.answers import ReplayAnswer, answer
 from replay_engine.results.reader import read_results
 from replay_engine.results.tally import CurrentVerdict, Tally, VerdictRow
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
@@ -106,13 +106,13 @@ class ReplayIndex:
         """The published summary, which outlives expired verdicts, or else the totals so far."""
         return self.tally.ended or self.tally.summary()
 
-    def answer(self, summary: Summary) -> Answer:
+    def answer(self, summary: Summary) -> ReplayAnswer:
         """The answer so far. It can be `changed` at any time, but `safe` only after the end."""
         given = answer(summary)
         if self.ended:
             return given
         word = "cannot tell" if given.word == "safe" else given.word
-        return Answer(word, (*given.reasons, "The replay has not ended."))
+        return ReplayAnswer(word, (*given.reasons, "The replay has not ended."))
 
     def count(self, verdict: str | None = None) -> int:
         return sum(runs for name, runs in self.tally.counts.items() if verdict in (None, name))

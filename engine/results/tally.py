@@ -57,7 +57,7 @@ class Tally:
     one small `VerdictRow` for each run. A caller that needs the events keeps what `add` returns.
     """
 
-    def __init__(self, replay_id: str = "", events: Iterable[ResultEvent] = ()) -> None:
+    def __init__(self, replay_id: str = "") -> None:
         self.replay_id = replay_id
         self.rows: dict[str, VerdictRow] = {}
         """By run id, in the order in which the verdicts became current."""
@@ -71,14 +71,12 @@ class Tally:
         self._pending: dict[str, dict[tuple[object, ...], Divergence]] = {}
         self._groups: dict[str, Group] = {}
         self._unjudged: dict[str, UnjudgedGroup] = {}
-        self._judged = _Totals()
-        self._provisional = _Totals()
+        self._judged = _Sums()
+        self._provisional = _Sums()
         self._replaceable: dict[str, _Contribution] = {}
         self._evidence: statistics.Evidence | None = None
         self._p_value: float | None = None
         self._code_diverged = False
-        for event in events:
-            self.add(event)
 
     @property
     def ended(self) -> Summary | None:
@@ -259,7 +257,7 @@ class _Contribution(NamedTuple):
         )
 
 
-class _Totals:
+class _Sums:
     def __init__(self) -> None:
         self.sums: Counter[str] = Counter()
         self.known: Counter[str] = Counter()

@@ -17,7 +17,7 @@ from replay_engine.stored import Raised, Stored, parse_state
 
 
 @dataclass(frozen=True, eq=False)
-class _Step:
+class _BaseStep:
     call: CallMade = field(repr=False)
     answer: CallAnswered | None = field(repr=False)
     """`None` if the call was in flight when the run ended, or an import had no response."""
@@ -81,7 +81,7 @@ class _Step:
             answer.duration_us,
         )
 
-    def precedes(self, other: "_Step") -> bool:
+    def precedes(self, other: "_BaseStep") -> bool:
         """Whether this step is bound to come first. Steps with no such order are parallel."""
         return precedes(self.call, self.answer.seq if self.answer else None, other.call)
 
@@ -90,7 +90,7 @@ class _Step:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _FunctionStep(_Step):
+class _FunctionStep(_BaseStep):
     @cached_property
     def stored_arguments(self) -> Stored:
         return Stored.parse(self.call.payload, self.call.types)
@@ -136,7 +136,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelStep(_Step):
+class ModelStep(_BaseStep):
     """A call of a model."""
 
     kind: ClassVar[Literal["model"]] = "model"

@@ -76,9 +76,8 @@ class EventBuffer:
         position = self._file.seek(0, os.SEEK_END)
         for event in self._release(run_id):
             data = codec.encode(event)
-            written = self._file.write(
-                _HEADER.pack(self._spilled.get(run_id, -1), len(data)) + data
-            )
+            previous = self._spilled.get(run_id, -1)
+            written = self._file.write(_HEADER.pack(previous, len(data)) + data)
             self._spilled[run_id] = position
             position += written
 

@@ -66,9 +66,8 @@ def read_suite(
                 _verify(stream, start, header)
             stream.seek(start)
             events = _events(_blocks(stream, header, end), schema)
-            yield from _runs(
-                events, stack.enter_context(closing(EventBuffer(rules))), contiguous=ours
-            )
+            buffer = stack.enter_context(closing(EventBuffer(rules)))
+            yield from _runs(events, buffer, contiguous=ours)
     except (_FrameError, codec.CodecError) as error:
         raise InputError(
             f"The suite {name} is damaged: {error}. Restore it from version control, "

@@ -25,7 +25,11 @@ def attempt(run, verdict, *divergences, attempt="a", **fields):
 
 
 def tally(*attempts):
-    return Tally("r", [event for events in attempts for event in events])
+    folded = Tally("r")
+    for events in attempts:
+        for event in events:
+            folded.add(event)
+    return folded
 
 
 def test_the_first_verdict_that_is_not_unjudged_stands():

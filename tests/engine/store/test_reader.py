@@ -14,7 +14,7 @@ from replay_engine.rules import Rules
 from replay_engine.runs.selection import Selection
 from replay_engine.schemas.results import Summary
 from replay_engine.schemas.trace import RunStarted
-from replay_engine.store import scanner
+from replay_engine.store import reader
 from replay_engine.store.buffer import EventBuffer
 from replay_engine.store.reader import select_runs
 from replay_engine.store.records import ReadStats
@@ -35,7 +35,7 @@ class Listed:
 
 
 def scan(records):
-    return scanner.scan(Listed(records), "traces", None, Rules(), ReadStats())
+    return reader.scan(Listed(records), "traces", None, Rules(), ReadStats())
 
 
 def ids(runs):
@@ -43,7 +43,7 @@ def ids(runs):
 
 
 def with_memory(patch, size):
-    patch.setattr(scanner, "EventBuffer", functools.partial(EventBuffer, memory=size))
+    patch.setattr(reader, "EventBuffer", functools.partial(EventBuffer, memory=size))
 
 
 def test_late_tags_select_a_run_and_the_latest_wins(log_url, topic):
