@@ -4,18 +4,18 @@ A value is framed in one of two ways, which its first byte tells apart: Avro's s
 encoding (`C3 01`, the schema's fingerprint) or Confluent's (`00`, the schema's id in a registry).
 """
 
+import io
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
-from fastavro import parse_schema
+from fastavro import parse_schema, schemaless_reader
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pydantic import ValidationError
 
-from replay_engine.schemas.decoding import RecordReader, TrailingBytesError
-from replay_engine.schemas.encoding import record_writer
+from replay_engine.schemas.encoder import record_writer
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import Chunk, TraceEvent
 
@@ -46,7 +46,6 @@ class Schema:
     """Every field in order, with `None` for those that have no default."""
     models: Mapping[str, Callable[[Any], AnyEvent]]
     write: Callable[[Mapping[str, Any]], bytes]
-    read: Callable[[bytes], Mapping[str, Any]]
 
 
 def header_of(schema: Any) -> bytes:
@@ -67,25 +66,17 @@ def _load(name: str, models: Any) -> Schema:
         header,
         tuple(document["fields"][0]["type"]["symbols"]),
         defaults,
-        {m.model_fields["kind"].default: _builder(m, defaults) for m in get_args(models)},
+        {m.model_fields["kind"].default: _builder(m) for m in get_args(models)},
         record_writer(document, header),
-        RecordReader(document, len(header)),
     )
 
 
-def _builder(model: Any, defaults: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], AnyEvent]:
-    """A record may leave its defaults out. Those that the model does not share are put back."""
+def _builder(model: Any) -> Callable[[Mapping[str, Any]], AnyEvent]:
     validate: Callable[[Any], AnyEvent] = model.__pydantic_validator__.validate_python
-    unshared = {
-        name: defaults[name]
-        for name, field in model.model_fields.items()
-        if _encodable(field.get_default(call_default_factory=True, validated_data={}))
-        != defaults[name]
-    }
     every_field = set(model.model_fields)
 
     def build(record: Mapping[str, Any]) -> AnyEvent:
-        event = validate({**unshared, **record})
+        event = validate(record)
         # Avro has no unset fields. Events are frozen, so all can share one set, which would
         # otherwise be a quarter of their memory.
         object.__setattr__(event, "__pydantic_fields_set__", every_field)
@@ -155,12 +146,14 @@ def decode(data: bytes) -> AnyEvent:
     schema = _BY_HEADER.get(data[:10])
     if schema is None:
         raise CodecError(_why_foreign(data))
+    stream = io.BytesIO(data)
+    stream.seek(10)
     try:
-        record = schema.read(data)
-    except TrailingBytesError:
-        raise CodecError("its Avro bytes are corrupt (more follow the event)") from None
+        record: Any = schemaless_reader(stream, schema.parsed)
     except Exception as error:  # fastavro raises whatever the wrong bytes lead it to
         raise CodecError(f"its Avro bytes are corrupt ({type(error).__name__})") from None
+    if stream.tell() != len(data):
+        raise CodecError("its Avro bytes are corrupt (more follow the event)")
     return from_record(record)
 
 

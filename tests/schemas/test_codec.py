@@ -38,12 +38,7 @@ def storable(value):
 @given(st.one_of([any_event(model) for model in MODELS]))
 def test_any_event_comes_back_and_is_what_fastavro_would_write(event):
     data = codec.encode(event)
-    assert (
-        codec.decode(data)
-        == codec.decode(data)
-        == event
-        == codec.from_record(codec.to_record(event))
-    )
+    assert codec.decode(data) == event == codec.from_record(codec.to_record(event))
     assert codec.peek_kind(data) == event.kind
     plain = io.BytesIO()
     fastavro.schemaless_writer(plain, codec.schema_of(event).parsed, codec.to_record(event))
@@ -97,6 +92,14 @@ def test_lone_surrogates_become_escapes_wherever_they_are():
 def test_bytes_that_are_no_event_are_explained(data, reason):
     with pytest.raises(CodecError, match=reason):
         codec.decode(data)
+
+
+def test_another_writers_way_to_encode_a_map_is_read_too():
+    usual = codec.encode(TRACES[0].model_copy(update={"tags": {"k": "v"}}))
+    # A negative count, followed by the size of the block in bytes.
+    sized = usual.replace(b"\x02\x02k\x02v", b"\x01\x08\x02k\x02v")
+    assert sized != usual
+    assert codec.decode(sized) == codec.decode(usual)
 
 
 @given(st.sampled_from(EVENTS), st.integers(10), st.binary(min_size=1, max_size=12))
