@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -33,7 +34,25 @@ def pytest_xdist_auto_num_workers():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def leaks_reported():
+    """Makes a client or file that a test leaves open fail that test, and not a later one.
+
+    Its finalizer warns, and warnings are errors. Freezing all older objects keeps this quick.
+    """
+    gc.freeze()
+    yield
+    gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def deprecations_fail_subprocesses(leaks_reported, monkeypatch, pytestconfig):
+    kinds = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
+    ignores = [line for line in pytestconfig.getini("filterwarnings") if line != "error"]
+    monkeypatch.setenv("PYTHONWARNINGS", ",".join([*(f"error::{k}" for k in kinds), *ignores]))
+
+
+@pytest.fixture(autouse=True)
+def isolated(leaks_reported, tmp_path, monkeypatch):
     """Each test gets a folder of its own, and none of the developer's settings or keys."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):

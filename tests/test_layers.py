@@ -1,7 +1,6 @@
 """Imports point down only."""
 
 import ast
-import gc
 
 from tests.support.needs import ROOT
 
@@ -23,7 +22,6 @@ RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
 
 
 def imports():
-    gc.collect()  # On Python 3.11, a finalizer that logs a traceback breaks `ast.parse`.
     for folder in ("consumers", "engine", "schemas"):
         for file in (ROOT / folder).rglob("*.py"):
             parts = file.relative_to(ROOT).parts

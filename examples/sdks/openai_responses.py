@@ -41,5 +41,10 @@ async def support(question: str) -> str:
         turn = {"input": results, "previous_response_id": response.id}
 
 
+async def main() -> None:
+    async with client:
+        print(await support("Where is order A7?"))
+
+
 if __name__ == "__main__":
-    print(asyncio.run(support("Where is order A7?")))
+    asyncio.run(main())

@@ -74,7 +74,9 @@ def test_every_example_is_tested():
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_an_example_records_replays_and_shows_a_change(name, stage, monkeypatch, capsys):
     path, stage.server.script = f"frameworks/{name}.py", list(SCRIPTS[name])
-    load(path, monkeypatch, name="__main__")
+    example = load(path, monkeypatch, name="__main__")
+    if name == "pydantic_ai_agent":  # As a script, it keeps its connection until it exits.
+        stage.loop.run_until_complete(example.assistant.model.client.close())
     printed = capsys.readouterr().out
     assert "looking up A7" in printed
     assert "It has shipped." in printed

@@ -1,5 +1,4 @@
 import ast
-import gc
 import os
 import shutil
 import subprocess
@@ -85,7 +84,6 @@ def test_a_subscriber_prints_the_divergences_that_count(build, kafka, topic, tmp
 
 
 def test_the_python_subscriber_imports_none_of_our_code():
-    gc.collect()  # On Python 3.11, a finalizer that logs a traceback breaks `ast.parse`.
     tree = ast.parse((EXAMPLES / "subscriber.py").read_text())
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     modules |= {

@@ -1,5 +1,6 @@
 """Records an agent that is built on a framework, and replays it with nothing to reach."""
 
+import asyncio
 import inspect
 
 import pytest
@@ -8,6 +9,8 @@ from replay_engine import replay_run
 from replay_engine.capture import ambient
 from tests.support.model_server import ModelServer, Say
 from tests.support.recording import finish, record, record_all
+
+_clients = []
 
 
 class Stage:
@@ -63,6 +66,31 @@ class Stage:
         return result
 
 
+def async_http():
+    """An HTTP client for an async SDK, which `stage` closes when the test ends.
+
+    It keeps no idle connection, since a recording and each replay have an event loop of their own,
+    and a connection can only be closed on the loop that opened it.
+    """
+    import httpx2
+
+    limits = httpx2.Limits(max_keepalive_connections=0)
+    _clients.append(httpx2.AsyncClient(limits=limits, verify=False))
+    return _clients[-1]
+
+
+def async_openai():
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI(max_retries=0, http_client=async_http())
+
+
+def chat_openai():
+    from langchain_openai import ChatOpenAI
+
+    return ChatOpenAI(model="m", max_retries=0, http_async_client=async_http())
+
+
 def calls(*made):
     """A model's answer that calls these tools, each given as (name, arguments)."""
     return Say(calls=list(made))
@@ -86,5 +114,10 @@ def stage(monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setattr(ambient, "_latest", {})
     stage = Stage(server, monkeypatch)
-    yield stage
-    stage.stop()
+    with asyncio.Runner() as runner:
+        # A framework's `run_sync` takes the thread's loop, and would otherwise make and leak one.
+        stage.loop = runner.get_loop()
+        yield stage
+        stage.stop()
+        while _clients:
+            runner.run(_clients.pop().aclose())

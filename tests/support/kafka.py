@@ -10,6 +10,7 @@ import shutil
 import signal
 import tempfile
 import uuid
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,6 +41,9 @@ def pytest_unconfigure(config):
                 os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
         shutil.rmtree(folder, ignore_errors=True)
         del os.environ[_FOLDER]
+    # A worker leaves its broker running for the others, which is no leak.
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        _started.clear()
 
 
 def pytest_itemcollected(item):

@@ -1,5 +1,6 @@
 """A small agent on the real openai SDK, and a model for it whose habits a test can change."""
 
+import atexit
 import json
 import os
 from functools import cache
@@ -32,7 +33,9 @@ def refund(id, amount):
 def client(base_url):
     from openai import OpenAI
 
-    return OpenAI(base_url=base_url, max_retries=0)
+    made = OpenAI(base_url=base_url, max_retries=0)
+    atexit.register(made.close)
+    return made
 
 
 @agent(name="refunds")

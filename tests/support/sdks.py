@@ -166,6 +166,8 @@ def asker(sdk, *, stream=False, retries=0, take=None, on_delta=lambda: None):
                     break
         except Exception as error:
             read.append(type(error).__name__)
+        finally:
+            client.close()
         return read
 
     async def aask():

@@ -11,14 +11,13 @@ from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, Tool, ToolException
-from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent
-from tests.support.frameworks import calls, found, tool_steps
+from tests.support.frameworks import calls, chat_openai, found, tool_steps
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
@@ -39,7 +38,7 @@ class Handle:
 
 
 def build(tools, **options):
-    return create_agent(ChatOpenAI(model="m", max_retries=0), tools, **options)
+    return create_agent(chat_openai(), tools, **options)
 
 
 def asking(graph, how="sync"):
@@ -58,8 +57,10 @@ def asking(graph, how="sync"):
         yield from graph.stream(given(question), stream_mode="updates")
 
     async def events(question):
-        async for event in graph.astream_events(given(question), include_types=["tool"]):
-            yield event["event"], event["name"]
+        stream = graph.astream_events(given(question), include_types=["tool"])
+        # The tools run in threads, so whether one ends before the next starts is chance.
+        for seen in sorted([(event["event"], event["name"]) async for event in stream]):
+            yield seen
 
     async def tokens(question):
         async for chunk, _ in graph.astream(given(question), stream_mode="messages"):

@@ -11,7 +11,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
-from langchain_openai import ChatOpenAI
 from langgraph.cache.memory import InMemoryCache
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -27,7 +26,7 @@ from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent
-from tests.support.frameworks import calls, found, tool_steps
+from tests.support.frameworks import calls, chat_openai, found, tool_steps
 from tests.support.recording import stored_bytes
 
 THREAD = {"configurable": {"thread_id": "t1"}}
@@ -48,7 +47,7 @@ class Notes(TypedDict):
 
 
 def model():
-    return ChatOpenAI(model="m", max_retries=0)
+    return chat_openai()
 
 
 def chatting(graph, asynchronous=False, **options):

@@ -15,7 +15,7 @@ from mcp.server import MCPServer
 from replay_engine import RefusedError, agent, areplay_run
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.sandbox.process import replaying
-from tests.support.frameworks import calls, found, tool_steps
+from tests.support.frameworks import async_openai, calls, chat_openai, found, tool_steps
 from tests.support.recording import record_all, stored_bytes
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
@@ -238,17 +238,16 @@ async def through_langchain(server):
     from langchain.mcp import MCPAdapter
 
     async with MCPAdapter(StdioTransport(server.command, server.args, keep_alive=False)) as adapter:
-        graph = create_agent("openai:m", await adapter.list_tools())
+        graph = create_agent(chat_openai(), await adapter.list_tools())
         return (await graph.ainvoke({"messages": [("user", "Where?")]}))["messages"][-1].text
 
 
 async def through_agents(server):
     from agents import Agent, OpenAIResponsesModel, Runner
     from agents.mcp import MCPServerStdio
-    from openai import AsyncOpenAI
 
     async with MCPServerStdio({"command": server.command, "args": server.args}) as connected:
-        model = OpenAIResponsesModel("m", AsyncOpenAI())
+        model = OpenAIResponsesModel("m", async_openai())
         start = Agent(name="support", model=model, mcp_servers=[connected])
         return (await Runner.run(start, "Where?")).final_output
 
@@ -259,7 +258,8 @@ async def through_pydantic_ai(server):
     from pydantic_ai.mcp import MCPToolset
 
     tools = MCPToolset(StdioTransport(server.command, server.args, keep_alive=False))
-    return (await Agent("openai-chat:m", toolsets=[tools]).run("Where?")).output
+    async with Agent("openai-chat:m", toolsets=[tools]) as assistant:
+        return (await assistant.run("Where?")).output
 
 
 @pytest.mark.filterwarnings("ignore:.*is in beta")

@@ -24,12 +24,11 @@ from agents.editor import ApplyPatchResult
 from agents.tracing import get_trace_provider, set_trace_provider
 from agents.tracing.processors import BackendSpanExporter, BatchTraceProcessor
 from agents.tracing.provider import DefaultTraceProvider
-from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent, track_state
-from tests.support.frameworks import calls, found, tool_steps
+from tests.support.frameworks import async_openai, calls, found, tool_steps
 from tests.support.model_answers import Say, render
 from tests.support.model_server import ModelServer, Raw
 
@@ -58,7 +57,7 @@ class AsAtOpenAI(OpenAIResponsesModel):
 
 
 def build(name="support", **options):
-    return Agent(name=name, model=AsAtOpenAI("m", AsyncOpenAI(max_retries=0)), **options)
+    return Agent(name=name, model=AsAtOpenAI("m", async_openai()), **options)
 
 
 def asking(start, how="plain", **options):
@@ -87,6 +86,8 @@ def get_order(stage):
     return get_order
 
 
+# The SDK's `run_sync` shuts down the generators of a loop that it goes on using.
+@pytest.mark.filterwarnings("ignore:.*after loop.shutdown_asyncgens:ResourceWarning")
 @pytest.mark.parametrize("how", ["plain", "sync", "streamed"])
 def test_parallel_calls_failures_and_a_hand_off_replay(stage, get_order, how):
     orders = build("orders", tools=[get_order])
@@ -267,6 +268,7 @@ def test_traces_are_no_step_and_a_replay_exports_none(stage, get_order):
             stage.assert_identical(run, support)
         finally:
             provider.shutdown()
+            exporter.close()
             set_trace_provider(usual)
 
     assert [step.kind for step in run.steps] == ["model", "tool", "model"]

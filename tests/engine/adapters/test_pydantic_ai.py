@@ -2,7 +2,6 @@ import datetime as dt
 from decimal import Decimal
 
 import pytest
-from openai import AsyncOpenAI
 from pydantic import BaseModel
 from pydantic_ai import (
     AbstractToolset,
@@ -24,7 +23,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 import replay_engine
 from replay_engine import agent
-from tests.support.frameworks import calls, found, tool_steps
+from tests.support.frameworks import async_openai, calls, found, tool_steps
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
@@ -41,7 +40,7 @@ class OtherOrder(WrapperToolset):
 
 
 def build(**options):
-    provider = OpenAIProvider(openai_client=AsyncOpenAI(max_retries=0))
+    provider = OpenAIProvider(openai_client=async_openai())
     return Agent(OpenAIChatModel("m", provider=provider), **options)
 
 

@@ -11,8 +11,6 @@ from replay_engine import providers
 from replay_engine.calls import Response
 from tests.support.model_server import Raw
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 # Google's older client asks for enums as numbers, which google-genai cannot read.
 NUMERIC_ENUM = re.compile(rb'(?<=")(?:finishReason|modality|trafficType)(?=": \d)')
 

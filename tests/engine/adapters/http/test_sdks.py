@@ -66,6 +66,8 @@ def test_a_stream_reaches_the_agent_before_it_ends(sdk, model_server, record_run
     assert (run.output, run.steps[0].status) == (["ab", "cd"], "ok")
 
 
+# The agent drops the stream on purpose, and boto3 then leaves its socket to the collector.
+@pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 def test_a_stream_left_early_is_kept_and_cannot_be_read_further(sdk, model_server, record_run):
     never = threading.Event()
     model_server.script = lambda seen: until_first_delta(seen, lambda rest: [never])

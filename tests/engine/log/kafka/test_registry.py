@@ -38,10 +38,16 @@ def framed(settings, registry):
         yield log
 
 
+@pytest.fixture
+def client(registry):
+    with SchemaRegistryClient({"url": registry}) as client:
+        yield client
+
+
 @pytest.mark.parametrize("events", [TRACES, RESULTS], ids=["traces", "results"])
-def test_confluents_own_deserializer_reads_every_kind(framed, registry, kafka, topic, events):
+def test_confluents_own_deserializer_reads_every_kind(framed, client, kafka, topic, events):
     framed.append(topic, events)
-    deserialize = AvroDeserializer(SchemaRegistryClient({"url": registry}))
+    deserialize = AvroDeserializer(client)
     context = SerializationContext(topic, MessageField.VALUE)
     read = [deserialize(record.value, context) for record in raw_records(kafka, topic, len(events))]
     assert read == [codec.to_record(event) for event in events]
@@ -55,9 +61,8 @@ def test_both_framings_mix_in_a_topic_and_a_reader_needs_no_registry(framed, log
     assert events_of(log.read(topic)) == events_of(framed.read(topic)) == run
 
 
-def test_the_registry_decides_about_records_that_others_wrote(framed, registry, stranger, topic):
+def test_the_registry_decides_about_records_that_others_wrote(framed, client, stranger, topic):
     framed.append(topic, (run := short_run())[:1])
-    client = SchemaRegistryClient({"url": registry})
     ours = client.get_latest_version(f"{topic}-value").schema_id
     other = '{"type": "record", "name": "Click", "fields": [{"name": "x", "type": "int"}]}'
     theirs = client.register_schema(f"{topic}-clicks", Schema(other, "AVRO"))

@@ -60,6 +60,10 @@ def run():
     return recorded
 
 
+# `socket.create_connection` closes its socket on an `OSError`, but not on a replay's stop.
+stopped_while_connecting = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
+
+
 def by_socket(port):
     socket.create_connection(("127.0.0.1", port)).close()  # raw
 
@@ -86,6 +90,7 @@ def by_datagram(port):
         udp.sendto(b"x", ("127.0.0.1", port))  # datagram
 
 
+@stopped_while_connecting
 @pytest.mark.parametrize(
     ("escape", "marker"),
     [
@@ -106,6 +111,7 @@ def test_a_call_that_bypasses_capture_is_refused_even_if_swallowed(escape, marke
     assert f"127.0.0.1:{listener.port} from {own_line(marker, __file__)}" in result.reason
 
 
+@stopped_while_connecting
 def test_an_allowed_host_may_be_reached_on_the_allowed_port_only(run, listener):
     def candidate():
         by_socket(listener.port)
