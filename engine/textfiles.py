@@ -4,14 +4,16 @@ A byte-order mark, UTF-16 or UTF-32, CRLF, gzip and standard input all give the 
 """
 
 import codecs
+import gzip
 import io
+import json
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 from replay_engine.errors import InputError
 
@@ -21,103 +23,105 @@ MAX_TEXT = 16 * 2**20
 MAX_EXPANDED = 256 * 2**20
 MAX_EXPANSION = 200
 """Past `MAX_EXPANDED` bytes, gzip data may be this many times its compressed size."""
+NOT_TEXT = "\udcff"
+"""Marks bytes that could not be decoded, so that a reader can reject only their record.
+
+No decoder yields a lone surrogate, so the mark cannot be mistaken for the file's own text.
+"""
 
 _BLOCK = 2**18
-_GZIP = b"\x1f\x8b"
-_MARKS = (
-    # The UTF-32 mark starts with the UTF-16 one, so it is tried first.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _ARCHIVES = {
     b"PK\x03\x04": "a zip archive",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ\x00": "compressed with xz",
 }
-# No decoder yields a lone surrogate, so one can stand for bytes that are not text. That lets a
-# reader reject one record and keep the rest.
-_NOT_TEXT = "\udcff"
-_MARK_ERRORS = "replay-engine-mark"
+# `json.detect_encoding` expects a byte-order mark or ASCII. This skips what else a file may start
+# with: the zeros that a crash leaves in a log, or the first words of a prompt in unmarked UTF-16.
+_BEFORE_ASCII = re.compile(rb"(?s)\0{4,}|(?!\xff\xfe|\xfe\xff)(..)*?(?=(\0[ -~]){4}|([ -~]\0){4})")
+
+codecs.register_error("replay-engine-mark", lambda error: (NOT_TEXT, error.end))
 
 
-def _mark(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return _NOT_TEXT, error.end
+class _CountedStream(io.RawIOBase):
+    """Counts a stream's bytes, and ends at a read error instead of raising it.
 
+    Raising would discard what the layers above have buffered, and so lose sound records. Every
+    read is filled, so that `peek` sees enough of a slow pipe.
+    """
 
-codecs.register_error(_MARK_ERRORS, _mark)
+    def __init__(self, stream: Any) -> None:
+        self.count = 0
+        self.error: Exception | None = None
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = 0
+        try:
+            while not self.error and size < len(buffer):
+                if not (block := self._stream.read1(len(buffer) - size)):
+                    break
+                buffer[size : size + len(block)] = block
+                size += len(block)
+        except (OSError, EOFError, zlib.error) as error:
+            self.error = error
+        self.count += size
+        return size
 
 
 class InputFile:
-    """An open file, with gzip undone. Read it once, through `blocks` or `text`."""
+    """An open file, with gzip undone. Read it once, through `blocks` or `text`.
 
-    def __init__(self, name: str, file: BinaryIO) -> None:
+    Both yield all that can be read, and then raise `InputError` if that was not the whole file.
+    """
+
+    def __init__(self, name: str, file: Any) -> None:
         self.name = name
-        self.position = 0
-        """Bytes taken from the file so far, for progress."""
-        self._file = file
-        first = self._take()
-        self._rest = self._expand(first) if first.startswith(_GZIP) else self._plain(first)
-        self.head = next(self._rest, b"")
+        self._stored = self._expanded = _CountedStream(file)
+        self._buffer = io.BufferedReader(self._stored, _BLOCK)
+        if self._buffer.peek().startswith(b"\x1f\x8b"):
+            self._expanded = _CountedStream(gzip.open(self._buffer))  # noqa: SIM115 (owns no file)
+            self._buffer = io.BufferedReader(self._expanded, _BLOCK)
+        self.head = self._buffer.peek()[:4096]
         """The first bytes, from which to tell the format."""
 
+    @property
+    def position(self) -> int:
+        """Bytes taken from the file so far, for progress."""
+        return self._stored.count
+
     def blocks(self) -> Iterator[bytes]:
-        yield self.head
-        yield from self._rest
+        return self._pieces(self._buffer)
 
     def text(self) -> Iterator[str]:
-        """The text in pieces, with every line ending as `\\n`. See `undecodable`."""
+        """The text in pieces, with every line ending as `\\n`. It may hold `NOT_TEXT`."""
         for magic, what in _ARCHIVES.items():
             if self.head.startswith(magic):
                 raise InputError(f"{self.name} is {what}. Unpack it first; only gzip is read.")
-        decoder = codecs.getincrementaldecoder(_encoding(self.head))(_MARK_ERRORS)
-        lines = io.IncrementalNewlineDecoder(decoder, translate=True)
-        for block in self.blocks():
-            yield lines.decode(block)
-        yield lines.decode(b"", final=True)
+        skipped = _BEFORE_ASCII.match(self.head)
+        encoding = json.detect_encoding(self.head[skipped.end() if skipped else 0 :])
+        yield from self._pieces(io.TextIOWrapper(self._buffer, encoding, "replay-engine-mark"))
 
-    def _take(self) -> bytes:
-        try:
-            block = self._file.read(_BLOCK)
-        except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
-        self.position += len(block)
-        return block
-
-    def _plain(self, block: bytes) -> Iterator[bytes]:
-        while block:
-            yield block
-            block = self._take()
-
-    def _expand(self, pending: bytes) -> Iterator[bytes]:
-        # gzip.GzipFile drops what it has inflated when a read meets a torn end.
-        expanded = 0
-        while pending:
-            member = zlib.decompressobj(zlib.MAX_WBITS | 16)
-            while not member.eof:
-                pending = pending or self._take()
-                try:
-                    block = member.decompress(pending, _BLOCK)
-                except zlib.error as error:
-                    raise InputError(f"{self.name} holds damaged gzip data: {error}.") from None
-                if not (block or pending or member.eof):
-                    raise InputError(f"{self.name} is cut short: its gzip data has no end.")
-                pending = member.unconsumed_tail
-                expanded += len(block)
-                if expanded > max(MAX_EXPANDED, MAX_EXPANSION * self.position):
-                    raise InputError(
-                        f"{self.name} expands to over {MAX_EXPANDED >> 20} MiB and over "
-                        f"{MAX_EXPANSION} times its size. If you trust it, unpack it first."
-                    )
-                if block:
-                    yield block
-            pending = member.unused_data.lstrip(b"\0") or self._take().lstrip(b"\0")
+    def _pieces(self, reader: Any) -> Iterator[Any]:
+        while piece := reader.read(_BLOCK):
+            if self._expanded.count > max(MAX_EXPANDED, MAX_EXPANSION * self.position):
+                raise InputError(
+                    f"{self.name} expands to over {MAX_EXPANDED >> 20} MiB and over "
+                    f"{MAX_EXPANSION} times its size. If you trust it, unpack it first."
+                )
+            yield piece
+        if error := self._stored.error:
+            raise InputError(f"Cannot read {self.name}: {getattr(error, 'strerror', '') or error}.")
+        if isinstance(self._expanded.error, EOFError):
+            raise InputError(f"{self.name} is cut short: its gzip data has no end.")
+        if self._expanded.error:
+            raise InputError(f"{self.name} holds damaged gzip data: {self._expanded.error}.")
 
 
 @contextmanager
-def open_source(path: str | Path) -> Iterator[InputFile]:
+def open_input(path: str | Path) -> Iterator[InputFile]:
     """Opens a file, or standard input for `-`. Every failure is an `InputError`."""
     if str(path) == STDIN:
         yield InputFile("standard input", sys.stdin.buffer)
@@ -131,36 +135,14 @@ def open_source(path: str | Path) -> Iterator[InputFile]:
 
 
 def read_text(path: str | Path) -> str:
-    """The whole text of a file."""
+    """The whole text of a file. Raises `InputError` if it is too large, or is not text."""
     text = ""
-    with open_source(path) as source:
+    with open_input(path) as source:
         for piece in source.text():
             text += piece
             if len(text) > MAX_TEXT:
                 raise InputError(f"{source.name} is larger than the limit of {MAX_TEXT >> 20} MiB.")
-    if (at := undecodable(text)) is not None:
-        line = text.count("\n", 0, at) + 1
+    if NOT_TEXT in text:
+        line = text.count("\n", 0, text.index(NOT_TEXT)) + 1
         raise InputError(f"{source.name}, line {line}: not UTF-8 or UTF-16. Save it as UTF-8.")
     return text
-
-
-def undecodable(text: str, start: int = 0, end: int | None = None) -> int | None:
-    """Where, in text from `InputFile.text`, the file first held bytes that are not text."""
-    at = text.find(_NOT_TEXT, start, end)
-    return None if at < 0 else at
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # With no mark, ASCII gives the encoding away by where its zero bytes lie. A lone run of
-    # zeros, as a crash leaves in a log file, falls on odd and even places alike.
-    if re.match(rb"[^\0]\0\0\0[^\0]\0\0\0", head):
-        return "utf-32-le"
-    if re.match(rb"\0\0\0[^\0]\0\0\0[^\0]", head):
-        return "utf-32-be"
-    even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) > max(2 * min(even, odd), min(4, len(head) // 4)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"

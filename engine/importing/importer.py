@@ -24,7 +24,7 @@ from replay_engine.log.protocol import Log
 from replay_engine.redaction import redact_run, redactor_for
 from replay_engine.settings import Settings
 from replay_engine.store import suite
-from replay_engine.textfiles import InputFile, open_source
+from replay_engine.textfiles import InputFile, open_input
 
 # What foreign data of a shape that no reader foresaw can raise. It costs only its own record.
 _UNFORESEEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -77,7 +77,7 @@ def import_files(
         importer = _Importer(log, settings, labels or Labels(), gatherer)
         for path in paths:
             try:
-                with open_source(path) as source:
+                with open_input(path) as source:
                     yield from importer.read(source, on_read)
             except InputError as error:
                 yield Broken(Place(str(path)), str(error))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from replay_engine.errors import InputError
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.textfiles import InputFile, undecodable
+from replay_engine.textfiles import NOT_TEXT, InputFile
 
 MAX_RECORD = 128 * 2**20
 """Characters in one record: a line, an element of the outer array, or a whole document."""
@@ -123,7 +123,7 @@ class _Window:
 
     def take(self) -> Json:
         value, end = self.peek()
-        if (at := undecodable(self.text, self.at, end)) is not None:
+        if (at := self.text.find(NOT_TEXT, self.at, end)) >= 0:
             raise _Unreadable(f"it is not UTF-8 or UTF-16{self._where(at)}. Save it as UTF-8")
         if tj.is_too_deep(value):
             raise _Unreadable(_TOO_DEEP)
