@@ -10,7 +10,7 @@ from replay_engine.providers import wireformat
 from replay_engine.providers.anthropic import Anthropic
 from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.embeddings import Embeddings
-from replay_engine.providers.frames import documents
+from replay_engine.providers.frames import read_documents
 from replay_engine.providers.gemini import Gemini
 from replay_engine.providers.local import Local
 from replay_engine.providers.neutral import Prompt, Reply
@@ -135,12 +135,12 @@ def _by_path(url: str) -> tuple[str, tuple[str, ...]]:
 def _read_body(provider: str, body: bytes) -> Reply | None:
     if provider == "local" and body[:1] == b'"':
         return Reply(tj.as_str(tj.parse(body)))
-    found = documents(body)
+    found = read_documents(body)
     return FORMATS[provider].reply(found) if found.items and provider in FORMATS else None
 
 
 def _http_error(response: Response) -> str:
-    body = tj.at(documents(response.body).items, 0)
+    body = tj.at(read_documents(response.body).items, 0)
     said = wireformat.read_error(tj.at(body, "error") or body)
     said = said or response.body[:500].decode(errors="replace").strip()
     return f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"

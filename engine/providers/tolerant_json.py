@@ -103,8 +103,9 @@ def load_dicts(value: Json) -> list[Object]:
 
 def load_count(value: Json) -> int | None:
     """A number that is not negative, as an integer. OTLP writes its integers as text."""
-    value = load(value)
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
+    if type(value) is not int and type(value := load(value)) not in (int, float):
+        return None
+    return int(value) if 0 <= value < 2**53 else None
 
 
 def first(owner: Mapping[str, Json], *keys: str) -> Json:

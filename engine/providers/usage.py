@@ -4,11 +4,11 @@ Sources agree neither on the names of the counts nor on whether cached and reaso
 of the main two. In a `Usage` they always are. A new spelling is one more word in `_SPELLINGS`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Usage
-from replay_engine.providers.tolerant_json import as_dict, load_count
+from replay_engine.providers.tolerant_json import Object, as_dict, load_count
 
 _SPELLINGS = {
     "input": """prompt_tokens input_tokens promptTokens inputTokens prompt promptTokenCount
@@ -43,23 +43,19 @@ _CACHE_INCLUDED = {"prompt_tokens", "input_tokens_details", "input_token_details
 def read_usage(usage: Json) -> Usage:
     """Reads any provider's usage object, or LangChain's `usage_metadata`."""
     usage = as_dict(usage)
-    members = list(usage.items())
-    for name, details in usage.items():
-        if type(details) is dict and name.endswith("_details"):
-            members += details.items()
-    cache_apart = _CACHE_INCLUDED.isdisjoint(usage) and not _CACHE_APART.isdisjoint(usage)
-    return _add_up(members, cache_apart)
+    cache_apart = not _CACHE_APART.isdisjoint(usage) and _CACHE_INCLUDED.isdisjoint(usage)
+    return _add_up(_collect(usage, {}), cache_apart)
 
 
 def read_usage_attributes(attributes: Mapping[str, Json]) -> Usage:
     """Reads a span's counts, by OpenTelemetry's, OpenInference's or Vercel's convention."""
-    members = [
-        (name.removeprefix(prefix), value)
+    members = {
+        name.removeprefix(prefix): value
         for name, value in attributes.items()
         for prefix in _ATTRIBUTE_PREFIXES
         if name.startswith(prefix)
-    ]
-    return _add_up(members, cache_apart=False)
+    }
+    return _add_up(_collect(members, {}), cache_apart=False)
 
 
 def larger_usage(one: Usage, other: Usage) -> Usage:
@@ -68,12 +64,18 @@ def larger_usage(one: Usage, other: Usage) -> Usage:
     return Usage(*(max((n for n in pair if n is not None), default=None) for pair in pairs))
 
 
-def _add_up(members: Iterable[tuple[str, Json]], cache_apart: bool) -> Usage:
-    counts: dict[str, int] = {}
-    for name, value in members:
-        if name in _MEANINGS and (count := load_count(value)) is not None:
-            if count >= counts.get(meaning := _MEANINGS[name], 0):
+def _collect(members: Object, counts: dict[str, int]) -> dict[str, int]:
+    """Adds the members to `counts` by their meaning. Of two spellings, the larger count wins."""
+    for name, value in members.items():
+        if type(value) is dict and name[-8:] == "_details":
+            _collect(value, counts)
+        elif (meaning := _MEANINGS.get(name)) and (count := load_count(value)) is not None:
+            if count >= counts.get(meaning, 0):
                 counts[meaning] = count
+    return counts
+
+
+def _add_up(counts: dict[str, int], cache_apart: bool) -> Usage:
     get = counts.get
     input_, output = get("input", 0) + get("tool_input", 0), get("output", 0) + get("thoughts", 0)
     cache, reasoning = get("cache_read", 0) + get("cache_write", 0), get("reasoning", 0)

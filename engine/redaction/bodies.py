@@ -1,18 +1,14 @@
 """Redacts the requests and responses of models, and leaves them fit for their SDKs."""
 
-import base64
-import json
 import re
-import struct
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from replay_engine.jsontext import Json, dumps
-from replay_engine.providers.frames import frame_length
+from replay_engine.providers.frames import encode_frame, framing_of, split_frames
+from replay_engine.providers.tolerant_json import parse
 from replay_engine.redaction.finder import SecretFinder, replaced
 
 # The protocol's own words, and signed or encoded blobs that may look like anything.
@@ -30,7 +26,6 @@ _FRAGMENTS = re.compile(
     r"content|text|arguments|partial_json|delta|input|thinking|reasoning\w*|refusal"
 )
 _POSITIONS = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
-_DATA_LINE = re.compile(rb"^data: ?(.+?)\r?$", re.MULTILINE)
 
 
 def redact_document(finder: SecretFinder, node: Json, key: str = "") -> Json:
@@ -70,26 +65,31 @@ def redact_fragments(finder: SecretFinder, fragments: Sequence[str]) -> list[str
 
 
 def redact_response(finder: SecretFinder, body: bytes) -> bytes:
-    """Whatever holds no secret keeps its bytes."""
-    frames = _frames(body)
-    documents = [_parsed(frame.payload) for frame in frames]
-    streamed = len(frames) > 1 or any(isinstance(document, list) for document in documents)
+    """Redacts a plain or streamed response. A frame that holds no secret keeps its bytes."""
+    framing = framing_of(body)
+    frames = split_frames(body, framing)
+    documents = [parse(payload) for *_, payload in frames]
     redacted = [redact_document(finder, document) for document in documents]
-    documents = with_joined_texts(finder, documents, redacted) if streamed else redacted
+    if len(frames) > 1 or any(isinstance(document, list) for document in documents):
+        redacted = with_joined_texts(finder, documents, redacted)
     parts: list[bytes] = []
     done = 0
-    for frame, document in zip(frames, documents, strict=True):
-        if document is None:  # an error page, or an event that was cut off
-            text = finder.text(frame.payload.decode(errors="surrogateescape"))
-            payload = text.encode(errors="surrogateescape")
+    for frame, document, hidden in zip(frames, documents, redacted, strict=True):
+        start, end, _, payload = frame
+        if document is None:  # an error as plain text, or an event that was cut off
+            new = _redact_bytes(finder, payload)
         else:
-            payload = (
-                frame.payload if document == _parsed(frame.payload) else dumps(document).encode()
-            )
-        if payload != frame.payload:
-            parts += (body[done : frame.start], frame.wrap(payload))
-            done = frame.end
-    return b"".join([*parts, body[done:]])
+            new = payload if hidden == document else dumps(hidden).encode()
+        if new != payload:
+            parts += (body[done:start], encode_frame(body, framing, frame, new))
+            done = end
+    body = b"".join([*parts, body[done:]])
+    is_page = framing == "sse" and not any(isinstance(document, dict) for document in documents)
+    return _redact_bytes(finder, body) if is_page else body
+
+
+def _redact_bytes(finder: SecretFinder, text: bytes) -> bytes:
+    return finder.text(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def with_joined_texts(finder: SecretFinder, events: list[Json], redacted: list[Json]) -> list[Json]:
@@ -133,49 +133,3 @@ def _redact_joined(
             found, redact_fragments(finder, [t for _, t in found]), strict=True
         )
     ]
-
-
-@dataclass(frozen=True, slots=True)
-class _Frame:
-    """Where a JSON document lies in a body, and how to put another there."""
-
-    start: int
-    end: int
-    payload: bytes
-    wrap: Callable[[bytes], bytes] = bytes
-
-
-def _frames(body: bytes) -> list[_Frame]:
-    if frame_length(body, 0):
-        return list(_aws_frames(body))
-    lines = [] if body.lstrip()[:1] in b'{["' else list(_DATA_LINE.finditer(body))
-    return [_Frame(*line.span(1), line[1]) for line in lines] or [_Frame(0, len(body), body)]
-
-
-def _aws_frames(body: bytes) -> Iterator[_Frame]:
-    start = 0
-    while (total := frame_length(body, start)) and start + total <= len(body):
-        payload_at = start + 12 + int.from_bytes(body[start + 4 : start + 8])
-        headers, payload = body[start + 12 : payload_at], body[payload_at : start + total - 4]
-        outer = _parsed(payload)
-        nested = isinstance(outer, dict) and isinstance(outer.get("bytes"), str)
-
-        def wrap(new: bytes, headers: bytes = headers, nested: bool = nested) -> bytes:
-            new = dumps({"bytes": base64.b64encode(new).decode()}).encode() if nested else new
-            prelude = struct.pack(">II", 16 + len(headers) + len(new), len(headers))
-            frame = prelude + zlib.crc32(prelude).to_bytes(4) + headers + new
-            return frame + zlib.crc32(frame).to_bytes(4)
-
-        yield _Frame(
-            start, start + total, base64.b64decode(outer["bytes"]) if nested else payload, wrap
-        )
-        start += total
-    if start < len(body):
-        yield _Frame(start, len(body), body[start:])
-
-
-def _parsed(payload: bytes) -> Json:
-    try:
-        return json.loads(payload)
-    except ValueError:
-        return None

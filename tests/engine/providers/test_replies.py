@@ -266,10 +266,10 @@ def test_nonsense_never_raises(value, noise):
 
 @pytest.mark.parametrize("provider", PATHS)
 def test_any_part_of_a_response_may_have_the_wrong_type(provider):
-    from replay_engine.providers.frames import Documents, documents
+    from replay_engine.providers.frames import Documents, read_documents
 
     for streamed in (False, True):
-        items = documents(b"".join(chunks_of(provider, streamed))).items
+        items = read_documents(b"".join(chunks_of(provider, streamed))).items
         for path in (path for path in places(items) if len(path) > 1):
             for wrong in (None, 1, "x", [[]], {"x": {}}):
                 reply = FORMATS[provider].reply(Documents(swapped(items, path, wrong), streamed))
