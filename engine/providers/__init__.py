@@ -1,7 +1,12 @@
 """Model providers' wire formats: bytes to messages and decisions, as pure functions."""
 
-from replay_engine.providers.credentials import clean_text, clean_url, kept_headers
-from replay_engine.providers.endpoints import Endpoint, addressed, endpoint
+from replay_engine.providers.credentials import (
+    clean_text,
+    clean_url,
+    kept_headers,
+    with_credentials,
+    without_credentials,
+)
 from replay_engine.providers.formats import (
     CONVERSATION,
     comparable,
@@ -13,16 +18,14 @@ from replay_engine.providers.formats import (
     recognise,
     route,
 )
-from replay_engine.providers.rewrites import rewrite, with_credentials, without_credentials
+from replay_engine.providers.resend import addressed, rewrite
 
 __all__ = [
     "CONVERSATION",
-    "Endpoint",
     "addressed",
     "clean_text",
     "clean_url",
     "comparable",
-    "endpoint",
     "has_ended",
     "kept_headers",
     "other_settings",

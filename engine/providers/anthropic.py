@@ -5,18 +5,26 @@ from collections.abc import Iterable, Iterator
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers import wireformat
-from replay_engine.providers.callids import CallIds
+from replay_engine.providers.callids import id_at, number_blocks
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
+from replay_engine.providers.wireformat import Endpoint, WireFormat
 
-_RESOLD = (":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream")
+_CLOUD_ENDINGS = (":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream")
 
 
 class Anthropic(WireFormat):
-    endings = ("/messages", *_RESOLD)
+    api = Endpoint(
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
+        "x-api-key",
+        {"anthropic-version": "2023-06-01"},
+    )
+    prompt_members = ("system",)
+    endings = ("/messages", *_CLOUD_ENDINGS)
     parameters = wireformat.top_level("temperature", "top_p", "top_k", "max_tokens", "thinking") | {
         "stop": ("stop_sequences",),
         "reasoning_effort": ("output_config", "effort"),
@@ -25,12 +33,12 @@ class Anthropic(WireFormat):
     def fits(self, path: str, body: Object) -> bool:
         if not isinstance(body.get("messages"), list):
             return False
-        if path.endswith(_RESOLD):
+        if path.endswith(_CLOUD_ENDINGS):
             return "anthropic_version" in body
         return isinstance(body.get("model"), str) and "max_tokens" in body
 
     def route(self, path: str) -> str:
-        if not path.endswith(_RESOLD):
+        if not path.endswith(_CLOUD_ENDINGS):
             return "/v1/messages"
         return path[max(path.find("/projects/"), path.find("/model/"), 0) :]
 
@@ -50,7 +58,7 @@ class Anthropic(WireFormat):
         )
 
     def reply(self, documents: Documents) -> Reply:
-        message = _assembled(documents.items) if documents.streamed else documents.items[0]
+        message = _join_events(documents.items) if documents.streamed else documents.items[0]
         blocks = as_dicts(message.get("content"))
         return Reply(
             "".join(as_str(block.get("text")) for block in blocks if block.get("type") == "text"),
@@ -70,10 +78,7 @@ class Anthropic(WireFormat):
         return body | {"system": [blocks[-1] | {"text": system}] if blocks else system}
 
     def comparable(self, body: Object) -> Object:
-        if not isinstance(body.get("messages"), list):
-            return body
-        ids = CallIds()
-        return body | {"messages": [_numbered(turn, ids) for turn in body["messages"]]}
+        return number_blocks(body, "messages", "content", _call_id, id_at("tool_use_id"))
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         for index in range(len(as_dicts(body.get("mcp_servers")))):
@@ -106,24 +111,11 @@ def _messages(turn: Object) -> Iterator[Message]:
         yield Message("system" if role == "system" else "user", text, attachments=attachments)
 
 
-def _numbered(turn: Json, ids: CallIds) -> Json:
-    if not isinstance(at(turn, "content"), list):
-        return turn
-    blocks = [
-        block | {"id": ids.call(block.get("id"))}
-        if as_str(at(block, "type")).endswith("tool_use")
-        else block
-        for block in turn["content"]
-    ]
-    blocks = ids.results(
-        blocks,
-        lambda block: at(block, "tool_use_id"),
-        lambda block, label: block | {"tool_use_id": label},
-    )
-    return turn | {"content": blocks}
+def _call_id(block: Json) -> tuple[KeyPath, Json] | None:
+    return (("id",), block.get("id")) if as_str(at(block, "type")).endswith("tool_use") else None
 
 
-def _assembled(events: list[Object]) -> Object:
+def _join_events(events: list[Object]) -> Object:
     """The message that a stream's events add up to."""
     message: Object = {}
     blocks: dict[str, Object] = {}

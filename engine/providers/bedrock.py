@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers import wireformat
-from replay_engine.providers.callids import CallIds
+from replay_engine.providers.callids import id_at, number_blocks
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
+from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 _CONFIG = {
     "temperature": "temperature",
@@ -22,9 +21,15 @@ _NO_ATTACHMENT = ("text", "json", "toolUse", "toolResult", "reasoningContent", "
 
 
 class Bedrock(WireFormat):
+    api = Endpoint(
+        "https://bedrock-runtime.{region}.amazonaws.com",
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+    )
+    prompt_members = ("system", "toolConfig")
     endings = ("/converse", "/converse-stream")
     parameters = {name: ("inferenceConfig", key) for name, key in _CONFIG.items()}  # noqa: RUF012
-    last_words = b"metadata"
+    end_marker = b"metadata"
 
     def fits(self, path: str, body: Object) -> bool:
         return "/model/" in path and ("messages" in body or "promptVariables" in body)
@@ -50,7 +55,7 @@ class Bedrock(WireFormat):
         )
 
     def reply(self, documents: Documents) -> Reply:
-        body = _assembled(documents.items) if documents.streamed else documents.items[0]
+        body = _join_events(documents.items) if documents.streamed else documents.items[0]
         blocks = as_dicts(at(body, "output", "message", "content"))
         uses = [use for block in blocks for use in as_dicts(block.get("toolUse"))]
         return Reply(
@@ -70,10 +75,8 @@ class Bedrock(WireFormat):
         return body | {"system": [{"text": system}, *markers[:1]]}
 
     def comparable(self, body: Object) -> Object:
-        if not isinstance(body.get("messages"), list):
-            return body
-        ids = CallIds()
-        return body | {"messages": [_numbered(turn, ids) for turn in body["messages"]]}
+        call, result = id_at("toolUse", "toolUseId"), id_at("toolResult", "toolUseId")
+        return number_blocks(body, "messages", "content", call, result)
 
 
 def _text(blocks: list[Object]) -> str:
@@ -110,24 +113,7 @@ def _messages(turn: Object) -> Iterator[Message]:
         yield Message("user", text, attachments=attachments)
 
 
-def _numbered(turn: Json, ids: CallIds) -> Json:
-    if not isinstance(at(turn, "content"), list):
-        return turn
-    blocks = [
-        block
-        if (key := at(block, "toolUse", "toolUseId")) is None
-        else tj.put(block, ("toolUse", "toolUseId"), ids.call(key))
-        for block in turn["content"]
-    ]
-    blocks = ids.results(
-        blocks,
-        lambda block: at(block, "toolResult", "toolUseId"),
-        lambda block, label: tj.put(block, ("toolResult", "toolUseId"), label),
-    )
-    return turn | {"content": blocks}
-
-
-def _assembled(events: list[Object]) -> Object:
+def _join_events(events: list[Object]) -> Object:
     """The Converse response that a stream's events add up to."""
     body: Object = {}
     blocks: dict[str, Object] = {}

@@ -8,6 +8,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
+from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers.formats import wire_format
+from replay_engine.providers.tolerant_json import KeyPath
+
 PLACEHOLDER = "<credential>"
 
 # A shorter value is a stand-in such as "EMPTY", and likely to occur in a body by chance.
@@ -27,24 +32,15 @@ _IN_PATH = re.compile(
     r"(/bot(?=\d+:)|hooks\.slack\.com/services/\w+/\w+/|/api/webhooks/\d+/)[\w:%-]+"
 )
 _QUERY_IN_TEXT = re.compile(r"\?([^\s'\"<>#]+)")
-_KEPT = frozenset(
-    {
-        "content-type",
-        "location",
-        "retry-after",
-        "retry-after-ms",
-        "x-should-retry",
-        "x-amzn-errortype",
-        "x-amzn-requestid",
-        "x-request-id",
-        "request-id",
-    }
-)
+_KEPT_HEADERS = {
+    *("content-type", "location", "retry-after", "retry-after-ms", "x-should-retry"),
+    *("x-amzn-errortype", "x-amzn-requestid", "x-request-id", "request-id"),
+}
 
 
 def names_credential(name: str) -> bool:
     """Whether a query parameter, header or field with this name holds a credential."""
-    return _CREDENTIAL.fullmatch(_plain(name)) is not None
+    return _CREDENTIAL.fullmatch(_normalise(name)) is not None
 
 
 @lru_cache(maxsize=64)
@@ -64,7 +60,7 @@ def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         lower: clean_url(value) if lower == "location" else value
         for name, value in headers.items()
-        if (lower := name.lower()) in _KEPT
+        if (lower := name.lower()) in _KEPT_HEADERS
     }
 
 
@@ -81,7 +77,7 @@ def without_echoes(body: bytes, url: str, headers: Mapping[str, str]) -> bytes:
     return body
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return re.sub(r"[-_$]", "", name.lower())
 
 
@@ -95,7 +91,7 @@ def _clean_query(query: str) -> str:
     kept = [
         pair
         for pair in query.split("&")
-        if not _is_key(pair) and _plain(pair.partition("=")[0]) not in _SIGNING
+        if not _is_key(pair) and _normalise(pair.partition("=")[0]) not in _SIGNING
     ]
     return "?" + "&".join(kept) if kept else ""
 
@@ -103,3 +99,35 @@ def _clean_query(query: str) -> str:
 def _is_key(pair: str) -> bool:
     name, has_value, _ = pair.partition("=")
     return bool(has_value) and names_credential(unquote_plus(name))
+
+
+def without_credentials(provider: str, body: Json) -> Json:
+    """The body with placeholders for what lets the provider log in to a third party's server.
+
+    It is the same object if there is nothing to hide.
+    """
+    for path, _, hidden in _find_credentials(provider, body):
+        body = tj.put(body, path, hidden)
+    return body
+
+
+def with_credentials(provider: str, body: Json, original: Json) -> Json:
+    """Puts back into a body, maybe a changed one, what was hidden in the original."""
+    for path, value, hidden in _find_credentials(provider, original):
+        if tj.at(body, *path) == hidden:
+            body = tj.put(body, path, value)
+    return body
+
+
+def _find_credentials(provider: str, body: Json) -> list[tuple[KeyPath, Json, Json]]:
+    found: list[tuple[KeyPath, Json, Json]] = []
+    for path in wire_format(provider).credentials(tj.as_dict(body)):
+        value = tj.at(body, *path)
+        hidden: Json = PLACEHOLDER
+        if isinstance(value, dict):
+            hidden = dict.fromkeys(value, PLACEHOLDER)
+        elif isinstance(value, str) and str(path[-1]).endswith("url"):
+            hidden = clean_url(value)
+        if value is not None and value != hidden:
+            found.append((path, value, hidden))
+    return found

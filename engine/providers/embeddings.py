@@ -8,6 +8,7 @@ from replay_engine.providers import wireformat
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.gemini import google_route
 from replay_engine.providers.neutral import Message, Prompt, Reply, Usage
+from replay_engine.providers.openai_chat import OpenAIChat
 from replay_engine.providers.tolerant_json import Object, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
@@ -17,6 +18,8 @@ _INPUTS = ("input", "inputs", "texts", "inputText", "content", "requests", "inst
 
 
 class Embeddings(WireFormat):
+    api = OpenAIChat.api
+    conversation = "input"
     endings = ("/embeddings", "/embed", "/invoke", *GOOGLE_ACTIONS)
     parameters = wireformat.top_level("dimensions")
 

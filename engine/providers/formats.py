@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from replay_engine.calls import Response
+from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers import wireformat
@@ -12,9 +13,8 @@ from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.embeddings import Embeddings
 from replay_engine.providers.frames import read_documents
 from replay_engine.providers.gemini import Gemini
-from replay_engine.providers.local import Local
 from replay_engine.providers.neutral import Prompt, Reply
-from replay_engine.providers.openai_chat import OpenAIChat
+from replay_engine.providers.openai_chat import Local, OpenAIChat
 from replay_engine.providers.openai_responses import POLL, OpenAIResponses
 from replay_engine.providers.tolerant_json import as_dict
 from replay_engine.providers.wireformat import WireFormat
@@ -28,15 +28,11 @@ FORMATS: dict[str, WireFormat] = {
     "embeddings": Embeddings(),
     "local": Local(),
 }
-CONVERSATION = ("messages", "input", "contents")
+"""Every wire format, by the name that is stored with its calls. The first that fits is taken."""
+CONVERSATION = tuple(dict.fromkeys(wire.conversation for wire in FORMATS.values()))
 """The members of a request in which one format or another holds the messages."""
 
-_IN_PROMPT = {
-    *CONVERSATION,
-    *("model", "tools", "functions", "toolConfig"),
-    *("system", "instructions", "systemInstruction", "system_instruction"),
-    "previous_response_id",
-}
+_IN_PROMPT = {"model", "tools", *CONVERSATION}.union(*(w.prompt_members for w in FORMATS.values()))
 
 
 def split_url(url: str) -> tuple[str, str, str]:
@@ -50,7 +46,7 @@ def split_url(url: str) -> tuple[str, str, str]:
 
 def recognise(method: str, url: str, body: bytes) -> tuple[str, Json] | None:
     """The provider and the parsed body of a model call, on any host. `None` for other HTTP."""
-    (path, names), method = _by_path(url), method.upper()
+    (path, names), method = _formats_for(url), method.upper()
     if method == "GET":
         return ("openai-responses", None) if POLL.search(path) else None
     if method == "POST" and names and isinstance(parsed := tj.parse(body), dict):
@@ -71,7 +67,7 @@ def read_settings(provider: str, url: str, body: Json) -> tuple[str | None, dict
     if (wire := FORMATS.get(provider)) is None:
         return None, {}
     body = as_dict(body)
-    return wire.model(_by_path(url)[0], body), wireformat.read_parameters(body, wire.parameters)
+    return wire.model(_formats_for(url)[0], body), wireformat.read_parameters(body, wire.parameters)
 
 
 def other_settings(provider: str, body: Json) -> dict[str, Json]:
@@ -115,7 +111,7 @@ def has_ended(provider: str, response: Response) -> bool:
     if not reply.complete or reply.error is not None:
         return reply.complete
     return (
-        response.body.lstrip()[:1] == b"{" or FORMATS[provider].last_words in response.body[-4096:]
+        response.body.lstrip()[:1] == b"{" or FORMATS[provider].end_marker in response.body[-4096:]
     )
 
 
@@ -126,7 +122,7 @@ def comparable(provider: str, body: Json) -> Json:
 
 
 @lru_cache(maxsize=64)
-def _by_path(url: str) -> tuple[str, tuple[str, ...]]:
+def _formats_for(url: str) -> tuple[str, tuple[str, ...]]:
     """A URL's path, and the formats whose calls may have it."""
     path = split_url(url)[1]
     return path, tuple(name for name, wire in FORMATS.items() if path.endswith(wire.endings))
@@ -141,6 +137,14 @@ def _read_body(provider: str, body: bytes) -> Reply | None:
 
 def _http_error(response: Response) -> str:
     body = tj.at(read_documents(response.body).items, 0)
-    said = wireformat.read_error(tj.at(body, "error") or body)
-    said = said or response.body[:500].decode(errors="replace").strip()
-    return f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"
+    message = wireformat.read_error(tj.at(body, "error") or body)
+    message = message or response.body[:500].decode(errors="replace").strip()
+    return f"HTTP {response.status}: {message}" if message else f"HTTP {response.status}"
+
+
+def wire_format(provider: str) -> WireFormat:
+    if provider not in FORMATS:
+        raise UsageError(
+            f"This release cannot send a request in the format {provider!r}. Upgrade replay-engine."
+        )
+    return FORMATS[provider]

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers import wireformat
-from replay_engine.providers.callids import CallIds
+from replay_engine.providers.callids import number_blocks
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
+from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 _VERSIONED = re.compile(r"/v\d\w*/(?:projects|publishers|models|tunedModels)/.*")
 _CONFIG = {
@@ -26,10 +27,18 @@ _CONFIG = {
     "presence_penalty": "presencePenalty",
     "thinking": "thinkingConfig",
 }
-_ABOUT_A_PART = ("thought", "thoughtSignature", "thought_signature")
+_PART_METADATA = ("thought", "thoughtSignature", "thought_signature")
 
 
 class Gemini(WireFormat):
+    api = Endpoint(
+        "https://generativelanguage.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "x-goog-api-key",
+    )
+    conversation = "contents"
+    prompt_members = ("systemInstruction", "system_instruction")
     endings = (":generateContent", ":streamGenerateContent")
     parameters = {name: ("generationConfig", key) for name, key in _CONFIG.items()}  # noqa: RUF012
 
@@ -40,7 +49,7 @@ class Gemini(WireFormat):
         return google_route(path)
 
     def prompt(self, body: Object) -> Prompt:
-        system = as_dicts(at(body, _spelling(body, "systemInstruction"), "parts"))
+        system = as_dicts(at(body, _key_for(body, "systemInstruction"), "parts"))
         tools = as_dicts(body.get("tools"))
         return Prompt(
             system=wireformat.join_paragraphs(as_str(part.get("text")) for part in system),
@@ -83,24 +92,22 @@ class Gemini(WireFormat):
         )
 
     def with_system(self, body: Object, system: str) -> Object:
-        path = (_spelling(body, "systemInstruction"), "parts")
+        path = (_key_for(body, "systemInstruction"), "parts")
         return as_dict(tj.put(body, path, [{"text": system}]))
 
     def comparable(self, body: Object) -> Object:
-        if not isinstance(body.get("contents"), list):
-            return body
-        ids = CallIds()
-        return body | {"contents": [_numbered(turn, ids) for turn in body["contents"]]}
+        call, result = partial(_call_id, "functionCall"), partial(_call_id, "functionResponse")
+        return number_blocks(body, "contents", "parts", call, result)
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         for index, tool in enumerate(as_dicts(body.get("tools"))):
-            servers = _spelling(tool, "mcpServers")
+            servers = _key_for(tool, "mcpServers")
             for number, server in enumerate(as_dicts(tool.get(servers))):
                 transport = ("tools", index, servers, number)
                 for key in ("headers", "url"):
-                    yield (*transport, _spelling(server, "streamableHttpTransport"), key)
+                    yield (*transport, _key_for(server, "streamableHttpTransport"), key)
             for name, settings in tool.items():
-                yield ("tools", index, name, _spelling(as_dict(settings), "apiKey"))
+                yield ("tools", index, name, _key_for(as_dict(settings), "apiKey"))
 
 
 def google_route(path: str) -> str:
@@ -108,7 +115,7 @@ def google_route(path: str) -> str:
     return found[0] if found else "/v1beta/models/" + path.rpartition("/")[2]
 
 
-def _spelling(owner: Object, name: str) -> str:
+def _key_for(owner: Object, name: str) -> str:
     """The key under which `owner` has a field: the API takes snake case as well."""
     if name in owner:
         return name
@@ -117,7 +124,7 @@ def _spelling(owner: Object, name: str) -> str:
 
 
 def _field(owner: Json, name: str) -> Json:
-    return at(owner, _spelling(as_dict(owner), name))
+    return at(owner, _key_for(as_dict(owner), name))
 
 
 def _text(parts: list[Object]) -> str:
@@ -135,23 +142,23 @@ def _calls(parts: list[Object]) -> tuple[ToolCall, ...]:
         # Vertex AI can stream a call's arguments, as values at JSON paths.
         for piece in as_dicts(call.get("partialArgs")):
             last = calls.pop()
-            calls.append(ToolCall(last.name, _with_piece(last.arguments, piece), last.id))
+            calls.append(ToolCall(last.name, _add_partial_argument(last.arguments, piece), last.id))
     return tuple(calls)
 
 
-def _with_piece(arguments: Json, piece: Object) -> Json:
+def _add_partial_argument(arguments: Json, piece: Object) -> Json:
     steps = re.findall(r"\.([^.\[]+)|\[(\d{1,9})\]", as_str(piece.get("jsonPath")))
     path = tuple(name or int(index) for name, index in steps)
     value = next((piece[key] for key in ("numberValue", "boolValue") if key in piece), None)
     if "stringValue" in piece:
         value = as_str(at(arguments, *path)) + as_str(piece["stringValue"])
-    return _grown(arguments, path, value)
+    return _put_extending(arguments, path, value)
 
 
-def _grown(value: Json, path: KeyPath, part: Json) -> Json:
+def _put_extending(value: Json, path: KeyPath, part: Json) -> Json:
     if not path:
         return part
-    key, inner = path[0], _grown(at(value, path[0]), path[1:], part)
+    key, inner = path[0], _put_extending(at(value, path[0]), path[1:], part)
     if isinstance(key, str):
         return as_dict(value) | {key: inner}
     items = value if isinstance(value, list) else []
@@ -168,10 +175,10 @@ def _provider_calls(parts: list[Object]) -> Iterator[ToolCall]:
 
 
 def _definitions(tool: Object) -> Iterator[ToolDefinition]:
-    declarations = _spelling(tool, "functionDeclarations")
+    declarations = _key_for(tool, "functionDeclarations")
     for function in as_dicts(tool.get(declarations)):
         yield wireformat.read_definition(
-            function, "parameters", _spelling(function, "parametersJsonSchema")
+            function, "parameters", _key_for(function, "parametersJsonSchema")
         )
     for name, settings in tool.items():
         if name != declarations:
@@ -190,7 +197,7 @@ def _messages(turn: Object) -> Iterator[Message]:
             yield Message("tool", tj.to_text(result.get("response")), (), call_id, files)
             continue
         parts.append(part)
-        kind = next((key for key in part if key not in _ABOUT_A_PART), "text")
+        kind = next((key for key in part if key not in _PART_METADATA), "text")
         if "text" not in part and kind != "text" and not _field(part, "functionCall"):
             attachments.append(wireformat.describe_attachment(kind, part[kind]))
     if turn.get("role") == "model":
@@ -199,27 +206,8 @@ def _messages(turn: Object) -> Iterator[Message]:
         yield Message("user", _text(parts), attachments=tuple(attachments))
 
 
-def _pairing(use: Json) -> Json:
-    """What ties a result to its call. Older models issue no id, which leaves the name."""
-    return (use.get("id") or use.get("name") or "") if isinstance(use, dict) else None
-
-
-def _numbered(turn: Json, ids: CallIds) -> Json:
-    if not isinstance(at(turn, "parts"), list):
-        return turn
-
-    def labelled(part: Object, field: str, label: str) -> Json:
-        return tj.put(part, (_spelling(part, field), "id"), label)
-
-    parts = [
-        part
-        if (key := _pairing(_field(part, "functionCall"))) is None
-        else labelled(part, "functionCall", ids.call(key))
-        for part in turn["parts"]
-    ]
-    parts = ids.results(
-        parts,
-        lambda part: _pairing(_field(part, "functionResponse")),
-        lambda part, label: labelled(part, "functionResponse", label),
-    )
-    return turn | {"parts": parts}
+def _call_id(field: str, part: Json) -> tuple[KeyPath, Json] | None:
+    """Older models issue no id, so the function's name pairs a result with its call."""
+    if not isinstance(use := _field(part, field), dict):
+        return None
+    return (_key_for(part, field), "id"), use.get("id") or use.get("name") or ""

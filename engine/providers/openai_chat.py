@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby, takewhile
 from typing import ClassVar
 
 from replay_engine.jsontext import Json
@@ -13,29 +13,27 @@ from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
+from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 SYSTEM_ROLES = ("system", "developer")
 
 
 class OpenAIChat(WireFormat):
+    api = Endpoint("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+    prompt_members = ("functions",)
     endings: ClassVar[tuple[str, ...]] = ("/chat/completions",)
     parameters = wireformat.top_level(
-        "temperature",
-        "top_p",
-        "top_k",
-        "max_tokens",
-        "max_completion_tokens",
-        "seed",
-        "stop",
-        "n",
-        "frequency_penalty",
-        "presence_penalty",
-        "reasoning_effort",
-        "verbosity",
-        "thinking",
+        *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "stop"),
+        *(
+            "n",
+            "frequency_penalty",
+            "presence_penalty",
+            "reasoning_effort",
+            "verbosity",
+            "thinking",
+        ),
     )
-    last_words = b"[DONE]"
+    end_marker = b"[DONE]"
 
     def fits(self, path: str, body: Object) -> bool:
         return isinstance(body.get("messages"), list)
@@ -44,17 +42,16 @@ class OpenAIChat(WireFormat):
         return "/chat/completions"
 
     def prompt(self, body: Object) -> Prompt:
-        messages = [read_message(message) for message in as_dicts(body.get("messages"))]
-        lead = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
+        system, messages = split_system(list(map(read_message, as_dicts(body.get("messages")))))
         tools = [
             as_dict(tool.get("function") or tool.get("custom")) or tool
             for tool in as_dicts(body.get("tools")) + as_dicts(body.get("functions"))
         ]
         return Prompt(
-            system=wireformat.join_paragraphs(message.text for message in messages[:lead]),
-            messages=tuple(messages[lead:]),
+            system=system,
+            messages=messages,
             tools=tuple(wireformat.read_definition(tool, "parameters") for tool in tools),
-            real_effects=hosted_mcp(body),
+            real_effects=hosted_mcp_effects(body),
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -66,7 +63,7 @@ class OpenAIChat(WireFormat):
         return Reply(
             message.text,
             message.tool_calls,
-            tuple(_executed(at(choice, "message", "executed_tools")).values()),
+            tuple(_provider_calls(at(choice, "message", "executed_tools")).values()),
             as_str(body.get("model")) or None,
             read_usage(body.get("usage")),
             error=wireformat.read_error(body.get("error") or choice.get("error")),
@@ -80,16 +77,12 @@ class OpenAIChat(WireFormat):
         if not isinstance(body.get("messages"), list):
             return body
         ids, messages = CallIds(), []
-        for are_results, stretch in groupby(body["messages"], lambda m: at(m, "role") == "tool"):
+        for are_results, group in groupby(body["messages"], lambda m: at(m, "role") == "tool"):
             if are_results:
-                messages += ids.results(
-                    stretch,
-                    lambda message: message.get("tool_call_id") or "",
-                    lambda message, label: message | {"tool_call_id": label},
-                )
+                messages += ids.results(group, _result_id)
             else:
-                messages += (_numbered(message, ids) for message in stretch)
-        return without_issued_cache_key(body) | {"messages": messages}
+                messages += (_number_calls(message, ids) for message in group)
+        return without_generated_cache_key(body) | {"messages": messages}
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         yield from mcp_credentials(body)
@@ -117,21 +110,26 @@ def read_message(message: Object) -> Message:
     return Message("assistant", text, tuple(calls), attachments=attachments)
 
 
+def split_system(messages: list[Message]) -> tuple[str, tuple[Message, ...]]:
+    """The text of the leading system messages, and the messages after them."""
+    leading = [m.text for m in takewhile(lambda m: m.role == "system", messages)]
+    return wireformat.join_paragraphs(leading), tuple(messages[len(leading) :])
+
+
 def with_leading_system(messages: list[Object], system: str) -> list[Object]:
     """The messages with those that open them as a system prompt replaced by one."""
-    roles = [message.get("role") for message in messages]
-    lead = next((i for i, role in enumerate(roles) if role not in SYSTEM_ROLES), len(roles))
-    first = messages[0] if lead else {"role": "system"}
-    return [first | {"content": system}, *messages[lead:]]
+    rest = list(dropwhile(lambda message: message.get("role") in SYSTEM_ROLES, messages))
+    first = messages[0] if len(rest) < len(messages) else {"role": "system"}
+    return [first | {"content": system}, *rest]
 
 
-def without_issued_cache_key(body: Object) -> Object:
+def without_generated_cache_key(body: Object) -> Object:
     """The Agents SDK makes up a `prompt_cache_key` for each run."""
     issued = as_str(body.get("prompt_cache_key")).startswith("agents-sdk:")
     return {k: v for k, v in body.items() if k != "prompt_cache_key"} if issued else body
 
 
-def hosted_mcp(body: Object) -> tuple[str, ...]:
+def hosted_mcp_effects(body: Object) -> tuple[str, ...]:
     return tuple(
         f"the provider may call the MCP server {as_str(tool.get('server_label'))!r}"
         for tool in as_dicts(body.get("tools"))
@@ -159,15 +157,18 @@ def _call(call: Object) -> ToolCall:
     return ToolCall(as_str(function.get("name")), arguments, call_id)
 
 
-def _numbered(message: Json, ids: CallIds) -> Json:
-    calls = at(message, "tool_calls")
-    if not isinstance(calls, list):
+def _result_id(message: Object) -> tuple[KeyPath, Json]:
+    return ("tool_call_id",), message.get("tool_call_id") or ""
+
+
+def _number_calls(message: Json, ids: CallIds) -> Json:
+    if not isinstance(calls := at(message, "tool_calls"), list):
         return message
-    numbered = [c | {"id": ids.call(c.get("id"))} if isinstance(c, dict) else c for c in calls]
+    numbered = ids.calls(calls, lambda c: (("id",), c.get("id")) if isinstance(c, dict) else None)
     return message | {"tool_calls": numbered}
 
 
-def _executed(tools: Json) -> dict[str, ToolCall]:
+def _provider_calls(tools: Json) -> dict[str, ToolCall]:
     """The tools that Groq ran itself, by index: a stream repeats each with its output."""
     return {
         tj.to_text(tool.get("index", position)): ToolCall(
@@ -186,7 +187,7 @@ class _PartialCall:
     arguments: str = ""
     custom: bool = False
 
-    def whole(self) -> ToolCall:
+    def to_call(self) -> ToolCall:
         arguments = self.arguments if self.custom else wireformat.read_arguments(self.arguments)
         return ToolCall(self.name, arguments, self.id or None)
 
@@ -224,15 +225,27 @@ def _streamed_reply(documents: Documents) -> Reply:
             )
             for call in _calls_of(delta):
                 _add_delta(calls, call)
-            executed |= _executed(delta.get("executed_tools"))
+            executed |= _provider_calls(delta.get("executed_tools"))
             error = error or choice.get("error")
             finished = finished or bool(choice.get("finish_reason"))
     return Reply(
         "".join(texts),
-        tuple(call.whole() for call in calls),
+        tuple(call.to_call() for call in calls),
         tuple(executed.values()),
         revision,
         read_usage(usage),
         complete=finished,
         error=wireformat.read_error(error),
     )
+
+
+class Local(OpenAIChat):
+    """A model behind `@model`: chat messages in, one assistant message out."""
+
+    endings = ()
+
+    def reply(self, documents: Documents) -> Reply:
+        if documents.streamed or "choices" in documents.items[0]:
+            return super().reply(documents)
+        message = read_message(documents.items[0])
+        return Reply(message.text, message.tool_calls)

@@ -6,19 +6,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from replay_engine.jsontext import Json
+from replay_engine.providers import openai_chat, wireformat
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
 from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
-from replay_engine.providers.openai_chat import (
-    SYSTEM_ROLES,
-    hosted_mcp,
-    mcp_credentials,
-    read_message,
-    with_leading_system,
-    without_issued_cache_key,
-)
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
 from replay_engine.providers.wireformat import WireFormat
@@ -26,21 +18,18 @@ from replay_engine.providers.wireformat import WireFormat
 POLL = re.compile(r"/responses/resp_[\w=-]+$")
 """The path that a GET for a background response goes to."""
 
-_RUN_BY_THE_AGENT = (
-    "function_call",
-    "custom_tool_call",
-    "computer_call",
-    "local_shell_call",
-    "shell_call",
-    "apply_patch_call",
-    "mcp_approval_request",
+_RUN_BY_AGENT = (
+    *("function_call", "custom_tool_call", "mcp_approval_request"),
+    *("computer_call", "local_shell_call", "shell_call", "apply_patch_call"),
 )
-_ASKED = ("action", "actions", "operation", "queries", "code", "revised_prompt")
-_PENDING = ("queued", "in_progress")
+_ARGUMENT_MEMBERS = ("action", "actions", "operation", "queries", "code", "revised_prompt")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
 
 class OpenAIResponses(WireFormat):
+    api = openai_chat.OpenAIChat.api
+    conversation = "input"
+    prompt_members = ("instructions", "previous_response_id")
     endings = ("/responses", "/responses/compact")
     parameters = wireformat.top_level("temperature", "top_p") | {
         "max_tokens": ("max_output_tokens",),
@@ -63,21 +52,25 @@ class OpenAIResponses(WireFormat):
     def prompt(self, body: Object) -> Prompt:
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
-        messages = _messages(items)
-        lead = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
-        system = [as_str(body.get("instructions")), *(m.text for m in messages[:lead])]
+        system, messages = openai_chat.split_system(_messages(items))
         stored = ("it appends to a stored conversation",) if body.get("conversation") else ()
         return Prompt(
-            system=wireformat.join_paragraphs(system),
-            messages=tuple(messages[lead:]),
+            system=wireformat.join_paragraphs([as_str(body.get("instructions")), system]),
+            messages=messages,
             tools=tuple(_definitions(body.get("tools"))),
-            real_effects=hosted_mcp(body) + stored,
+            real_effects=openai_chat.hosted_mcp_effects(body) + stored,
         )
 
     def reply(self, documents: Documents) -> Reply:
         if not documents.streamed:
-            return _reply(documents.items[0])
-        response: Object = {}
+            response = documents.items[0]
+            decides = (
+                "output" in response
+                and response.get("status") not in ("queued", "in_progress", "cancelled")
+                and response.get("object") != "response.compaction"
+            )
+            return _reply(response, complete=True, decides=decides)
+        response = {}
         output: dict[str, Object] = {}
         complete = False
         for event in documents.items:
@@ -97,45 +90,39 @@ class OpenAIResponses(WireFormat):
                 response = response | {"error": event.get("error") or event}
         if not (complete and response.get("output")):
             response = response | {"output": list(output.values())}
-        reply = _reply(response)
-        return replace(reply, complete=complete, decides=complete or bool(output))
+        return _reply(response, complete=complete, decides=complete or bool(output))
 
     def with_system(self, body: Object, system: str) -> Object:
         items = as_dicts(body.get("input"))
-        if items and items[0].get("role") in SYSTEM_ROLES:
+        if items and items[0].get("role") in openai_chat.SYSTEM_ROLES:
             body = as_dict(tj.put(body, ("instructions",), None))
-            return body | {"input": with_leading_system(items, system)}
+            return body | {"input": openai_chat.with_leading_system(items, system)}
         return body | {"instructions": system}
 
     def comparable(self, body: Object) -> Object:
         if body.get("previous_response_id"):
             body = body | {"previous_response_id": "response"}
-        body = without_issued_cache_key(body)
+        body = openai_chat.without_generated_cache_key(body)
         if not isinstance(body.get("input"), list):
             return body
         ids, items = CallIds(), []
-        for are_results, stretch in groupby(map(_without_id, body["input"]), _is_result):
+        for are_results, group in groupby(map(_without_id, body["input"]), _is_result):
             if are_results:
-                items += ids.results(
-                    stretch,
-                    lambda item: item.get("call_id") or "",
-                    lambda item, label: item | {"call_id": label},
-                )
+                items += ids.results(group, lambda item: (("call_id",), item.get("call_id") or ""))
             else:
-                items += (
-                    item | {"call_id": ids.call(item["call_id"])}
-                    if "call_id" in as_dict(item)
-                    else item
-                    for item in stretch
-                )
+                items += ids.calls(group, _call_id)
         return body | {"input": items}
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
-        return mcp_credentials(body)
+        return openai_chat.mcp_credentials(body)
 
 
 def _is_result(item: Json) -> bool:
     return as_str(at(item, "type")).endswith("_output")
+
+
+def _call_id(item: Json) -> tuple[KeyPath, Json] | None:
+    return (("call_id",), item["call_id"]) if "call_id" in as_dict(item) else None
 
 
 def _without_id(item: Json) -> Json:
@@ -156,21 +143,21 @@ def _call(item: Object) -> ToolCall:
     if "arguments" in item or kind == "function_call":
         arguments = wireformat.read_arguments(item.get("arguments"))
     else:
-        arguments = item.get("input", {key: item[key] for key in _ASKED if key in item})
+        arguments = item.get("input", {key: item[key] for key in _ARGUMENT_MEMBERS if key in item})
     name = as_str(item.get("name")) or kind.removesuffix("_call")
     return ToolCall(name, arguments, as_str(item.get("call_id", item.get("id"))) or None)
 
 
-def _is_for_the_agent(item: Object) -> bool:
+def _is_run_by_agent(item: Object) -> bool:
     where = item.get("execution")
-    return where == "client" or (where != "server" and item.get("type") in _RUN_BY_THE_AGENT)
+    return where == "client" or (where != "server" and item.get("type") in _RUN_BY_AGENT)
 
 
 def _messages(items: list[Object]) -> list[Message]:
     messages: list[Message] = []
     for item in items:
         if "role" in item:
-            messages.append(read_message(item))
+            messages.append(openai_chat.read_message(item))
         elif _is_result(item):
             text, attachments = wireformat.read_content(item.get("output", item.get("tools")))
             call_id = as_str(item.get("call_id")) or None
@@ -179,7 +166,7 @@ def _messages(items: list[Object]) -> list[Message]:
             # The items of one turn come one by one, where other formats have one message.
             joins = messages and messages[-1].role == "assistant"
             turn = messages.pop() if joins else Message("assistant")
-            if _is_for_the_agent(item):
+            if _is_run_by_agent(item):
                 turn = replace(turn, tool_calls=(*turn.tool_calls, _call(item)))
             else:
                 part = wireformat.describe_attachment(item.get("type"), _without_id(item))
@@ -188,13 +175,13 @@ def _messages(items: list[Object]) -> list[Message]:
     return messages
 
 
-def _reply(response: Object) -> Reply:
+def _reply(response: Object, *, complete: bool, decides: bool) -> Reply:
     texts, calls, provider_calls = [], [], []
     for item in as_dicts(response.get("output")):
         kind = as_str(item.get("type"))
         if kind == "message" and item.get("role", "assistant") == "assistant":
             texts.append(wireformat.read_content(item.get("content"))[0])
-        elif _is_for_the_agent(item) and not _is_result(item):
+        elif _is_run_by_agent(item) and not _is_result(item):
             calls.append(_call(item))
         elif kind.endswith("_call"):
             provider_calls.append(_call(item))
@@ -204,8 +191,7 @@ def _reply(response: Object) -> Reply:
         tuple(provider_calls),
         as_str(response.get("model")) or None,
         read_usage(response.get("usage")),
-        error=wireformat.read_error(response.get("error")),
-        decides="output" in response
-        and response.get("status") not in (*_PENDING, "cancelled")
-        and response.get("object") != "response.compaction",
+        complete,
+        wireformat.read_error(response.get("error")),
+        decides,
     )

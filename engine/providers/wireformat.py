@@ -5,6 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar
 from urllib.parse import quote, unquote
 
@@ -20,14 +21,32 @@ _MODEL_IN_PATH = re.compile(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A provider's API, and the environment variables that its SDK reads."""
+
+    base_url: str
+    base_url_variable: str
+    key_variables: tuple[str, ...]
+    key_header: str = "authorization"
+    """The key is sent as it is, or in `authorization` as a bearer token."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
 class WireFormat(ABC):
     """One provider's requests and responses. No method changes its arguments or does I/O."""
 
+    api: ClassVar[Endpoint]
+    """Where a recorded request goes when it is sent again."""
+    conversation: ClassVar[str] = "messages"
+    """The member of a request that holds the messages."""
+    prompt_members: ClassVar[tuple[str, ...]] = ()
+    """The other members that `prompt` accounts for, besides `model` and `tools`."""
     endings: ClassVar[tuple[str, ...]] = ()
     """How the path of a call can end."""
     parameters: ClassVar[Mapping[str, KeyPath]] = {}
     """Where each sampling parameter lies in a body, by its neutral name."""
-    last_words: ClassVar[bytes] = b""
+    end_marker: ClassVar[bytes] = b""
     """What a stream still has to send once its answer is whole."""
 
     @abstractmethod

@@ -3,12 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.frames import encode_frame, framing_of, split_frames
-from replay_engine.providers.tolerant_json import parse
+from replay_engine.providers.tolerant_json import KeyPath, at, parse
 from replay_engine.redaction.finder import SecretFinder, replaced
 
 # The protocol's own words, and signed or encoded blobs that may look like anything.
@@ -94,42 +92,34 @@ def _redact_bytes(finder: SecretFinder, text: bytes) -> bytes:
 
 def with_joined_texts(finder: SecretFinder, events: list[Json], redacted: list[Json]) -> list[Json]:
     """Corrects events that were redacted one by one, where a text runs through several."""
-    for place, text in _redact_joined(finder, events):
-        holder: Any = redacted
-        with suppress(KeyError):  # a key was itself a secret
-            for key in place[:-1]:
-                holder = holder[key]
-            holder[place[-1]] = text
+    for fragments in _streamed_texts(events):
+        for path, text in zip(
+            fragments, redact_fragments(finder, [*fragments.values()]), strict=True
+        ):
+            # The path is gone if one of its keys was itself a secret.
+            if isinstance(owner := at(redacted, *path[:-1]), dict):
+                owner[path[-1]] = text
     return redacted
 
 
-def _redact_joined(
-    finder: SecretFinder, documents: list[Json]
-) -> list[tuple[tuple[Any, ...], str]]:
-    """The redacted fragments of each streamed text, and the place of each."""
-    texts: dict[tuple[Any, ...], list[tuple[tuple[Any, ...], str]]] = defaultdict(list)
+def _streamed_texts(events: list[Json]) -> list[dict[KeyPath, str]]:
+    """The fragments, by their paths, of each text that comes in more than one."""
+    texts: dict[tuple[object, ...], dict[KeyPath, str]] = defaultdict(dict)
 
-    def collect(node: Json, place: tuple[Any, ...], stream: tuple[Any, ...]) -> None:
+    def collect(node: Json, path: KeyPath, stream: tuple[object, ...]) -> None:
         if isinstance(node, list):
             for index, item in enumerate(node):
-                collect(item, (*place, index), stream)
+                collect(item, (*path, index), stream)
         elif isinstance(node, dict):
-            # Only an event's own type tells streams apart: a call has one in its first fragment.
+            # An event's type tells streams apart. A tool call's is only in its first fragment.
             names = _POSITIONS if stream else (*_POSITIONS, "type")
             position = tuple(str(node[name]) for name in names if name in node)
             for key, item in node.items():
                 below = (*stream, position, key)
                 if isinstance(item, str) and _FRAGMENTS.fullmatch(key):
-                    texts[below].append(((*place, key), item))
+                    texts[below][*path, key] = item
                 elif key not in _DATA:
-                    collect(item, (*place, key), below)
+                    collect(item, (*path, key), below)
 
-    collect(documents, (), ())
-    return [
-        (place, text)
-        for found in texts.values()
-        if len(found) > 1
-        for (place, _), text in zip(
-            found, redact_fragments(finder, [t for _, t in found]), strict=True
-        )
-    ]
+    collect(events, (), ())
+    return [fragments for fragments in texts.values() if len(fragments) > 1]

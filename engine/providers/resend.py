@@ -1,0 +1,126 @@
+"""Changes a request: for a live call, and to keep the credentials in its body out of the log."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from replay_engine.calls import Request
+from replay_engine.errors import UsageError
+from replay_engine.jsontext import Json, dumps
+from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers.bedrock import Bedrock
+from replay_engine.providers.credentials import clean_url
+from replay_engine.providers.embeddings import GOOGLE_ACTIONS
+from replay_engine.providers.formats import split_url, wire_format
+from replay_engine.providers.gemini import Gemini
+from replay_engine.providers.wireformat import Endpoint
+
+_AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_VERTEX = re.compile(r".*/publishers/google(?=/models/)")
+
+
+def rewrite(
+    provider: str,
+    request: Request,
+    *,
+    model: str | None = None,
+    system: str | None = None,
+    set: Mapping[str, Json] | None = None,
+    base_url: str | None = None,
+) -> Request:
+    """The request with the changes applied. A body that they do not change keeps its bytes.
+
+    A key of `set` is a neutral parameter name, or else a dotted path into the body; a value of
+    `None` removes it. `base_url` means what it means to the provider's SDK.
+    """
+    wire = wire_format(provider)
+    origin, path, query = split_url(request.url)
+    address = before = (origin, path)
+    parsed = body = tj.parse(request.body)
+    if isinstance(body, dict):
+        if model is not None:
+            path, body = wire.with_model(path, body, model)
+            address = (origin, path)
+        if system is not None:
+            body = wire.with_system(body, system)
+        for key, value in (set or {}).items():
+            body = tj.put(body, wire.parameters.get(key) or tuple(key.split(".")), value)
+    if base_url is not None:
+        address = (base_url.rstrip("/"), "/" + wire.route(path).lstrip("/"))
+    url = request.url if address == before else "".join(address) + query
+    unchanged = body is parsed or dumps(body) == dumps(parsed)
+    return replace(request, url=url, body=request.body if unchanged else dumps(body).encode())
+
+
+def addressed(
+    provider: str,
+    request: Request,
+    *,
+    base_url: str | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Request:
+    """A recorded request, ready to send: to its `endpoint`, with the environment's key.
+
+    Call it after any `rewrite`, since an AWS signature covers the body. Raises `UsageError` if
+    the provider's own host is meant and no key is set.
+    """
+    api = _endpoint(provider, split_url(request.url)[1])
+    users_url = base_url or _first_set(environ, (api.base_url_variable,))
+    base_url = users_url or api.base_url.format(region=_region(environ))
+    request = replace(request, url=clean_url(request.url))
+    if not users_url:
+        request = _from_vertex(provider, request)
+    headers = {"content-type": "application/json", **api.headers}
+    request = replace(rewrite(provider, request, base_url=base_url), headers=headers)
+    if key := _first_set(environ, api.key_variables):
+        value = f"Bearer {key}" if api.key_header == "authorization" else key
+        return replace(request, headers=headers | {api.key_header: value})
+    on_aws = api is Bedrock.api
+    if on_aws and all(environ.get(name) for name in _AWS_KEYS):
+        return _sign_for_aws(request, environ)
+    if not users_url:
+        names = " or ".join((*api.key_variables, *([" and ".join(_AWS_KEYS)] if on_aws else [])))
+        raise UsageError(f"A live call to {base_url} needs a key. Set {names}.")
+    return request
+
+
+def _endpoint(provider: str, path: str) -> Endpoint:
+    """Bedrock and Google also serve other providers' formats, at paths of their own."""
+    if path.endswith(("/invoke", "/invoke-with-response-stream")):
+        return Bedrock.api
+    return Gemini.api if path.endswith(GOOGLE_ACTIONS) else wire_format(provider).api
+
+
+def _first_set(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
+    return next((value for name in names if (value := environ.get(name, "").strip())), None)
+
+
+def _region(environ: Mapping[str, str]) -> str:
+    return _first_set(environ, ("AWS_REGION", "AWS_DEFAULT_REGION")) or "us-east-1"
+
+
+def _from_vertex(provider: str, request: Request) -> Request:
+    """The same request for the maker's own API, which takes a plain key."""
+    origin, path, query = split_url(request.url)
+    if provider != "anthropic" or not path.endswith("awPredict"):
+        return replace(request, url=origin + _VERTEX.sub("/v1beta", path) + query)
+    body = tj.as_dict(tj.parse(request.body))
+    model = (wire_format(provider).model(path, body) or "").replace("@", "-")
+    request = replace(request, url=origin + "/v1/messages")
+    return rewrite(provider, request, model=model, set={"anthropic_version": None})
+
+
+def _sign_for_aws(request: Request, environ: Mapping[str, str]) -> Request:
+    try:
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+    except ImportError:
+        raise UsageError(
+            "Signing a Bedrock request needs boto3. Install it, or set AWS_BEARER_TOKEN_BEDROCK."
+        ) from None
+    keys = Credentials(*(environ[name] for name in _AWS_KEYS), environ.get("AWS_SESSION_TOKEN"))
+    unsigned = AWSRequest(request.method, request.url, dict(request.headers), request.body)
+    SigV4Auth(keys, "bedrock", _region(environ)).add_auth(unsigned)
+    return replace(request, headers=dict(unsigned.headers))
