@@ -1,4 +1,4 @@
-"""Imports files into a topic: each run once, and every run that is sound."""
+"""Imports files into a topic. Each run is added once, and a broken record costs only itself."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from replay_engine.errors import InputError
-from replay_engine.importing import events
+from replay_engine.importing import drafts
 from replay_engine.importing.chat.messages import is_message
 from replay_engine.importing.drafts import Draft
-from replay_engine.importing.fields import Malformed
+from replay_engine.importing.fields import FormatError
 from replay_engine.importing.formats import read_record
-from replay_engine.importing.gathering import Gatherer
-from replay_engine.importing.ledger import Ledger
-from replay_engine.importing.records import Broken, Place, Record, read_records
-from replay_engine.importing.spans import Span
+from replay_engine.importing.records import Broken, JsonRecord, Place, read_records
+from replay_engine.importing.spans import Span, SpanBuffer
+from replay_engine.importing.topic import TopicWriter
 from replay_engine.importing.traces import read_trace
 from replay_engine.jsontext import Json
 from replay_engine.log import is_kafka
@@ -26,13 +25,13 @@ from replay_engine.settings import Settings
 from replay_engine.store import suite
 from replay_engine.textfiles import InputFile, open_input
 
-# What foreign data of a shape that no reader foresaw can raise. It costs only its own record.
-_UNFORESEEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+# What a reader may raise on data of a shape that it did not expect.
+_SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """A run that is in the log once the import has ended."""
+    """A run that was added, or that the log already held."""
 
     place: Place
     run_id: str
@@ -51,7 +50,7 @@ class Skipped:
     place: Place
 
 
-Report: TypeAlias = Imported | Skipped | Broken
+ImportResult: TypeAlias = Imported | Skipped | Broken
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +67,14 @@ def import_files(
     settings: Settings,
     labels: Labels | None = None,
     on_read: Callable[[int], None] = lambda _: None,
-) -> Iterator[Report]:
-    """Yields what became of each run or record. `on_read` is told of further bytes read.
+) -> Iterator[ImportResult]:
+    """Yields the result for each run or broken record. `on_read` gets each count of bytes read.
 
-    Nothing is sure to be stored until the iterator is exhausted.
+    Bad input never raises, but the log may. Nothing is sure to be stored until the iterator is
+    exhausted.
     """
-    with closing(Gatherer()) as gatherer:
-        importer = _Importer(log, settings, labels or Labels(), gatherer)
+    with closing(SpanBuffer()) as spans:
+        importer = _Importer(log, settings, labels or Labels(), spans)
         for path in paths:
             try:
                 with open_input(path) as source:
@@ -85,61 +85,61 @@ def import_files(
 
 
 class _Importer:
-    def __init__(self, log: Log, settings: Settings, labels: Labels, gatherer: Gatherer) -> None:
+    def __init__(self, log: Log, settings: Settings, labels: Labels, spans: SpanBuffer) -> None:
         self._settings = settings
         self._labels = labels
-        self._gatherer = gatherer
-        self._ledger = Ledger(log, settings.topic, indexed=not is_kafka(settings.log))
+        self._spans = spans
+        self._writer = TopicWriter(log, settings.topic, indexed=not is_kafka(settings.log))
 
-    def read(self, source: InputFile, on_read: Callable[[int], None]) -> Iterator[Report]:
+    def read(self, source: InputFile, on_read: Callable[[int], None]) -> Iterator[ImportResult]:
         if source.head.startswith(suite.MAGIC):
             yield from self._suite(source)
             on_read(source.position)
             return
-        told = 0
+        reported = 0
         is_empty = True
-        for record in _with_whole_chats(read_records(source, is_message)):
+        for record in _join_lone_messages(read_records(source, is_message)):
             is_empty = False
             if isinstance(record, Broken):
                 yield record
             else:
-                yield from _guarded(record.place, self._record(record))
-            on_read(source.position - told)
-            told = source.position
+                yield from _catch_errors(record.place, self._record(record))
+            on_read(source.position - reported)
+            reported = source.position
         if is_empty:
             yield Broken(Place(source.name), f"{source.name} holds no records.")
 
-    def finish(self) -> Iterator[Report]:
-        for place, spans in self._gatherer.traces():
-            yield from _guarded(place, self._trace(place, spans))
-        self._ledger.flush()
+    def finish(self) -> Iterator[ImportResult]:
+        for place, spans in self._spans.traces():
+            yield from _catch_errors(place, self._trace(place, spans))
+        self._writer.flush()
 
-    def _record(self, record: Record) -> Iterator[Report]:
+    def _record(self, record: JsonRecord) -> Iterator[ImportResult]:
         for part in read_record(record.value):
             if isinstance(part, Span):
-                self._gatherer.add(part, record.place)
+                self._spans.add(part, record.place)
             elif isinstance(part, Draft):
                 yield self._draft(record.place, part)
             else:
                 yield Broken.at(record.place, str(part))
 
-    def _trace(self, place: Place, spans: list[Span]) -> Iterator[Report]:
+    def _trace(self, place: Place, spans: list[Span]) -> Iterator[ImportResult]:
         draft = read_trace(spans)
         yield self._draft(place, draft) if draft else Skipped(place)
 
     def _draft(self, place: Place, draft: Draft) -> Imported:
         labels = self._labels
         draft = replace(draft, name=labels.name or draft.name, tags={**draft.tags, **labels.tags})
-        run_id = events.run_id(draft)
-        is_new = not self._ledger.has_whole(run_id)
+        run_id = drafts.run_id(draft)
+        is_new = not self._writer.is_complete(run_id)
         if is_new:
-            self._ledger.add(events.write_events(draft, run_id, redactor_for(self._settings)))
+            self._writer.add(drafts.write_events(draft, run_id, redactor_for(self._settings)))
         kinds = [step.kind for step in draft.steps]
-        notes = (*events.notes(draft), *([draft.unfinished] if draft.unfinished else []))
+        notes = (*drafts.all_notes(draft), *([draft.unfinished] if draft.unfinished else []))
         counts = kinds.count("model"), kinds.count("tool")
         return Imported(place, run_id, draft.name, draft.origin, is_new, *counts, notes)
 
-    def _suite(self, source: InputFile) -> Iterator[Report]:
+    def _suite(self, source: InputFile) -> Iterator[ImportResult]:
         place = Place(source.name)
         with tempfile.TemporaryFile() as copy:
             copy.writelines(source.blocks())
@@ -147,30 +147,30 @@ class _Importer:
             for run in suite.read_suite(copy, name=source.name):
                 try:
                     redactor = redactor_for(self._settings)
-                    is_new = self._ledger.add(redact_run(run, redactor) if redactor else run.events)
-                except Malformed as fault:
-                    yield Broken.at(place, str(fault))
+                    is_new = self._writer.add(redact_run(run, redactor) if redactor else run.events)
+                except FormatError as error:
+                    yield Broken.at(place, str(error))
                     continue
                 kinds = [step.kind for step in run.steps]
                 counts = kinds.count("model"), kinds.count("tool")
                 yield Imported(place, run.id, run.name, "suite", is_new, *counts, ())
 
 
-def _guarded(place: Place, reports: Iterator[Report]) -> Iterator[Report]:
+def _catch_errors(place: Place, reports: Iterator[ImportResult]) -> Iterator[ImportResult]:
     try:
         yield from reports
-    except Malformed as fault:
-        yield Broken.at(place, str(fault))
-    except _UNFORESEEN as error:
+    except FormatError as error:
+        yield Broken.at(place, str(error))
+    except (*_SHAPE_ERRORS, RecursionError) as error:
         yield Broken.at(place, f"a field has an unexpected shape ({type(error).__name__})")
 
 
-def _with_whole_chats(records: Iterator[Record | Broken]) -> Iterator[Record | Broken]:
-    """Passes records through, but for a file with one message a line, which is one transcript."""
-    messages: list[Record] = []
+def _join_lone_messages(records: Iterator[JsonRecord | Broken]) -> Iterator[JsonRecord | Broken]:
+    """Makes one transcript of a file with one message a line. Passes other records through."""
+    messages: list[JsonRecord] = []
     others = False
     for record in records:
-        if isinstance(record, Record) and _is_lone_message(record.value):
+        if isinstance(record, JsonRecord) and _is_lone_message(record.value):
             messages.append(record)
         else:
             others = True
@@ -179,7 +179,7 @@ def _with_whole_chats(records: Iterator[Record | Broken]) -> Iterator[Record | B
         reason = "it is a lone message among other records. Put a chat's messages in one list"
         yield from (Broken.at(message.place, reason) for message in messages)
     elif messages:
-        yield Record(messages[0].place, [message.value for message in messages])
+        yield JsonRecord(messages[0].place, [message.value for message in messages])
 
 
 def _is_lone_message(value: Json) -> bool:

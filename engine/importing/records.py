@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from replay_engine.errors import InputError
+from replay_engine.importing.fields import FormatError
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.textfiles import NOT_TEXT, InputFile
@@ -33,7 +34,7 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class JsonRecord:
     place: Place
     value: Json
 
@@ -50,13 +51,15 @@ class Broken:
         return cls(place, f"{place}: {reason}.")
 
 
-def read_records(source: InputFile, is_part: Callable[[Json], bool]) -> Iterator[Record | Broken]:
+def read_records(
+    source: InputFile, is_part: Callable[[Json], bool]
+) -> Iterator[JsonRecord | Broken]:
     """Yields each record, or what is wrong with it, and goes on with the next.
 
     An outer array is a list of records, unless `is_part` says that its first element is only
     part of one, as a chat message is.
     """
-    window = _Window(source)
+    window = _TextWindow(source)
     arrays = failures = 0
     has_records = False
     while window.skip_space():
@@ -69,16 +72,16 @@ def read_records(source: InputFile, is_part: Callable[[Json], bool]) -> Iterator
             window.move(window.at + 1)
         else:
             try:
-                record = Record(place, window.take())
+                record = JsonRecord(place, window.take())
                 has_records = has_records or isinstance(record.value, dict | list)
                 yield record
-            except _Unreadable as error:
+            except FormatError as error:
                 yield Broken.at(place, str(error))
                 failures += 1
                 if failures >= MAX_FAILURES and not has_records:
                     yield Broken.at(place, "nothing up to here is JSON, so the rest is not read")
                     return
-                if not window.pass_broken(in_array=arrays > 0):
+                if not window.skip_broken(in_array=arrays > 0):
                     arrays = 0
     if window.failure:
         yield Broken(Place(source.name, window.line), window.failure)
@@ -86,11 +89,7 @@ def read_records(source: InputFile, is_part: Callable[[Json], bool]) -> Iterator
         yield Broken.at(Place(source.name, window.line), "the file ends inside an array")
 
 
-class _Unreadable(Exception):
-    pass
-
-
-class _Window:
+class _TextWindow:
     """The part of a file's text that is in memory, and a position in it."""
 
     def __init__(self, source: InputFile) -> None:
@@ -122,11 +121,12 @@ class _Window:
         self.at = to
 
     def take(self) -> Json:
+        """Parses the record at the position and moves past it. Raises `FormatError`."""
         value, end = self.peek()
         if (at := self.text.find(NOT_TEXT, self.at, end)) >= 0:
-            raise _Unreadable(f"it is not UTF-8 or UTF-16{self._where(at)}. Save it as UTF-8")
+            raise FormatError(f"it is not UTF-8 or UTF-16{self._where(at)}. Save it as UTF-8")
         if tj.is_too_deep(value):
-            raise _Unreadable(_TOO_DEEP)
+            raise FormatError(_TOO_DEEP)
         self.move(end)
         return value
 
@@ -136,7 +136,7 @@ class _Window:
             try:
                 return tj.DECODER.raw_decode(self.text, self.at + offset)
             except RecursionError:
-                raise _Unreadable(_TOO_DEEP) from None
+                raise FormatError(_TOO_DEEP) from None
             except json.JSONDecodeError as error:
                 reason = error.msg.removesuffix(" at").removesuffix(" starting")
                 if reason == "Invalid control character" and self.text[error.pos] == "\n":
@@ -144,23 +144,23 @@ class _Window:
                 problem = f"it is not valid JSON{self._where(error.pos)}: {reason}"
                 cut = reason == "Unterminated string" or len(self.text) - error.pos < 16
             except ValueError:
-                raise _Unreadable("it holds a number with too many digits") from None
+                raise FormatError("it holds a number with too many digits") from None
             if cut and len(self.text) - self.at > MAX_RECORD:
-                raise _Unreadable(f"it is larger than the limit of {MAX_RECORD >> 20} MiB")
+                raise FormatError(f"it is larger than the limit of {MAX_RECORD >> 20} MiB")
             if not (cut and self._extend()):
-                raise _Unreadable(problem)
+                raise FormatError(problem)
 
-    def pass_broken(self, in_array: bool) -> bool:
+    def skip_broken(self, in_array: bool) -> bool:
         """Moves past the record at the position. Returns whether an array goes on after it."""
         if self._indent is not None and _OPENS_BLOCK.match(self.text, self.at):
             # In indented JSON, the next record is the next line to open at the same depth.
             return self._seek(re.compile(f"\n{self._indent}[\\[{{]"), keep=1)
-        if in_array and self._indent is None and self._pass_brackets():
+        if in_array and self._indent is None and self._skip_brackets():
             return True
         alone = self._indent is not None
         return self._seek(re.compile("\n"), keep=0) and alone
 
-    def _pass_brackets(self) -> bool:
+    def _skip_brackets(self) -> bool:
         depth = 0
         for token in _TOKEN.finditer(self.text, self.at, self.at + 2**22):
             if token[0] == "\n":
@@ -182,8 +182,8 @@ class _Window:
 
     def _extend(self) -> bool:
         """Doubles what is in memory, so that a long record is parsed only a few times."""
-        held = self.text[self.at :]
-        wanted = max(1, min(len(held), MAX_RECORD + 1 - len(held)))
+        kept = self.text[self.at :]
+        wanted = max(1, min(len(kept), MAX_RECORD + 1 - len(kept)))
         added: list[str] = []
         try:
             for piece in self._pieces:
@@ -193,7 +193,7 @@ class _Window:
         except InputError as error:
             self.failure = str(error)
         if any(added):
-            self.text, self.at = "".join([held, *added]), 0
+            self.text, self.at = "".join([kept, *added]), 0
         return any(added)
 
     def _where(self, at: int) -> str:
@@ -202,7 +202,8 @@ class _Window:
         return f" at line {self.line + lines}" if spans_lines else ""
 
 
-def _holds_records(window: _Window, is_part: Callable[[Json], bool]) -> bool:
+def _holds_records(window: _TextWindow, is_part: Callable[[Json], bool]) -> bool:
+    """Whether the array that opens here is a list of records, rather than one record."""
     opening = _OPENS_RECORDS.match(window.text, window.at)
     if opening is None:
         return False
@@ -210,5 +211,5 @@ def _holds_records(window: _Window, is_part: Callable[[Json], bool]) -> bool:
         return not window.text.startswith("[[[", window.at)
     try:
         return not is_part(window.peek(opening.end() - window.at)[0])
-    except _Unreadable:
+    except FormatError:
         return not re.match(r'\[\s*\{\s*"(role|content)"', window.text[window.at :][:_LOOKAHEAD])

@@ -1,13 +1,22 @@
-"""A span, as every tracing format is read: one timed operation in a tree."""
+"""The `Span` into which every tracing format is read, and the buffer that groups spans by trace."""
 
-import base64
-import re
-from collections.abc import Iterable
+import json
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, field, replace
+from typing import Literal, TypeAlias
 
-from replay_engine.importing.fields import Malformed, scalars
+from replay_engine.importing.records import Place
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
+
+SpanKind: TypeAlias = Literal["model", "tool", "agent", "embedding", "retrieval"]
+
+HEADER = ""
+"""The id of a span that describes its whole trace, and is no part of the tree."""
+_SCALARS = ("trace", "parent", "name", "start_us", "end_us", "error", "error_type", "scope")
+_IN_MEMORY = 16 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +27,8 @@ class Span:
     """
 
     source: str
-    """`otel`, `langfuse` or `langsmith`."""
+    """The family of formats, such as `otel`, `langfuse` or `langsmith`. It scopes the trace's id.
+    """
     trace: str | None
     id: str
     parent: str | None = None
@@ -29,12 +39,12 @@ class Span:
     error_type: str | None = None
     scope: str | None = None
     """The instrumentation that made it."""
-    attributes: dict[str, Json] = field(default_factory=dict)
-    events: list[dict[str, Json]] = field(default_factory=list)
+    attributes: tj.Object = field(default_factory=dict)
+    events: list[tj.Object] = field(default_factory=list)
     """The fields of each, with its name under `event.name`."""
-    stated: dict[str, Json] = field(default_factory=dict)
-    """What the format says outside attributes: `kind`, `input`, `output`, `model`, `label`,
-    `request` (parameters and tools), `usage` and `call_id`."""
+    native: tj.Object = field(default_factory=dict)
+    """What the format has in fields of its own, not in attributes: `kind`, `input`, `output`,
+    `model`, `label`, `request` (parameters and tools), `usage` and `call_id`. See `CallInfo`."""
     tags: dict[str, str] = field(default_factory=dict)
     provider_usage: Json = None
     """The provider's own usage object, where the format keeps it apart from the response."""
@@ -44,11 +54,7 @@ class Span:
         return astuple(self)[:14]  # up to `tags`: a new field goes after it
 
 
-HEADER = ""
-"""The id of a span that describes its whole trace, and is no part of the tree."""
-
-
-def merged(parts: Iterable[Span]) -> list[Span]:
+def merge_parts(parts: Iterable[Span]) -> list[Span]:
     """One span for each id. Later parts win, but never erase what earlier ones said."""
     spans: dict[str, Span] = {}
     for part in parts:
@@ -61,81 +67,58 @@ def merged(parts: Iterable[Span]) -> list[Span]:
             **given,
             attributes=known.attributes | part.attributes,
             events=known.events + [event for event in part.events if event not in known.events],
-            stated=known.stated | part.stated,
+            native=known.native | part.native,
             tags=known.tags | part.tags,
             provider_usage=part.provider_usage or known.provider_usage,
         )
     return list(spans.values())
 
 
-_SCALARS = ("trace", "parent", "name", "start_us", "end_us", "error", "error_type", "scope")
+class SpanBuffer:
+    """Holds spans in a temporary file, since the input's last line may add to its first trace."""
 
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (see `close`)
+        self._traces: dict[tuple[str, str], array[int]] = {}
+        self._orphans = array("q")
 
-def present(**values: Json) -> dict[str, Json]:
-    return {name: value for name, value in values.items() if value is not None}
+    def add(self, span: Span, place: Place) -> None:
+        if span.trace is None:
+            self._orphans.append(self._file.tell())
+        else:
+            self._traces.setdefault((span.source, span.trace), array("q")).append(self._file.tell())
+        row = [place.file, place.line, *(getattr(span, name) for name in span.__slots__)]
+        self._file.write(json.dumps(row).encode() + b"\n")
 
+    def traces(self) -> Iterator[tuple[Place, list[Span]]]:
+        """Each trace's spans in the order read, and where the first was."""
+        if self._orphans:
+            self._assign_orphans()
+        for offsets in self._traces.values():
+            rows = [self._read(offset) for offset in sorted(offsets)]
+            yield rows[0][0], [span for _, span in rows]
 
-def otel_id(text: str | None) -> str | None:
-    """An id in hexadecimal. Protobuf's own JSON, and so Tempo's, gives it in base64."""
-    if text and re.fullmatch(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==", text):
-        text = base64.b64decode(text).hex()
-    text = (text or "").removeprefix("0x")
-    # Jaeger drops leading zeros, and an id of zeros alone means that there is none.
-    return (text.lower().lstrip("0") if re.fullmatch(r"[0-9a-fA-F]+", text) else text) or None
+    def close(self) -> None:
+        self._file.close()
 
+    def _read(self, offset: int) -> tuple[Place, Span]:
+        self._file.seek(offset)
+        file, line, *values = json.loads(self._file.readline())
+        return Place(file, line), Span(*values)
 
-def otel_span(
-    trace: str | None,
-    span_id: str | None,
-    parent: str | None,
-    status: Json,
-    resource: dict[str, Json],
-    span: Span,
-) -> Span:
-    """Completes `span` with what all of OpenTelemetry's encodings have in common."""
-    if not trace or not span_id:
-        raise Malformed(f"the span {span.name or ''!r} has no {'span' if trace else 'trace'} id")
-    fields = tj.load_dict(status) or {"code": status}
-    exception = next((e for e in span.events if e.get("event.name") == "exception"), {})
-    code = (tj.first_text(fields, "code", "status_code", "statusCode") or "").upper()
-    failed = code == "2" or code.endswith("ERROR") or "error.type" in span.attributes
-    message = tj.first_text(exception, "exception.message") or tj.first_text(
-        fields, "message", "description"
-    )
-    error_type = tj.first_text(exception, "exception.type") or tj.first_text(
-        span.attributes, "error.type"
-    )
-    known = {**resource, **span.attributes}
-    tags = {tag: value for tag, keys in _TAGS.items() if (value := tj.first_text(known, *keys))}
-    return replace(
-        span,
-        trace=otel_id(trace) or "0",
-        id=otel_id(span_id) or "0",
-        parent=otel_id(parent),
-        error=(message or "") if failed else None,
-        error_type=error_type if failed else None,
-        tags=({} if otel_id(parent) else _labels(span)) | tags | {"trace_id": _shown(trace)},
-    )
-
-
-def _labels(root: Span) -> dict[str, str]:
-    """What the user attached to a trace through OpenInference."""
-    labels = [
-        label for label in tj.load_list(root.attributes.get("tag.tags")) if isinstance(label, str)
-    ]
-    return scalars(dict.fromkeys(labels, True) | tj.load_dict(root.attributes.get("metadata")))
-
-
-def _shown(trace: str) -> str:
-    """The trace's id as other tools show it, so that the tag finds it there."""
-    canonical = otel_id(trace) or "0"
-    is_wide = len(canonical) > 16 or len(trace) >= 24
-    return canonical.zfill(32) if is_wide and re.fullmatch(r"[0-9a-f]+", canonical) else canonical
-
-
-_TAGS = {
-    "service": ("service.name",),
-    "environment": ("deployment.environment.name", "deployment.environment"),
-    "conversation": ("gen_ai.conversation.id", "session.id", "langfuse.session.id"),
-    "user": ("user.id", "enduser.id", "langfuse.user.id"),
-}
+    def _assign_orphans(self) -> None:
+        """Finds the trace of each span that names none, such as a LangSmith patch."""
+        trace_of = {
+            self._read(offset)[1].id: trace
+            for (_, trace), offsets in self._traces.items()
+            for offset in offsets
+        }
+        orphans = (self._read(offset)[1] for offset in self._orphans)
+        parent_of = {span.id: span.parent for span in orphans if span.parent}
+        for offset in self._orphans:
+            span = self._read(offset)[1]
+            top, seen = span.id, {span.id}
+            while top not in trace_of and parent_of.get(top, top) not in seen:
+                seen.add(top := parent_of[top])
+            key = (span.source, trace_of.get(top, top))
+            self._traces.setdefault(key, array("q")).append(offset)

@@ -1,26 +1,21 @@
-"""Makes one run of the spans of one trace."""
+"""Makes a `Draft` of the spans of one trace."""
 
 from dataclasses import replace
 
-from replay_engine.importing.chat.payloads import Reading
-from replay_engine.importing.chat.turns import Gaps, Turn, paired
+from replay_engine.importing import tool_calls
+from replay_engine.importing.chat.payloads import CallInfo
+from replay_engine.importing.chat.turns import Notes, Turn, pair_results
 from replay_engine.importing.conventions import openinference
 from replay_engine.importing.drafts import Draft, DraftStep
-from replay_engine.importing.layers import Node, build_tree
-from replay_engine.importing.spans import HEADER, Span, merged
-from replay_engine.importing.toolcalls import (
-    Asked,
-    arguments_of,
-    in_causal_order,
-    join_calls,
-    mark_plain_tools,
-    result_shown,
-)
+from replay_engine.importing.spans import HEADER, Span, merge_parts
+from replay_engine.importing.tool_calls import RequestedCall
+from replay_engine.importing.tree import Node, build_tree
 from replay_engine.jsontext import Json
+from replay_engine.providers import tolerant_json as tj
 from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.stored import Raised, Stored
 
-_LEFT_OUT = {
+_OMISSION_NOTES = {
     "embedding": "embedding calls are left out, since they hold no decision",
     "retrieval": "retriever spans are left out; what they found is in the model's requests",
 }
@@ -28,39 +23,39 @@ _LEFT_OUT = {
 
 def read_trace(parts: list[Span]) -> Draft | None:
     """The run, or `None` for a trace with no model or tool call in it."""
-    spans = merged(parts)
+    spans = merge_parts(parts)
     header = next((span for span in spans if span.id == HEADER), Span("", None, HEADER))
-    gaps: Gaps = set()
-    nodes = build_tree([span for span in spans if span.id != HEADER], gaps)
-    mark_plain_tools(nodes)
+    notes: Notes = set()
+    nodes = build_tree([span for span in spans if span.id != HEADER], notes)
+    tool_calls.mark_plain_tools(nodes)
     calls = [node for node in nodes if node.is_call]
     if not calls:
         return None
-    gaps |= {_LEFT_OUT[kind] for node in nodes if (kind := node.reading.kind or "") in _LEFT_OUT}
-    around = _around_all(calls)
-    steps = _steps(calls, set(around), gaps)
-    agent = next((node for node in around if node.reading.kind == "agent"), None)
-    root = around[-1] if around else None
+    notes |= {note for node in nodes if (note := _OMISSION_NOTES.get(node.info.kind or ""))}
+    enclosing = _common_ancestors(calls)
+    steps = _steps(calls, set(enclosing), notes)
+    agent = next((node for node in enclosing if node.info.kind == "agent"), None)
+    root = enclosing[-1] if enclosing else None
     named = agent or root
     top = [step for step in steps if step.parent is None]
     unfinished = _unfinished(calls, root, top[-1])
-    failed = next((node for node in reversed(around) if node.reading.error is not None), None)
-    # An error that a span further out, with a result of its own, came through was handled.
-    outer = around[around.index(failed) + 1 :] if failed else []
-    error = _error(failed) if failed and not any(n.reading.output for n in outer) else None
+    failed = next((node for node in reversed(enclosing) if node.info.error is not None), None)
+    # An error was handled if a span further out still has a result.
+    outer = enclosing[enclosing.index(failed) + 1 :] if failed else []
+    error = _error(failed) if failed and not any(n.info.output for n in outer) else None
     tags = {key: value for node in reversed(nodes) for key, value in node.span.tags.items()}
     return Draft(
         _origin(spans),
         header.name or (named and named.name) or tags.get("service") or "trace",
         [span.identity() for span in sorted(spans, key=lambda span: span.id)],
-        _input(header, around, top),
-        _output(header, around, top),
+        _input(header, enclosing, top),
+        _output(header, enclosing, top),
         steps,
-        gaps,
+        notes,
         tags | header.tags,
         min((node.start_us for node in nodes if node.start_us), default=None),
         max(node.end_us for node in nodes) or None,
-        error if around else top[-1].error,
+        error if enclosing else top[-1].error,
         unfinished,
     )
 
@@ -68,11 +63,11 @@ def read_trace(parts: list[Span]) -> Draft | None:
 def _origin(spans: list[Span]) -> str:
     if spans[0].source != "otel":
         return spans[0].source
-    by_arize = any(openinference.KIND in span.attributes for span in spans)
-    return "openinference" if by_arize else "otel-genai"
+    is_openinference = any(openinference.KIND in span.attributes for span in spans)
+    return "openinference" if is_openinference else "otel-genai"
 
 
-def _around_all(calls: list[Node]) -> list[Node]:
+def _common_ancestors(calls: list[Node]) -> list[Node]:
     """The spans that hold every call, innermost first."""
     shared = set.intersection(*(set(node.ancestors()) for node in calls))
     return [node for node in calls[0].ancestors() if node in shared]
@@ -88,123 +83,114 @@ def _unfinished(calls: list[Node], root: Node | None, last: DraftStep) -> str | 
     return None
 
 
-def _steps(calls: list[Node], around: set[Node], gaps: Gaps) -> list[DraftStep]:
-    asked = join_calls(calls)
-    calls = in_causal_order(calls, asked)
-    by_span = {entry.span: entry for entry in asked if entry.span}
-    spanless: dict[Node, list[Asked]] = {}
-    for entry in asked:
-        if entry.span is None:
-            spanless.setdefault(entry.model, []).append(entry)
-    models = [node for node in calls if node.reading.kind == "model"]
+def _steps(calls: list[Node], enclosing: set[Node], notes: Notes) -> list[DraftStep]:
+    requested = tool_calls.match_calls(calls)
+    calls = tool_calls.in_causal_order(calls, requested)
+    by_span = {entry.span: entry for entry in requested if entry.span}
+    spanless = [entry for entry in requested if entry.span is None]
+    models = [node for node in calls if node.info.kind == "model"]
     parallel = _overlapping(calls)
     steps: list[DraftStep] = []
-    places: dict[Node, int] = {}
+    indexes: dict[Node, int] = {}
     for node in calls:
-        step = _placed(node, places, around)
-        step = replace(step, parallel=node in parallel)
-        places[node] = len(steps)
-        if node.reading.kind == "tool":
-            steps.append(_tool(step, node, by_span.get(node), models, gaps))
+        step = replace(_base_step(node, indexes, enclosing), parallel=node in parallel)
+        indexes[node] = len(steps)
+        if node.info.kind == "tool":
+            steps.append(_tool(step, node, by_span.get(node), models, notes))
             continue
         steps.append(replace(step, exchange=_exchange(node)))
-        for entry in spanless.get(node, ()):
-            if shown := result_shown(entry, _after(node, models)):
-                gaps.add("some tool calls have no span; their results come from later requests")
-                steps.append(_answered(_recovered(step, entry), shown))
+        for entry in (entry for entry in spanless if entry.model is node):
+            if result := tool_calls.find_result(entry, models):
+                notes.add("some tool calls have no span; their results come from later requests")
+                steps.append(_with_result(_spanless_step(step, entry), result))
             else:
-                gaps.add("the source does not show whether some requested tool calls were made")
+                notes.add("the source does not show whether some requested tool calls were made")
     return steps
 
 
-def _placed(node: Node, places: dict[Node, int], around: set[Node]) -> DraftStep:
-    inside = [outer for outer in node.ancestors() if outer not in around]
-    tool = next((outer for outer in inside if outer.reading.kind == "tool"), None)
-    agents = [outer.name for outer in reversed(inside) if outer.reading.kind == "agent"]
+def _base_step(node: Node, indexes: dict[Node, int], enclosing: set[Node]) -> DraftStep:
+    inside = [outer for outer in node.ancestors() if outer not in enclosing]
+    tool = next((outer for outer in inside if outer.info.kind == "tool"), None)
+    agents = [outer.name for outer in reversed(inside) if outer.info.kind == "agent"]
     return DraftStep(
-        node.reading.kind or "",
+        node.info.kind or "",
         error=_error(node),
         start_us=node.start_us or None,
         end_us=node.end_us or None,
-        parent=places.get(tool) if tool else None,
+        parent=indexes.get(tool) if tool else None,
         agent="/".join(agents),
     )
 
 
 def _overlapping(calls: list[Node]) -> set[Node]:
-    """Calls that were under way together, other than a call and those inside it."""
+    """The calls that ran at the same time as another, not counting those nested in each other."""
     found: set[Node] = set()
-    under_way: list[Node] = []
+    running: list[Node] = []
     for node in calls:
-        under_way = [other for other in under_way if other.end_us > node.start_us]
+        running = [other for other in running if other.end_us > node.start_us]
         outer = set(node.ancestors())
         # A streamed answer may still be arriving while the tools that it named run.
-        beside = [n for n in under_way if n not in outer and n.reading.kind == node.reading.kind]
-        if beside:
-            found.update(beside, [node])
-        under_way.append(node)
+        concurrent = [n for n in running if n not in outer and n.info.kind == node.info.kind]
+        if concurrent:
+            found.update(concurrent, [node])
+        running.append(node)
     return found
 
 
-def _exchange(node: Node) -> Reading:
-    reading = node.reading
-    if node.parent and node.parent.reading.kind == "agent":
-        reading |= Reading(parameters=node.parent.reading.parameters)
-    model = reading.model or reading.label or reading.revision
-    served = reading.revision or (reading.label if reading.label != model else None)
-    return replace(reading, model=model, revision=served, turns=paired(reading.turns))
-
-
-def _after(model: Node, models: list[Node]) -> list[Node]:
-    return models[models.index(model) + 1 :]
+def _exchange(node: Node) -> CallInfo:
+    info = node.info
+    if node.parent and node.parent.info.kind == "agent":
+        info |= CallInfo(parameters=node.parent.info.parameters)
+    model = info.model or info.label or info.revision
+    served = info.revision or (info.label if info.label != model else None)
+    return replace(info, model=model, revision=served, turns=pair_results(info.turns))
 
 
 def _tool(
-    step: DraftStep, node: Node, asked: Asked | None, models: list[Node], gaps: Gaps
+    step: DraftStep, node: Node, requested: RequestedCall | None, models: list[Node], notes: Notes
 ) -> DraftStep:
-    arguments = arguments_of(node, asked)
+    arguments = tool_calls.arguments_of(node, requested)
     if arguments is None:
-        gaps.add(f"the source has {MISSING_CONTENT['arguments']}")
+        notes.add(f"the source has {MISSING_CONTENT['arguments']}")
     step = replace(
         step,
-        name=asked.call.name if asked else node.name,
+        name=requested.call.name if requested else node.name,
         arguments={} if arguments is None else arguments,
         lacks_arguments=arguments is None,
-        result=None if step.error else node.reading.output,
-        parallel=step.parallel or bool(asked and asked.has_siblings),
+        result=None if step.error else node.info.output,
+        parallel=step.parallel or bool(requested and requested.has_siblings),
     )
-    if asked and not (step.result or step.error):
-        shown = result_shown(asked, _after(asked.model, models))
-        return _answered(step, shown) if shown else step
+    if requested and not (step.result or step.error):
+        result = tool_calls.find_result(requested, models)
+        return _with_result(step, result) if result else step
     return step
 
 
-def _recovered(model: DraftStep, asked: Asked) -> DraftStep:
+def _spanless_step(model: DraftStep, requested: RequestedCall) -> DraftStep:
     return DraftStep(
         "tool",
-        asked.call.name,
-        asked.call.arguments,
+        requested.call.name,
+        requested.call.arguments,
         start_us=model.end_us,
         parent=model.parent,
         agent=model.agent,
-        parallel=model.parallel or asked.has_siblings,
+        parallel=model.parallel or requested.has_siblings,
     )
 
 
-def _answered(step: DraftStep, shown: Turn) -> DraftStep:
-    if shown.failed:
-        return replace(step, error=Raised("ToolError", shown.content))
-    return replace(step, result=Stored(shown.result))
+def _with_result(step: DraftStep, result: Turn) -> DraftStep:
+    if result.failed:
+        return replace(step, error=Raised("ToolError", result.content))
+    return replace(step, result=Stored(result.result))
 
 
 def _error(node: Node) -> Raised | None:
-    if node.reading.error is None:
-        return None
-    return Raised(node.span.error_type or "Error", node.reading.error)
+    message = node.info.error
+    return None if message is None else Raised(node.span.error_type or "Error", message)
 
 
-def _input(header: Span, around: list[Node], top: list[DraftStep]) -> dict[str, Json]:
-    given = [header.stated.get("input"), *(node.reading.input for node in reversed(around))]
+def _input(header: Span, enclosing: list[Node], top: list[DraftStep]) -> tj.Object:
+    given = [header.native.get("input"), *(node.info.input for node in reversed(enclosing))]
     if value := next((value for value in given if value), None):
         return value if isinstance(value, dict) else {"input": value}
     turns = next((step.exchange.turns for step in top if step.exchange), [])
@@ -212,10 +198,10 @@ def _input(header: Span, around: list[Node], top: list[DraftStep]) -> dict[str, 
     return {"messages": messages} if messages else {}
 
 
-def _output(header: Span, around: list[Node], top: list[DraftStep]) -> Json:
-    if "output" in header.stated:
-        return header.stated["output"]
-    if stated := next((n.reading.output for n in reversed(around) if n.reading.output), None):
-        return stated.value
+def _output(header: Span, enclosing: list[Node], top: list[DraftStep]) -> Json:
+    if "output" in header.native:
+        return header.native["output"]
+    if output := next((n.info.output for n in reversed(enclosing) if n.info.output), None):
+        return output.value
     last = top[-1].exchange
     return last.reply.content if last and last.reply else None

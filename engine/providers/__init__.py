@@ -1,4 +1,11 @@
-"""Model providers' wire formats: bytes to messages and decisions, as pure functions."""
+"""Reads and rewrites model providers' requests and responses. Start at `formats.py`.
+
+Every provider is read into the types of `neutral.py`. Import and redaction also use this package's
+`usage.py`, `frames.py` and `tolerant_json.py`. Nothing here does I/O.
+
+To add a provider, subclass `base.WireFormat` in a new module, as `bedrock.py` does, and add a line
+to `FORMATS` in `formats.py`.
+"""
 
 from replay_engine.providers.credentials import (
     clean_text,

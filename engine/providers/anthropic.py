@@ -3,20 +3,18 @@
 from collections.abc import Iterable, Iterator
 
 from replay_engine.jsontext import Json
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
-from replay_engine.providers.callids import id_at, number_blocks
 from replay_engine.providers.frames import Documents
-from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
+from replay_engine.providers.neutral import Message, Prompt, Reply
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 _CLOUD_ENDINGS = (":rawPredict", ":streamRawPredict", "/invoke", "/invoke-with-response-stream")
 
 
-class Anthropic(WireFormat):
-    api = Endpoint(
+class Anthropic(base.WireFormat):
+    api = base.Endpoint(
         "https://api.anthropic.com",
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY",),
@@ -25,7 +23,7 @@ class Anthropic(WireFormat):
     )
     prompt_members = ("system",)
     endings = ("/messages", *_CLOUD_ENDINGS)
-    parameters = wireformat.top_level("temperature", "top_p", "top_k", "max_tokens", "thinking") | {
+    parameters = base.top_level("temperature", "top_p", "top_k", "max_tokens", "thinking") | {
         "stop": ("stop_sequences",),
         "reasoning_effort": ("output_config", "effort"),
     }
@@ -43,32 +41,28 @@ class Anthropic(WireFormat):
         return path[max(path.find("/projects/"), path.find("/model/"), 0) :]
 
     def prompt(self, body: Object) -> Prompt:
-        system = body.get("system")
+        system, tools = body.get("system"), as_dicts(body.get("tools"))
+        texts = [as_str(system), *(as_str(block.get("text")) for block in as_dicts(system))]
         return Prompt(
-            system=as_str(system)
-            or wireformat.join_paragraphs(as_str(b.get("text")) for b in as_dicts(system)),
+            system=base.join_paragraphs(texts),
             messages=tuple(m for turn in as_dicts(body.get("messages")) for m in _messages(turn)),
-            tools=tuple(
-                wireformat.read_definition(t, "input_schema") for t in as_dicts(body.get("tools"))
-            ),
-            real_effects=tuple(
-                f"the provider may call the MCP server {as_str(server.get('name'))!r}"
-                for server in as_dicts(body.get("mcp_servers"))
-            ),
+            tools=tuple(base.read_definition(tool, "input_schema") for tool in tools),
+            real_effects=base.mcp_effects(as_dicts(body.get("mcp_servers"))),
         )
 
     def reply(self, documents: Documents) -> Reply:
         message = _join_events(documents.items) if documents.streamed else documents.items[0]
         blocks = as_dicts(message.get("content"))
+        uses = [b for b in blocks if as_str(b.get("type")).endswith("tool_use")]
         return Reply(
             "".join(as_str(block.get("text")) for block in blocks if block.get("type") == "text"),
-            tuple(_call(block) for block in blocks if block.get("type") == "tool_use"),
-            tuple(_call(b) for b in blocks if as_str(b.get("type")).endswith("_tool_use")),
+            tuple(base.read_call(use, "input") for use in uses if use["type"] == "tool_use"),
+            tuple(base.read_call(use, "input") for use in uses if use["type"] != "tool_use"),
             as_str(message.get("model")) or None,
             read_usage(message.get("usage")),
             complete=not documents.streamed
             or any(event.get("type") == "message_stop" for event in documents.items),
-            error=wireformat.read_error(message.get("error")),
+            error=base.read_error(message.get("error")),
             decides="content" in message,
         )
 
@@ -78,16 +72,11 @@ class Anthropic(WireFormat):
         return body | {"system": [blocks[-1] | {"text": system}] if blocks else system}
 
     def comparable(self, body: Object) -> Object:
-        return number_blocks(body, "messages", "content", _call_id, id_at("tool_use_id"))
+        return base.number_blocks(body, "messages", "content", _call_id, base.id_at("tool_use_id"))
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         for index in range(len(as_dicts(body.get("mcp_servers")))):
             yield from (("mcp_servers", index, key) for key in ("authorization_token", "url"))
-
-
-def _call(block: Object) -> ToolCall:
-    arguments = wireformat.read_arguments(block.get("input"))
-    return ToolCall(as_str(block.get("name")), arguments, as_str(block.get("id")) or None)
 
 
 def _messages(turn: Object) -> Iterator[Message]:
@@ -96,14 +85,14 @@ def _messages(turn: Object) -> Iterator[Message]:
         blocks, content = as_dicts(content), []
         for block in blocks:
             if block.get("type") == "tool_result":
-                text, attachments = wireformat.read_content(block.get("content"))
+                text, attachments = base.read_content(block.get("content"))
                 call_id = as_str(block.get("tool_use_id")) or None
                 yield Message("tool", text, call_id=call_id, attachments=attachments)
             elif block.get("type") == "tool_use":
-                calls.append(_call(block))
+                calls.append(base.read_call(block, "input"))
             else:
                 content.append(tj.put(block, ("cache_control",), None))
-    text, attachments = wireformat.read_content(content)
+    text, attachments = base.read_content(content)
     if turn.get("role") == "assistant":
         yield Message("assistant", text, tuple(calls), attachments=attachments)
     elif content != []:
@@ -120,13 +109,13 @@ def _join_events(events: list[Object]) -> Object:
     message: Object = {}
     blocks: dict[str, Object] = {}
     for event in events:
-        kind, place = event.get("type"), tj.to_text(event.get("index"))
+        kind, index = event.get("type"), tj.to_text(event.get("index"))
         if kind == "message_start":
             message = dict(as_dict(event.get("message")))
         elif kind == "content_block_start":
-            blocks[place] = dict(as_dict(event.get("content_block")))
-        elif kind == "content_block_delta" and place in blocks:
-            block, delta = blocks[place], as_dict(event.get("delta"))
+            blocks[index] = dict(as_dict(event.get("content_block")))
+        elif kind == "content_block_delta" and index in blocks:
+            block, delta = blocks[index], as_dict(event.get("delta"))
             if text := as_str(delta.get("text")):
                 block["text"] = as_str(block.get("text")) + text
             elif text := as_str(delta.get("partial_json")):

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
-from replay_engine.providers.callids import id_at, number_blocks
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 _CONFIG = {
     "temperature": "temperature",
@@ -20,8 +18,8 @@ _CONFIG = {
 _NO_ATTACHMENT = ("text", "json", "toolUse", "toolResult", "reasoningContent", "cachePoint")
 
 
-class Bedrock(WireFormat):
-    api = Endpoint(
+class Bedrock(base.WireFormat):
+    api = base.Endpoint(
         "https://bedrock-runtime.{region}.amazonaws.com",
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
         ("AWS_BEARER_TOKEN_BEDROCK",),
@@ -38,20 +36,14 @@ class Bedrock(WireFormat):
         return path[max(path.find("/model/"), 0) :]
 
     def prompt(self, body: Object) -> Prompt:
-        specs = [
-            as_dict(tool.get("toolSpec") or tool.get("systemTool"))
-            for tool in as_dicts(at(body, "toolConfig", "tools"))
-        ]
+        tools = as_dicts(at(body, "toolConfig", "tools"))
+        specs = [as_dict(tool.get("toolSpec") or tool.get("systemTool")) for tool in tools]
+        specs = [spec | as_dict(spec.get("inputSchema")) for spec in specs if spec]
+        system = as_dicts(body.get("system"))
         return Prompt(
-            system=wireformat.join_paragraphs(
-                as_str(b.get("text")) for b in as_dicts(body.get("system"))
-            ),
+            system=base.join_paragraphs(as_str(block.get("text")) for block in system),
             messages=tuple(m for turn in as_dicts(body.get("messages")) for m in _messages(turn)),
-            tools=tuple(
-                wireformat.read_definition(spec | as_dict(spec.get("inputSchema")), "json")
-                for spec in specs
-                if spec
-            ),
+            tools=tuple(base.read_definition(spec, "json") for spec in specs),
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -66,7 +58,7 @@ class Bedrock(WireFormat):
             as_str(at(body, "trace", "promptRouter", "invokedModelId")) or None,
             read_usage(body.get("usage")),
             complete="stopReason" in body or not documents.streamed,
-            error=wireformat.read_error(body.get("error")),
+            error=base.read_error(body.get("error")),
             decides="output" in body,
         )
 
@@ -75,8 +67,8 @@ class Bedrock(WireFormat):
         return body | {"system": [{"text": system}, *markers[:1]]}
 
     def comparable(self, body: Object) -> Object:
-        call, result = id_at("toolUse", "toolUseId"), id_at("toolResult", "toolUseId")
-        return number_blocks(body, "messages", "content", call, result)
+        call, result = base.id_at("toolUse", "toolUseId"), base.id_at("toolResult", "toolUseId")
+        return base.number_blocks(body, "messages", "content", call, result)
 
 
 def _text(blocks: list[Object]) -> str:
@@ -85,17 +77,12 @@ def _text(blocks: list[Object]) -> str:
 
 
 def _attachments(blocks: list[Object]) -> tuple[str, ...]:
-    return tuple(
-        wireformat.describe_attachment(kind, part)
-        for block in blocks
-        for kind, part in block.items()
-        if kind not in _NO_ATTACHMENT
-    )
+    parts = (pair for block in blocks for pair in block.items())
+    return tuple(base.attachment(kind, part) for kind, part in parts if kind not in _NO_ATTACHMENT)
 
 
 def _call(use: Object) -> ToolCall:
-    arguments = wireformat.read_arguments(use.get("input"))
-    return ToolCall(as_str(use.get("name")), arguments, as_str(use.get("toolUseId")) or None)
+    return base.read_call(use, "input", "toolUseId")
 
 
 def _messages(turn: Object) -> Iterator[Message]:
@@ -118,14 +105,14 @@ def _join_events(events: list[Object]) -> Object:
     body: Object = {}
     blocks: dict[str, Object] = {}
     for kind, payload in (pair for event in events for pair in event.items()):
-        place = tj.to_text(at(payload, "contentBlockIndex"))
+        index = tj.to_text(at(payload, "contentBlockIndex"))
         if kind == "contentBlockStart":
-            blocks[place] = dict(as_dict(at(payload, "start")))
+            blocks[index] = dict(as_dict(at(payload, "start")))
         elif kind == "contentBlockDelta":
             for path in (("text",), ("toolUse", "input")):
                 if piece := as_str(at(payload, "delta", *path)):
-                    block = blocks.get(place)
-                    blocks[place] = tj.put(block, path, as_str(at(block, *path)) + piece)
+                    block = blocks.get(index)
+                    blocks[index] = tj.put(block, path, as_str(at(block, *path)) + piece)
         elif kind in ("messageStop", "metadata"):
             body |= as_dict(payload)
         elif kind == "error":

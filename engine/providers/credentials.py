@@ -1,4 +1,4 @@
-"""Keeps credentials in URLs and headers out of the log.
+"""Keeps the credentials in URLs, headers and request bodies out of the log.
 
 They are dropped, not digested, so that a replay with other keys or none makes the same calls.
 """
@@ -11,7 +11,6 @@ from urllib.parse import unquote_plus
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.formats import wire_format
-from replay_engine.providers.tolerant_json import KeyPath
 
 PLACEHOLDER = "<credential>"
 
@@ -25,7 +24,7 @@ _CREDENTIAL = re.compile(
     r"|(?:x|xamz|xgoog)?(?:(?:app|auth|client|private|user)?key|(?:app|id|private)?token"
     r"|appid|auth|authorization|awsaccesskeyid|credential|jwt|passwd|sig)"
 )
-# What a signature covers changes with every signing, and says nothing without it.
+# These parameters are part of a signature, and change with every signing.
 _SIGNING = ("xamzdate", "xgoogdate", "oauthnonce", "oauthtimestamp")
 _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
 _IN_PATH = re.compile(
@@ -77,6 +76,39 @@ def without_echoes(body: bytes, url: str, headers: Mapping[str, str]) -> bytes:
     return body
 
 
+def without_credentials(provider: str, body: Json) -> Json:
+    """Hides the keys that a body gives the provider for a third party's server, such as MCP.
+
+    It returns the same object if there is nothing to hide.
+    """
+    for path, _, hidden in _find_credentials(provider, body):
+        body = tj.put(body, path, hidden)
+    return body
+
+
+def with_credentials(provider: str, body: Json, original: Json) -> Json:
+    """Restores, in a body that may have been changed since, what was hidden in the original."""
+    for path, value, hidden in _find_credentials(provider, original):
+        if tj.at(body, *path) == hidden:
+            body = tj.put(body, path, value)
+    return body
+
+
+def _find_credentials(provider: str, body: Json) -> list[tuple[tj.KeyPath, Json, Json]]:
+    """Each credential's path, its value, and what is stored in its place."""
+    found: list[tuple[tj.KeyPath, Json, Json]] = []
+    for path in wire_format(provider).credentials(tj.as_dict(body)):
+        value = tj.at(body, *path)
+        hidden: Json = PLACEHOLDER
+        if isinstance(value, dict):
+            hidden = dict.fromkeys(value, PLACEHOLDER)
+        elif isinstance(value, str) and str(path[-1]).endswith("url"):
+            hidden = clean_url(value)
+        if value is not None and value != hidden:
+            found.append((path, value, hidden))
+    return found
+
+
 def _normalise(name: str) -> str:
     return re.sub(r"[-_$]", "", name.lower())
 
@@ -99,35 +131,3 @@ def _clean_query(query: str) -> str:
 def _is_key(pair: str) -> bool:
     name, has_value, _ = pair.partition("=")
     return bool(has_value) and names_credential(unquote_plus(name))
-
-
-def without_credentials(provider: str, body: Json) -> Json:
-    """The body with placeholders for what lets the provider log in to a third party's server.
-
-    It is the same object if there is nothing to hide.
-    """
-    for path, _, hidden in _find_credentials(provider, body):
-        body = tj.put(body, path, hidden)
-    return body
-
-
-def with_credentials(provider: str, body: Json, original: Json) -> Json:
-    """Puts back into a body, maybe a changed one, what was hidden in the original."""
-    for path, value, hidden in _find_credentials(provider, original):
-        if tj.at(body, *path) == hidden:
-            body = tj.put(body, path, value)
-    return body
-
-
-def _find_credentials(provider: str, body: Json) -> list[tuple[KeyPath, Json, Json]]:
-    found: list[tuple[KeyPath, Json, Json]] = []
-    for path in wire_format(provider).credentials(tj.as_dict(body)):
-        value = tj.at(body, *path)
-        hidden: Json = PLACEHOLDER
-        if isinstance(value, dict):
-            hidden = dict.fromkeys(value, PLACEHOLDER)
-        elif isinstance(value, str) and str(path[-1]).endswith("url"):
-            hidden = clean_url(value)
-        if value is not None and value != hidden:
-            found.append((path, value, hidden))
-    return found

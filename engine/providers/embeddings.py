@@ -3,25 +3,24 @@
 from collections.abc import Iterator
 
 from replay_engine.jsontext import Json
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.gemini import google_route
 from replay_engine.providers.neutral import Message, Prompt, Reply, Usage
 from replay_engine.providers.openai_chat import OpenAIChat
 from replay_engine.providers.tolerant_json import Object, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
 
 GOOGLE_ACTIONS = (":embedContent", ":batchEmbedContents", ":predict")
 _INPUTS = ("input", "inputs", "texts", "inputText", "content", "requests", "instances")
 
 
-class Embeddings(WireFormat):
+class Embeddings(base.WireFormat):
     api = OpenAIChat.api
     conversation = "input"
     endings = ("/embeddings", "/embed", "/invoke", *GOOGLE_ACTIONS)
-    parameters = wireformat.top_level("dimensions")
+    parameters = base.top_level("dimensions")
 
     def fits(self, path: str, body: Object) -> bool:
         if body.keys().isdisjoint(_INPUTS):
@@ -42,7 +41,7 @@ class Embeddings(WireFormat):
         return Prompt(messages=tuple(Message("user", text) for text in _texts(given)))
 
     def reply(self, documents: Documents) -> Reply:
-        body = at(documents.items, 0)
+        body = documents.items[0]
         # Bedrock's Titan and Ollama give their count in the body itself, and Voyage only a total.
         usage = at(body, "usage") or at(body, "usageMetadata") or at(body, "meta", "billed_units")
         tokens = read_usage(usage or body).input
@@ -51,7 +50,7 @@ class Embeddings(WireFormat):
         return Reply(
             revision=as_str(at(body, "model")) or None,
             usage=Usage(tokens),
-            error=wireformat.read_error(at(body, "error")),
+            error=base.read_error(at(body, "error")),
             decides=False,
         )
 

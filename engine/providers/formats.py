@@ -1,4 +1,4 @@
-"""Finds a call's wire format, and reads it. Nothing here raises on odd data."""
+"""The table of wire formats, and the functions that read a call in any of them."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -6,8 +6,8 @@ from functools import lru_cache
 from replay_engine.calls import Response
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
 from replay_engine.providers.anthropic import Anthropic
 from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.embeddings import Embeddings
@@ -16,10 +16,8 @@ from replay_engine.providers.gemini import Gemini
 from replay_engine.providers.neutral import Prompt, Reply
 from replay_engine.providers.openai_chat import Local, OpenAIChat
 from replay_engine.providers.openai_responses import POLL, OpenAIResponses
-from replay_engine.providers.tolerant_json import as_dict
-from replay_engine.providers.wireformat import WireFormat
 
-FORMATS: dict[str, WireFormat] = {
+FORMATS: dict[str, base.WireFormat] = {
     "openai-chat": OpenAIChat(),
     "openai-responses": OpenAIResponses(),
     "anthropic": Anthropic(),
@@ -33,6 +31,14 @@ CONVERSATION = tuple(dict.fromkeys(wire.conversation for wire in FORMATS.values(
 """The members of a request in which one format or another holds the messages."""
 
 _IN_PROMPT = {"model", "tools", *CONVERSATION}.union(*(w.prompt_members for w in FORMATS.values()))
+
+
+def wire_format(provider: str) -> base.WireFormat:
+    if provider not in FORMATS:
+        raise UsageError(
+            f"This release cannot send a request in the format {provider!r}. Upgrade replay-engine."
+        )
+    return FORMATS[provider]
 
 
 def split_url(url: str) -> tuple[str, str, str]:
@@ -66,15 +72,15 @@ def read_settings(provider: str, url: str, body: Json) -> tuple[str | None, dict
     """The model asked for and the sampling parameters. It does not walk the messages."""
     if (wire := FORMATS.get(provider)) is None:
         return None, {}
-    body = as_dict(body)
-    return wire.model(_formats_for(url)[0], body), wireformat.read_parameters(body, wire.parameters)
+    body = tj.as_dict(body)
+    return wire.model(_formats_for(url)[0], body), base.read_parameters(body, wire.parameters)
 
 
 def other_settings(provider: str, body: Json) -> dict[str, Json]:
     """The members of a request that its neutral form leaves out, such as `tool_choice`."""
     if (wire := FORMATS.get(provider)) is None or provider == "embeddings":
         return {}
-    rest = {name: value for name, value in as_dict(body).items() if name not in _IN_PROMPT}
+    rest = {name: value for name, value in tj.as_dict(body).items() if name not in _IN_PROMPT}
     for path in wire.parameters.values():
         rest = tj.put(rest, path, None)
     return {name: value for name, value in rest.items() if value != {}}
@@ -86,13 +92,13 @@ def read_prompt(provider: str, url: str, body: Json) -> Prompt:
         return Prompt()
     model, parameters = read_settings(provider, url, body)
     try:
-        return replace(wire.prompt(as_dict(body)), model=model, parameters=parameters)
+        return replace(wire.prompt(tj.as_dict(body)), model=model, parameters=parameters)
     except RecursionError:
         return Prompt(model, parameters=parameters)
 
 
 def read_reply(provider: str, response: Response) -> Reply:
-    """A response, plain or streamed, whole or cut, in the neutral form."""
+    """Reads a response, plain or streamed, complete or cut off. It never raises."""
     try:
         if response.status >= 300:
             return Reply(error=_http_error(response), decides=False)
@@ -110,13 +116,12 @@ def has_ended(provider: str, response: Response) -> bool:
     reply = read_reply(provider, response)
     if not reply.complete or reply.error is not None:
         return reply.complete
-    return (
-        response.body.lstrip()[:1] == b"{" or FORMATS[provider].end_marker in response.body[-4096:]
-    )
+    body = response.body
+    return body.lstrip()[:1] == b"{" or FORMATS[provider].end_marker in body[-4096:]
 
 
 def comparable(provider: str, body: Json) -> Json:
-    """The request with issued ids made canonical, and parallel results in the order called."""
+    """The request with its call ids numbered, and parallel results in the order called."""
     wire = FORMATS.get(provider)
     return wire.comparable(body) if wire and isinstance(body, dict) else body
 
@@ -137,14 +142,6 @@ def _read_body(provider: str, body: bytes) -> Reply | None:
 
 def _http_error(response: Response) -> str:
     body = tj.at(read_documents(response.body).items, 0)
-    message = wireformat.read_error(tj.at(body, "error") or body)
+    message = base.read_error(tj.at(body, "error") or body)
     message = message or response.body[:500].decode(errors="replace").strip()
     return f"HTTP {response.status}: {message}" if message else f"HTTP {response.status}"
-
-
-def wire_format(provider: str) -> WireFormat:
-    if provider not in FORMATS:
-        raise UsageError(
-            f"This release cannot send a request in the format {provider!r}. Upgrade replay-engine."
-        )
-    return FORMATS[provider]

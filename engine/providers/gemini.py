@@ -5,14 +5,12 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from replay_engine.jsontext import Json
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
-from replay_engine.providers.callids import number_blocks
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 _VERSIONED = re.compile(r"/v\d\w*/(?:projects|publishers|models|tunedModels)/.*")
 _CONFIG = {
@@ -30,8 +28,8 @@ _CONFIG = {
 _PART_METADATA = ("thought", "thoughtSignature", "thought_signature")
 
 
-class Gemini(WireFormat):
-    api = Endpoint(
+class Gemini(base.WireFormat):
+    api = base.Endpoint(
         "https://generativelanguage.googleapis.com",
         "GOOGLE_GEMINI_BASE_URL",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -51,15 +49,12 @@ class Gemini(WireFormat):
     def prompt(self, body: Object) -> Prompt:
         system = as_dicts(at(body, _key_for(body, "systemInstruction"), "parts"))
         tools = as_dicts(body.get("tools"))
+        servers = [server for tool in tools for server in as_dicts(_field(tool, "mcpServers"))]
         return Prompt(
-            system=wireformat.join_paragraphs(as_str(part.get("text")) for part in system),
+            system=base.join_paragraphs(as_str(part.get("text")) for part in system),
             messages=tuple(m for turn in as_dicts(body.get("contents")) for m in _messages(turn)),
             tools=tuple(definition for tool in tools for definition in _definitions(tool)),
-            real_effects=tuple(
-                f"the provider may call the MCP server {as_str(server.get('name'))!r}"
-                for tool in tools
-                for server in as_dicts(_field(tool, "mcpServers"))
-            ),
+            real_effects=base.mcp_effects(servers),
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -87,7 +82,7 @@ class Gemini(WireFormat):
             revision,
             read_usage(usage),
             complete=finished or not documents.streamed,
-            error=wireformat.read_error(error),
+            error=base.read_error(error),
             decides=answered,
         )
 
@@ -97,7 +92,7 @@ class Gemini(WireFormat):
 
     def comparable(self, body: Object) -> Object:
         call, result = partial(_call_id, "functionCall"), partial(_call_id, "functionResponse")
-        return number_blocks(body, "contents", "parts", call, result)
+        return base.number_blocks(body, "contents", "parts", call, result)
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         for index, tool in enumerate(as_dicts(body.get("tools"))):
@@ -135,10 +130,7 @@ def _calls(parts: list[Object]) -> tuple[ToolCall, ...]:
     calls: list[ToolCall] = []
     for call in (call for part in parts for call in as_dicts(_field(part, "functionCall"))):
         if call.get("name") or not calls:
-            arguments = wireformat.read_arguments(call.get("args"))
-            calls.append(
-                ToolCall(as_str(call.get("name")), arguments, as_str(call.get("id")) or None)
-            )
+            calls.append(base.read_call(call, "args"))
         # Vertex AI can stream a call's arguments, as values at JSON paths.
         for piece in as_dicts(call.get("partialArgs")):
             last = calls.pop()
@@ -156,6 +148,7 @@ def _add_partial_argument(arguments: Json, piece: Object) -> Json:
 
 
 def _put_extending(value: Json, path: KeyPath, part: Json) -> Json:
+    """Like `tj.put`, but also creates and extends lists along the path."""
     if not path:
         return part
     key, inner = path[0], _put_extending(at(value, path[0]), path[1:], part)
@@ -177,9 +170,8 @@ def _provider_calls(parts: list[Object]) -> Iterator[ToolCall]:
 def _definitions(tool: Object) -> Iterator[ToolDefinition]:
     declarations = _key_for(tool, "functionDeclarations")
     for function in as_dicts(tool.get(declarations)):
-        yield wireformat.read_definition(
-            function, "parameters", _key_for(function, "parametersJsonSchema")
-        )
+        schema_key = _key_for(function, "parametersJsonSchema")
+        yield base.read_definition(function, "parameters", schema_key)
     for name, settings in tool.items():
         if name != declarations:
             yield ToolDefinition(name, parameters=settings)
@@ -189,17 +181,14 @@ def _messages(turn: Object) -> Iterator[Message]:
     parts, attachments = [], []
     for part in as_dicts(turn.get("parts")):
         if result := as_dict(_field(part, "functionResponse")):
-            files = tuple(
-                wireformat.describe_attachment("file", file)
-                for file in as_dicts(result.get("parts"))
-            )
+            files = tuple(base.attachment("file", f) for f in as_dicts(result.get("parts")))
             call_id = as_str(result.get("id")) or None
             yield Message("tool", tj.to_text(result.get("response")), (), call_id, files)
             continue
         parts.append(part)
         kind = next((key for key in part if key not in _PART_METADATA), "text")
         if "text" not in part and kind != "text" and not _field(part, "functionCall"):
-            attachments.append(wireformat.describe_attachment(kind, part[kind]))
+            attachments.append(base.attachment(kind, part[kind]))
     if turn.get("role") == "model":
         yield Message("assistant", _text(parts), _calls(parts), attachments=tuple(attachments))
     elif parts:

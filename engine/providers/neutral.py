@@ -49,7 +49,7 @@ class Prompt:
     parameters: Mapping[str, Json] = field(default_factory=dict)
     """Sampling parameters, under OpenAI Chat's names where it has one."""
     real_effects: tuple[str, ...] = ()
-    """Why sending this again would touch the world: hosted MCP, a stored conversation."""
+    """The real effects that sending this again may have, such as a hosted MCP server's calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,7 @@ class Reply:
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     provider_calls: tuple[ToolCall, ...] = ()
+    """Calls of tools that the provider ran itself, such as web search."""
     revision: str | None = None
     usage: Usage = Usage()
     complete: bool = True

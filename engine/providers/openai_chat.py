@@ -6,32 +6,24 @@ from itertools import dropwhile, groupby, takewhile
 from typing import ClassVar
 
 from replay_engine.jsontext import Json
+from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers import wireformat
-from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import Endpoint, WireFormat
 
 SYSTEM_ROLES = ("system", "developer")
 
 
-class OpenAIChat(WireFormat):
-    api = Endpoint("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+class OpenAIChat(base.WireFormat):
+    api = base.Endpoint("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
     prompt_members = ("functions",)
     endings: ClassVar[tuple[str, ...]] = ("/chat/completions",)
-    parameters = wireformat.top_level(
+    parameters = base.top_level(
         *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "seed", "stop"),
-        *(
-            "n",
-            "frequency_penalty",
-            "presence_penalty",
-            "reasoning_effort",
-            "verbosity",
-            "thinking",
-        ),
+        *("n", "frequency_penalty", "presence_penalty"),
+        *("reasoning_effort", "verbosity", "thinking"),
     )
     end_marker = b"[DONE]"
 
@@ -50,7 +42,7 @@ class OpenAIChat(WireFormat):
         return Prompt(
             system=system,
             messages=messages,
-            tools=tuple(wireformat.read_definition(tool, "parameters") for tool in tools),
+            tools=tuple(base.read_definition(tool, "parameters") for tool in tools),
             real_effects=hosted_mcp_effects(body),
         )
 
@@ -66,7 +58,7 @@ class OpenAIChat(WireFormat):
             tuple(_provider_calls(at(choice, "message", "executed_tools")).values()),
             as_str(body.get("model")) or None,
             read_usage(body.get("usage")),
-            error=wireformat.read_error(body.get("error") or choice.get("error")),
+            error=base.read_error(body.get("error") or choice.get("error")),
             decides=bool(choice),
         )
 
@@ -76,7 +68,7 @@ class OpenAIChat(WireFormat):
     def comparable(self, body: Object) -> Object:
         if not isinstance(body.get("messages"), list):
             return body
-        ids, messages = CallIds(), []
+        ids, messages = base.CallIds(), []
         for are_results, group in groupby(body["messages"], lambda m: at(m, "role") == "tool"):
             if are_results:
                 messages += ids.results(group, _result_id)
@@ -96,7 +88,7 @@ class OpenAIChat(WireFormat):
 
 def read_message(message: Object) -> Message:
     """One chat message in the neutral form."""
-    text, attachments = wireformat.read_content(message.get("content"))
+    text, attachments = base.read_content(message.get("content"))
     role = message.get("role")
     if role in SYSTEM_ROLES:
         return Message("system", text)
@@ -113,28 +105,25 @@ def read_message(message: Object) -> Message:
 def split_system(messages: list[Message]) -> tuple[str, tuple[Message, ...]]:
     """The text of the leading system messages, and the messages after them."""
     leading = [m.text for m in takewhile(lambda m: m.role == "system", messages)]
-    return wireformat.join_paragraphs(leading), tuple(messages[len(leading) :])
+    return base.join_paragraphs(leading), tuple(messages[len(leading) :])
 
 
 def with_leading_system(messages: list[Object], system: str) -> list[Object]:
-    """The messages with those that open them as a system prompt replaced by one."""
+    """The messages, with the leading system messages replaced by one that has this text."""
     rest = list(dropwhile(lambda message: message.get("role") in SYSTEM_ROLES, messages))
     first = messages[0] if len(rest) < len(messages) else {"role": "system"}
     return [first | {"content": system}, *rest]
 
 
 def without_generated_cache_key(body: Object) -> Object:
-    """The Agents SDK makes up a `prompt_cache_key` for each run."""
+    """Drops the `prompt_cache_key` that the Agents SDK generates for each run."""
     issued = as_str(body.get("prompt_cache_key")).startswith("agents-sdk:")
     return {k: v for k, v in body.items() if k != "prompt_cache_key"} if issued else body
 
 
 def hosted_mcp_effects(body: Object) -> tuple[str, ...]:
-    return tuple(
-        f"the provider may call the MCP server {as_str(tool.get('server_label'))!r}"
-        for tool in as_dicts(body.get("tools"))
-        if tool.get("type") == "mcp"
-    )
+    servers = (tool for tool in as_dicts(body.get("tools")) if tool.get("type") == "mcp")
+    return base.mcp_effects(servers, "server_label")
 
 
 def mcp_credentials(body: Object) -> Iterable[KeyPath]:
@@ -153,7 +142,7 @@ def _call(call: Object) -> ToolCall:
     if custom := as_dict(call.get("custom")):
         return ToolCall(as_str(custom.get("name")), custom.get("input"), call_id)
     function = as_dict(call.get("function"))
-    arguments = wireformat.read_arguments(function.get("arguments"))
+    arguments = base.read_arguments(function.get("arguments"))
     return ToolCall(as_str(function.get("name")), arguments, call_id)
 
 
@@ -161,7 +150,7 @@ def _result_id(message: Object) -> tuple[KeyPath, Json]:
     return ("tool_call_id",), message.get("tool_call_id") or ""
 
 
-def _number_calls(message: Json, ids: CallIds) -> Json:
+def _number_calls(message: Json, ids: base.CallIds) -> Json:
     if not isinstance(calls := at(message, "tool_calls"), list):
         return message
     numbered = ids.calls(calls, lambda c: (("id",), c.get("id")) if isinstance(c, dict) else None)
@@ -173,7 +162,7 @@ def _provider_calls(tools: Json) -> dict[str, ToolCall]:
     return {
         tj.to_text(tool.get("index", position)): ToolCall(
             as_str(tool.get("name")) or as_str(tool.get("type")),
-            wireformat.read_arguments(tool.get("arguments")),
+            base.read_arguments(tool.get("arguments")),
         )
         for position, tool in enumerate(as_dicts(tools))
     }
@@ -188,11 +177,12 @@ class _PartialCall:
     custom: bool = False
 
     def to_call(self) -> ToolCall:
-        arguments = self.arguments if self.custom else wireformat.read_arguments(self.arguments)
+        arguments = self.arguments if self.custom else base.read_arguments(self.arguments)
         return ToolCall(self.name, arguments, self.id or None)
 
 
 def _add_delta(calls: list[_PartialCall], delta: Object) -> None:
+    """Adds a streamed fragment to the tool call that it continues, or starts a new call."""
     index, call_id = delta.get("index"), as_str(delta.get("id"))
     function = as_dict(delta.get("function") or delta.get("custom"))
     name = as_str(function.get("name"))
@@ -220,9 +210,7 @@ def _streamed_reply(documents: Documents) -> Reply:
             if choice.get("index"):
                 continue
             delta = as_dict(choice.get("delta"))
-            texts.append(
-                wireformat.read_content(delta.get("content"))[0] or as_str(delta.get("refusal"))
-            )
+            texts.append(base.read_content(delta.get("content"))[0] or as_str(delta.get("refusal")))
             for call in _calls_of(delta):
                 _add_delta(calls, call)
             executed |= _provider_calls(delta.get("executed_tools"))
@@ -235,7 +223,7 @@ def _streamed_reply(documents: Documents) -> Reply:
         revision,
         read_usage(usage),
         complete=finished,
-        error=wireformat.read_error(error),
+        error=base.read_error(error),
     )
 
 

@@ -6,14 +6,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from replay_engine.jsontext import Json
-from replay_engine.providers import openai_chat, wireformat
+from replay_engine.providers import base, openai_chat
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers.callids import CallIds
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
-from replay_engine.providers.wireformat import WireFormat
 
 POLL = re.compile(r"/responses/resp_[\w=-]+$")
 """The path that a GET for a background response goes to."""
@@ -23,15 +21,16 @@ _RUN_BY_AGENT = (
     *("computer_call", "local_shell_call", "shell_call", "apply_patch_call"),
 )
 _ARGUMENT_MEMBERS = ("action", "actions", "operation", "queries", "code", "revised_prompt")
+_INPUTS = ("input", "instructions", "prompt", "previous_response_id", "conversation")
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
 
-class OpenAIResponses(WireFormat):
+class OpenAIResponses(base.WireFormat):
     api = openai_chat.OpenAIChat.api
     conversation = "input"
     prompt_members = ("instructions", "previous_response_id")
     endings = ("/responses", "/responses/compact")
-    parameters = wireformat.top_level("temperature", "top_p") | {
+    parameters = base.top_level("temperature", "top_p") | {
         "max_tokens": ("max_output_tokens",),
         "reasoning_effort": ("reasoning", "effort"),
         "verbosity": ("text", "verbosity"),
@@ -39,9 +38,7 @@ class OpenAIResponses(WireFormat):
 
     def fits(self, path: str, body: Object) -> bool:
         if isinstance(body.get("model"), str):
-            return not body.keys().isdisjoint(
-                ("input", "instructions", "prompt", "previous_response_id", "conversation")
-            )
+            return not body.keys().isdisjoint(_INPUTS)
         return isinstance(at(body, "prompt", "id"), str)
 
     def route(self, path: str) -> str:
@@ -55,7 +52,7 @@ class OpenAIResponses(WireFormat):
         system, messages = openai_chat.split_system(_messages(items))
         stored = ("it appends to a stored conversation",) if body.get("conversation") else ()
         return Prompt(
-            system=wireformat.join_paragraphs([as_str(body.get("instructions")), system]),
+            system=base.join_paragraphs([as_str(body.get("instructions")), system]),
             messages=messages,
             tools=tuple(_definitions(body.get("tools"))),
             real_effects=openai_chat.hosted_mcp_effects(body) + stored,
@@ -74,17 +71,17 @@ class OpenAIResponses(WireFormat):
         output: dict[str, Object] = {}
         complete = False
         for event in documents.items:
-            kind, place = as_str(event.get("type")), tj.to_text(event.get("output_index"))
+            kind, index = as_str(event.get("type")), tj.to_text(event.get("output_index"))
             if "response" in event:
                 response = as_dict(event["response"])
                 complete = kind in _TERMINAL
             elif kind.startswith("response.output_item."):
-                output[place] = dict(as_dict(event.get("item")))
+                output[index] = dict(as_dict(event.get("item")))
             elif kind in ("response.output_text.delta", "response.refusal.delta"):
-                item = output.setdefault(place, {"type": "message"})
+                item = output.setdefault(index, {"type": "message"})
                 item["content"] = as_str(item.get("content")) + as_str(event.get("delta"))
-            elif kind == "response.function_call_arguments.delta" and place in output:
-                item = output[place]
+            elif kind == "response.function_call_arguments.delta" and index in output:
+                item = output[index]
                 item["arguments"] = as_str(item.get("arguments")) + as_str(event.get("delta"))
             elif kind == "error" or "error" in event:
                 response = response | {"error": event.get("error") or event}
@@ -105,7 +102,7 @@ class OpenAIResponses(WireFormat):
         body = openai_chat.without_generated_cache_key(body)
         if not isinstance(body.get("input"), list):
             return body
-        ids, items = CallIds(), []
+        ids, items = base.CallIds(), []
         for are_results, group in groupby(map(_without_id, body["input"]), _is_result):
             if are_results:
                 items += ids.results(group, lambda item: (("call_id",), item.get("call_id") or ""))
@@ -126,7 +123,7 @@ def _call_id(item: Json) -> tuple[KeyPath, Json] | None:
 
 
 def _without_id(item: Json) -> Json:
-    # A bare reference has nothing but its id to say what it stands for.
+    # A bare reference keeps its id, since nothing else says what it refers to.
     if "id" in as_dict(item) and not item.keys() <= {"id", "type"}:
         return item | {"id": "item"}
     return item
@@ -135,13 +132,13 @@ def _without_id(item: Json) -> Json:
 def _definitions(tools: Json) -> Iterator[ToolDefinition]:
     for tool in as_dicts(tools):
         for member in as_dicts(tool.get("tools")) or [tool]:
-            yield wireformat.read_definition(member, "parameters")
+            yield base.read_definition(member, "parameters")
 
 
 def _call(item: Object) -> ToolCall:
     kind = as_str(item.get("type"))
     if "arguments" in item or kind == "function_call":
-        arguments = wireformat.read_arguments(item.get("arguments"))
+        arguments = base.read_arguments(item.get("arguments"))
     else:
         arguments = item.get("input", {key: item[key] for key in _ARGUMENT_MEMBERS if key in item})
     name = as_str(item.get("name")) or kind.removesuffix("_call")
@@ -159,17 +156,17 @@ def _messages(items: list[Object]) -> list[Message]:
         if "role" in item:
             messages.append(openai_chat.read_message(item))
         elif _is_result(item):
-            text, attachments = wireformat.read_content(item.get("output", item.get("tools")))
+            text, attachments = base.read_content(item.get("output", item.get("tools")))
             call_id = as_str(item.get("call_id")) or None
             messages.append(Message("tool", text, call_id=call_id, attachments=attachments))
         elif item.get("type") != "reasoning":
-            # The items of one turn come one by one, where other formats have one message.
+            # Each call is an item of its own, where other formats have one message for all.
             joins = messages and messages[-1].role == "assistant"
             turn = messages.pop() if joins else Message("assistant")
             if _is_run_by_agent(item):
                 turn = replace(turn, tool_calls=(*turn.tool_calls, _call(item)))
             else:
-                part = wireformat.describe_attachment(item.get("type"), _without_id(item))
+                part = base.attachment(item.get("type"), _without_id(item))
                 turn = replace(turn, attachments=(*turn.attachments, part))
             messages.append(turn)
     return messages
@@ -180,7 +177,7 @@ def _reply(response: Object, *, complete: bool, decides: bool) -> Reply:
     for item in as_dicts(response.get("output")):
         kind = as_str(item.get("type"))
         if kind == "message" and item.get("role", "assistant") == "assistant":
-            texts.append(wireformat.read_content(item.get("content"))[0])
+            texts.append(base.read_content(item.get("content"))[0])
         elif _is_run_by_agent(item) and not _is_result(item):
             calls.append(_call(item))
         elif kind.endswith("_call"):
@@ -192,6 +189,6 @@ def _reply(response: Object, *, complete: bool, decides: bool) -> Reply:
         as_str(response.get("model")) or None,
         read_usage(response.get("usage")),
         complete,
-        wireformat.read_error(response.get("error")),
+        base.read_error(response.get("error")),
         decides,
     )

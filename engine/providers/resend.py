@@ -1,4 +1,8 @@
-"""Changes a request: for a live call, and to keep the credentials in its body out of the log."""
+"""Prepares a recorded request to be sent again: its changes, its address and its key.
+
+The host is the provider's own or one that the user set. It never comes from the log, which could
+otherwise have a key sent anywhere.
+"""
 
 import os
 import re
@@ -9,12 +13,12 @@ from replay_engine.calls import Request
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers import tolerant_json as tj
+from replay_engine.providers.base import Endpoint
 from replay_engine.providers.bedrock import Bedrock
 from replay_engine.providers.credentials import clean_url
 from replay_engine.providers.embeddings import GOOGLE_ACTIONS
 from replay_engine.providers.formats import split_url, wire_format
 from replay_engine.providers.gemini import Gemini
-from replay_engine.providers.wireformat import Endpoint
 
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _VERTEX = re.compile(r".*/publishers/google(?=/models/)")
@@ -60,10 +64,10 @@ def addressed(
     base_url: str | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Request:
-    """A recorded request, ready to send: to its `endpoint`, with the environment's key.
+    """The request with its provider's URL and the environment's key, ready to send.
 
-    Call it after any `rewrite`, since an AWS signature covers the body. Raises `UsageError` if
-    the provider's own host is meant and no key is set.
+    Call it after any `rewrite`, since an AWS signature covers the body. Raises `UsageError` if the
+    provider's own host is meant and no key is set.
     """
     api = _endpoint(provider, split_url(request.url)[1])
     users_url = base_url or _first_set(environ, (api.base_url_variable,))
@@ -101,7 +105,7 @@ def _region(environ: Mapping[str, str]) -> str:
 
 
 def _from_vertex(provider: str, request: Request) -> Request:
-    """The same request for the maker's own API, which takes a plain key."""
+    """Converts a Vertex AI request for the model maker's own API, which takes a plain key."""
     origin, path, query = split_url(request.url)
     if provider != "anthropic" or not path.endswith("awPredict"):
         return replace(request, url=origin + _VERTEX.sub("/v1beta", path) + query)

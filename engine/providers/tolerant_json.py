@@ -1,14 +1,13 @@
 """Reads JSON in which any member may be absent or of the wrong type. Nothing here raises.
 
-Vendors bend every format, so a value of the wrong shape reads as empty. The `as_` functions only
-check a value's type. The `load` functions also decode a value that is given as JSON text, as
-tracing tools often give it. Import this module as `tj`.
+Vendors bend every format, so a value of the wrong shape reads as empty. `as_*` only checks a
+value's type. `load_*` also decodes JSON text, in which tracing tools often give a value. `get_*`
+takes an object and the keys to try. The module is imported as `tj`.
 """
 
 import ast
 import json
 import warnings
-from collections.abc import Mapping
 from typing import TypeAlias
 
 from pydantic_core import from_json
@@ -108,18 +107,35 @@ def load_count(value: Json) -> int | None:
     return int(value) if 0 <= value < 2**53 else None
 
 
-def first(owner: Mapping[str, Json], *keys: str) -> Json:
+def get(owner: Object, *keys: str) -> Json:
     """The first of these members that is present and not null."""
     return next((owner[key] for key in keys if owner.get(key) is not None), None)
 
 
-def first_text(owner: Mapping[str, Json], *keys: str) -> str | None:
+def get_dict(owner: Object, *keys: str) -> Object:
+    return load_dict(get(owner, *keys))
+
+
+def get_list(owner: Object, *keys: str) -> list[Json]:
+    return load_list(get(owner, *keys))
+
+
+def get_dicts(owner: Object, *keys: str) -> list[Object]:
+    return load_dicts(get(owner, *keys))
+
+
+def get_text(owner: Object, *keys: str) -> str | None:
     """The first of these members that is a non-empty string or an integer, as text."""
     for key in keys:
         value = owner.get(key)
         if (isinstance(value, str) and value) or type(value) is int:
             return encodable(str(value))
     return None
+
+
+def with_prefix(owner: Object, prefix: str) -> Object:
+    """The members whose keys start with the prefix, under the rest of their keys."""
+    return {key[len(prefix) :]: value for key, value in owner.items() if key.startswith(prefix)}
 
 
 def at(value: Json, *path: str | int) -> Json:

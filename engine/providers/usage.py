@@ -4,11 +4,9 @@ Sources agree neither on the names of the counts nor on whether cached and reaso
 of the main two. In a `Usage` they always are. A new spelling is one more word in `_SPELLINGS`.
 """
 
-from collections.abc import Mapping
-
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Usage
-from replay_engine.providers.tolerant_json import Object, as_dict, load_count
+from replay_engine.providers.tolerant_json import Object, as_dict, load_count, with_prefix
 
 _SPELLINGS = {
     "input": """prompt_tokens input_tokens promptTokens inputTokens prompt promptTokenCount
@@ -30,7 +28,6 @@ _SPELLINGS = {
     "thoughts": "thoughtsTokenCount thoughts_token_count",
 }
 _MEANINGS = {name: meaning for meaning, names in _SPELLINGS.items() for name in names.split()}
-_ATTRIBUTE_PREFIXES = ("gen_ai.usage.", "llm.usage.", "llm.token_count.", "ai.usage.")
 # Anthropic and Bedrock leave the cache out of their input, and are known by these members...
 _CACHE_APART = {
     *("cache_read_input_tokens", "cache_creation_input_tokens", "cache_write_input_tokens"),
@@ -47,15 +44,12 @@ def read_usage(usage: Json) -> Usage:
     return _add_up(_collect(usage, {}), cache_apart)
 
 
-def read_usage_attributes(attributes: Mapping[str, Json]) -> Usage:
+def read_usage_attributes(attributes: Object) -> Usage:
     """Reads a span's counts, by OpenTelemetry's, OpenInference's or Vercel's convention."""
-    members = {
-        name.removeprefix(prefix): value
-        for name, value in attributes.items()
-        for prefix in _ATTRIBUTE_PREFIXES
-        if name.startswith(prefix)
-    }
-    return _add_up(_collect(members, {}), cache_apart=False)
+    counts: dict[str, int] = {}
+    for prefix in ("gen_ai.usage.", "llm.usage.", "llm.token_count.", "ai.usage."):
+        _collect(with_prefix(attributes, prefix), counts)
+    return _add_up(counts, cache_apart=False)
 
 
 def larger_usage(one: Usage, other: Usage) -> Usage:

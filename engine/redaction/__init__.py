@@ -1,7 +1,7 @@
-"""Replaces secrets with placeholders before anything is written.
+"""Replaces secrets with placeholders before anything is written. Start at `redactor.py`.
 
-A placeholder is a keyed digest, so different values stay different. A replay passes the
-candidate's calls through the same redaction, so a redacted run still matches itself.
+A placeholder is a keyed digest, so different values stay different. A replay passes the candidate's
+calls through the same redaction, so a redacted run still matches itself.
 """
 
 from replay_engine.redaction.redactor import Redactor, redactor_for

@@ -1,4 +1,4 @@
-"""Redacts the requests and responses of models, and leaves them fit for their SDKs."""
+"""Redacts models' requests and responses, so that their SDKs can still parse them."""
 
 import re
 from collections import defaultdict
@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.frames import encode_frame, framing_of, split_frames
 from replay_engine.providers.tolerant_json import KeyPath, at, parse
-from replay_engine.redaction.finder import SecretFinder, replaced
+from replay_engine.redaction.finder import SecretFinder, apply_replacements
 
-# The protocol's own words, and signed or encoded blobs that may look like anything.
+# Never redacted: the protocol's own fields, and signed or encoded blobs.
 _STRUCTURE = re.compile(
     r"role|type|object|model(Version)?|name|status|format|(\w+_)?id|\w+Id|\w*(_r|R)eason"
     r"|\w*[sS]ignature|encrypted_\w+|redactedContent|data|bytes|embedding|\w+(_t|T)ype"
 )
 # Where a tool's arguments or result appear as JSON rather than as text.
-_DATA = ("input", "args", "json", "arguments", "variables", "promptVariables")
+_TOOL_DATA = ("input", "args", "json", "arguments", "variables", "promptVariables")
 # What a request says of the user to the provider.
-_ABOUT_THE_USER = re.compile(r"(request)?[mM]etadata|labels|user|safety_identifier")
+_USER_DATA = re.compile(r"(request)?[mM]etadata|labels|user|safety_identifier")
+# Gemini gives a tool's result under `response` in these.
 _RESULTS = ("functionResponse", "function_response")
 # The fields that a stream sends a few characters at a time.
 _FRAGMENTS = re.compile(
@@ -27,20 +28,16 @@ _POSITIONS = ("index", "output_index", "content_index", "summary_index", "conten
 
 
 def redact_document(finder: SecretFinder, node: Json, key: str = "") -> Json:
-    """Paths apply to the user's data only: a path `name` must not hit a function's name."""
-    if _ABOUT_THE_USER.fullmatch(key) and not (isinstance(node, dict) and "usage" in node):
+    """Redacts a body's JSON. Paths apply only to the user's data, not to a function's `name`."""
+    if _USER_DATA.fullmatch(key) and not (isinstance(node, dict) and "usage" in node):
         return finder.value(node, (key,))
     if isinstance(node, dict):
-        if key in _DATA:
+        if key in _TOOL_DATA:
             return finder.value(node)
-        return {
-            name: redact_document(
-                finder, item, "json" if key in _RESULTS and name == "response" else name
-            )
-            for name, item in node.items()
-        }
+        aliases = {"response": "json"} if key in _RESULTS else {}
+        return {k: redact_document(finder, item, aliases.get(k) or k) for k, item in node.items()}
     if isinstance(node, list):
-        return [redact_document(finder, item, "" if key in _DATA else key) for item in node]
+        return [redact_document(finder, item, "" if key in _TOOL_DATA else key) for item in node]
     if not isinstance(node, str) or _STRUCTURE.fullmatch(key):
         return node
     return node if node.startswith("data:") and ";base64," in node[:200] else finder.text(node)
@@ -57,7 +54,7 @@ def redact_fragments(finder: SecretFinder, fragments: Sequence[str]) -> list[str
             for a, b, new in spans
             if a < end and b > start
         ]
-        pieces.append(replaced(fragment, inside))
+        pieces.append(apply_replacements(fragment, inside))
         start = end
     return pieces
 
@@ -91,11 +88,10 @@ def _redact_bytes(finder: SecretFinder, text: bytes) -> bytes:
 
 
 def with_joined_texts(finder: SecretFinder, events: list[Json], redacted: list[Json]) -> list[Json]:
-    """Corrects events that were redacted one by one, where a text runs through several."""
+    """Redacts the texts that span several events, in `redacted`, where each was done alone."""
     for fragments in _streamed_texts(events):
-        for path, text in zip(
-            fragments, redact_fragments(finder, [*fragments.values()]), strict=True
-        ):
+        texts = redact_fragments(finder, [*fragments.values()])
+        for path, text in zip(fragments, texts, strict=True):
             # The path is gone if one of its keys was itself a secret.
             if isinstance(owner := at(redacted, *path[:-1]), dict):
                 owner[path[-1]] = text
@@ -118,7 +114,7 @@ def _streamed_texts(events: list[Json]) -> list[dict[KeyPath, str]]:
                 below = (*stream, position, key)
                 if isinstance(item, str) and _FRAGMENTS.fullmatch(key):
                     texts[below][*path, key] = item
-                elif key not in _DATA:
+                elif key not in _TOOL_DATA:
                     collect(item, (*path, key), below)
 
     collect(events, (), ())

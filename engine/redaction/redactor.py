@@ -97,9 +97,9 @@ class Redactor:
             details = RunDetails.parse(event.details)
             key = {"redaction_key": details.redaction_key or self._key_id}
             changes: dict[str, Any] = {"details": details.model_copy(update=key).dumps()}
-        elif isinstance(event, RunEnded) and self._finder.early:
+        elif isinstance(event, RunEnded) and self._finder.found_late:
             details = RunDetails.parse(event.details)
-            late = details.redacted_late | self._finder.early
+            late = details.redacted_late | self._finder.found_late
             details = details.model_copy(update={"redacted_late": late})
             changes = {"details": details.dumps(), "notes": (*event.notes, _LATE_NOTE)}
         else:
@@ -116,13 +116,13 @@ class Redactor:
         return replace(call, parsed=parsed, request=request)
 
     def text(self, text: str) -> str:
-        return self._as_unit(lambda: self._finder.text(text))
+        return self._atomically(lambda: self._finder.text(text))
 
     def stored(self, stored: Stored, *, streamed: bool = False) -> Stored:
-        return self._as_unit(lambda: self._stored(stored, streamed))
+        return self._atomically(lambda: self._stored(stored, streamed))
 
     def outcome(self, outcome: Outcome) -> Outcome:
-        return self._as_unit(
+        return self._atomically(
             lambda: replace(
                 outcome,
                 result=outcome.result and self._stored(outcome.result, outcome.streamed),
@@ -132,12 +132,12 @@ class Redactor:
             )
         )
 
-    def _as_unit(self, redact: Callable[[], _T]) -> _T:
+    def _atomically(self, redact: Callable[[], _T]) -> _T:
         with self._lock:
-            return self._finder.whole(redact)
+            return self._finder.redact_event(redact)
 
     def _document(self, document: Json) -> Json:
-        return self._as_unit(lambda: redact_document(self._finder, document))
+        return self._atomically(lambda: redact_document(self._finder, document))
 
     def _outcome_fields(self, given: Mapping[str, Any], streamed: bool) -> dict[str, Any]:
         """Redacts an event's value, response, error and state at once: one may quote another."""
@@ -196,7 +196,7 @@ class Redactor:
         def carry(old: Json, new: Json, old_path: str, new_path: str) -> Json:
             tag = stored.types.get(old_path)
             if tag in ("bytes", "bytearray") and old == new:
-                old = new = self._encoded(old)
+                old = new = self._base64_text(old)
             if tag and (old == new or tag.startswith(_CONTAINERS)):
                 types[new_path] = tag
             if isinstance(old, dict):
@@ -213,7 +213,7 @@ class Redactor:
             value = carry(stored.value, value, "", "")
         return Stored(value, types)
 
-    def _encoded(self, data: str) -> str:
+    def _base64_text(self, data: str) -> str:
         """Redacts bytes that hold text."""
         try:
             text = base64.b64decode(data).decode()

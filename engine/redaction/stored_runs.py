@@ -21,7 +21,7 @@ def redact_run(run: Run, redactor: Redactor) -> Sequence[TraceEvent]:
     events: list[TraceEvent] = []
     found = False
     for event in run.events:
-        hidden = redactor.event(event, streamed=_splits_a_secret(event, redactor))
+        hidden = redactor.event(event, streamed=_has_split_secret(event, redactor))
         found |= hidden != event
         if step := models.get(event.seq):
             call = step.invocation
@@ -35,7 +35,7 @@ def redact_run(run: Run, redactor: Redactor) -> Sequence[TraceEvent]:
     return events if found else run.events
 
 
-def _splits_a_secret(event: TraceEvent, redactor: Redactor) -> bool:
+def _has_split_secret(event: TraceEvent, redactor: Redactor) -> bool:
     """Whether a result is a list with a secret that spans several items.
 
     A stored event does not say whether its list came from a generator. This is the only sign.

@@ -1,1 +1,1 @@
-"""Reads chat messages in any dialect."""
+"""Reads chat messages, tools and parameters in any dialect. Start at `turns.py`."""

@@ -1,51 +1,48 @@
-"""Tool definitions and sampling parameters, put as OpenAI Chat accepts them."""
+"""Converts tool definitions and sampling parameters to the form that OpenAI Chat accepts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from replay_engine.importing.chat.turns import Gaps
+from replay_engine.importing.chat.turns import Notes
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 
 _SCHEMAS = (
-    "parameters",
-    "input_schema",
-    "inputSchema",
-    "parameters_json_schema",
-    "parametersJsonSchema",
+    *("parameters", "input_schema", "inputSchema"),
+    *("parameters_json_schema", "parametersJsonSchema"),
 )
 _TYPES = {"OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL"}
 
 
-def read_tools(definitions: Json, gaps: Gaps) -> list[Json]:
+def read_tools(definitions: Json, notes: Notes) -> list[Json]:
     tools: list[Json] = []
     for entry in tj.load_dicts(definitions):
-        if declared := tj.first(entry, "function_declarations", "functionDeclarations"):
-            tools += read_tools(declared, gaps)
+        if declared := tj.get(entry, "function_declarations", "functionDeclarations"):
+            tools += read_tools(declared, notes)
             continue
-        inner = tj.load_dict(tj.first(entry, "function", "toolSpec")) or entry
-        name, schema = tj.first_text(inner, "name"), tj.load_dict(tj.first(inner, *_SCHEMAS))
+        inner = tj.get_dict(entry, "function", "toolSpec") or entry
+        name, schema = tj.get_text(inner, "name"), tj.get_dict(inner, *_SCHEMAS)
         if not name or not (schema or entry.get("type") in (None, "function", "custom")):
-            gaps.add("tools that the provider ran itself are left out")
+            notes.add("tools that the provider ran itself are left out")
             continue
-        function: dict[str, Json] = {"name": name}
-        if description := tj.first_text(inner, "description"):
+        function: tj.Object = {"name": name}
+        if description := tj.get_text(inner, "description"):
             function["description"] = description
         if schema:
-            function["parameters"] = _json_schema(tj.load_dict(schema.get("json")) or schema)
+            function["parameters"] = _json_schema(tj.get_dict(schema, "json") or schema)
         if inner.get("strict") is True:
             function["strict"] = True
         tools.append({"type": "function", "function": function})
     return tools
 
 
-def read_parameters(given: Mapping[str, Json]) -> dict[str, Json]:
-    """Those of `given` that OpenAI Chat knows. It refuses a request with any other."""
-    spelt = {key.replace("_", "").lower(): value for key, value in given.items()}
-    spelt.setdefault("reasoningeffort", tj.load_dict(given.get("reasoning")).get("effort"))
-    spelt.setdefault("responseformat", tj.load_dict(given.get("text")).get("format"))
+def read_parameters(given: tj.Object) -> tj.Object:
+    """Picks the parameters that OpenAI Chat knows, since it refuses a request with any other."""
+    by_name = {key.replace("_", "").lower(): value for key, value in given.items()}
+    by_name.setdefault("reasoningeffort", tj.get_dict(given, "reasoning").get("effort"))
+    by_name.setdefault("responseformat", tj.get_dict(given, "text").get("format"))
     parameters = {}
     for name, (read, *aliases) in _PARAMETERS.items():
-        value = read(tj.first(spelt, name.replace("_", ""), *aliases))
+        value = read(tj.get(by_name, name.replace("_", ""), *aliases))
         if value is not None:
             parameters[name] = value
     if "max_completion_tokens" in parameters:
@@ -60,7 +57,7 @@ def schema_format(schema: Json, name: str | None = None) -> Json:
 
 
 def _json_schema(schema: Json) -> Json:
-    """Gemini writes its types in capitals, which no other provider accepts."""
+    """Puts types in lower case. Gemini writes them in capitals, which no other provider accepts."""
     if isinstance(schema, list):
         return [_json_schema(member) for member in schema]
     if not isinstance(schema, dict):
@@ -99,26 +96,22 @@ def _stops(value: Json) -> Json:
 
 def _tool_choice(value: Json) -> Json:
     choice = tj.load_dict(value)
-    if name := tj.first_text(
-        tj.load_dict(tj.first(choice, "function", "tool")) or choice, "name", "toolName"
-    ):
+    if name := tj.get_text(tj.get_dict(choice, "function", "tool") or choice, "name", "toolName"):
         return {"type": "function", "function": {"name": name}}
-    mode = tj.first_text(choice, "type") or next(iter(choice), None) or value
+    mode = tj.get_text(choice, "type") or next(iter(choice), None) or value
     return "required" if mode == "any" else mode if mode in ("auto", "none", "required") else None
 
 
 def _response_format(value: Json) -> Json:
     given = tj.load_dict(value)
     if given.get("type") == "json_schema" and "json_schema" not in given:
-        return schema_format(tj.load_dict(given.get("schema")), tj.first_text(given, "name"))
+        return schema_format(tj.get_dict(given, "schema"), tj.get_text(given, "name"))
     return given if given.get("type") in ("json_schema", "json_object") else None
 
 
+# Each parameter's converter, which gives `None` for a bad value, and then its other names.
 _PARAMETERS: dict[str, tuple[Callable[[Json], Json], *tuple[str, ...]]] = {
-    "temperature": (_number,),
-    "top_p": (_number,),
-    "frequency_penalty": (_number,),
-    "presence_penalty": (_number,),
+    **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), (_number,)),
     "seed": (_number,),
     "max_tokens": (_limit,),
     "max_completion_tokens": (_limit, "maxoutputtokens"),

@@ -1,4 +1,4 @@
-"""The form into which every dialect of chat is read, and its OpenAI Chat rendering."""
+"""The `Turn` into which every dialect of chat is read, and how it is written as OpenAI Chat."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,30 +7,30 @@ from typing import TypeAlias
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 
-Gaps: TypeAlias = set[str]
+Notes: TypeAlias = set[str]
 """What a source lacked, or what could not be kept. Each becomes a note on the run."""
 
-_MADE_UP = "call_imported_"
+_GENERATED_ID = "call_imported_"
 # OpenLLMetry gives a call the id of its OpenAI Responses item, and its result the call's own.
-_NO_CALL_IDS = (_MADE_UP, "fc_")
+_NOT_CALL_IDS = (_GENERATED_ID, "fc_")
 
 
 @dataclass(frozen=True, slots=True)
-class Decided:
-    """A tool call that a model asked for. `written` is its arguments, as text if they were."""
+class ChatCall:
+    """A tool call that a model asked for. `raw_arguments` may be JSON text or an object."""
 
     name: str
-    written: Json
+    raw_arguments: Json
     id: str | None = None
 
     @property
     def arguments(self) -> Json:
-        return {} if self.written in (None, "") else tj.load(self.written)
+        return {} if self.raw_arguments in (None, "") else tj.load(self.raw_arguments)
 
     @property
-    def issued_id(self) -> str | None:
-        """The id, if it is one that a result would name."""
-        return None if self.id is None or self.id.startswith(_NO_CALL_IDS) else self.id
+    def has_issued_id(self) -> bool:
+        """Whether the id is the provider's own, which a result would name."""
+        return bool(self.id and not self.id.startswith(_NOT_CALL_IDS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Turn:
     role: str
     parts: tuple[Json, ...] = ()
     """OpenAI Chat content parts."""
-    calls: tuple[Decided, ...] = ()
+    calls: tuple[ChatCall, ...] = ()
     name: str | None = None
     call_id: str | None = None
     result: Json = None
@@ -66,43 +66,33 @@ class Turn:
             message["name"] = self.name
         if self.role == "tool":
             message["tool_call_id"] = self.call_id
-        if self.calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": tj.to_text(call.written or {})},
-                }
-                for call in self.calls
-            ]
+        for call in self.calls:
+            function = {"name": call.name, "arguments": tj.to_text(call.raw_arguments or {})}
+            entry = {"id": call.id, "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(entry)
         return message
 
 
-def paired(turns: Iterable[Turn]) -> list[Turn]:
-    """The turns with an id on every call and result, which OpenAI Chat demands.
+def pair_results(turns: Iterable[Turn]) -> list[Turn]:
+    """Gives every call and result an id, which OpenAI Chat demands.
 
-    A result that has none belongs to the first open call of its name. One that belongs to no
-    call is an observation, and is shown to the model as the user's words.
+    A result that has none belongs to the first open call of its name. One that belongs to no call
+    is an observation, and is shown to the model as the user's words.
     """
     result: list[Turn] = []
-    waiting: list[Decided] = []
+    waiting: list[ChatCall] = []
     for turn in turns:
         if turn.calls:
             waiting = [
-                call if call.id else replace(call, id=f"{_MADE_UP}{len(result)}_{number}")
+                call if call.id else replace(call, id=f"{_GENERATED_ID}{len(result)}_{number}")
                 for number, call in enumerate(turn.calls)
             ]
             turn = replace(turn, calls=tuple(waiting))
         elif turn.role == "tool":
-            call = next((call for call in waiting if call.id == turn.call_id), None) or next(
-                (
-                    call
-                    for call in waiting
-                    if not (turn.call_id and call.issued_id) and turn.name in (None, call.name)
-                ),
-                None,
-            )
-            if call:
+            by_id = [call for call in waiting if call.id == turn.call_id]
+            by_name = [call for call in waiting if turn.name in (None, call.name)]
+            by_name = [call for call in by_name if not (turn.call_id and call.has_issued_id)]
+            if call := next(iter(by_id or by_name), None):
                 waiting.remove(call)
                 turn = replace(turn, call_id=call.id)
             elif turn.call_id is None:
@@ -111,7 +101,7 @@ def paired(turns: Iterable[Turn]) -> list[Turn]:
     return result
 
 
-def joined(turns: Iterable[Turn]) -> list[Turn]:
+def join_assistant_turns(turns: Iterable[Turn]) -> list[Turn]:
     """Makes one message of an answer's calls, which OpenAI Responses lists one by one.
 
     OpenAI Chat refuses a message between a call and its result.
@@ -161,5 +151,5 @@ def is_balanced(turns: Iterable[Turn]) -> bool:
     return not waiting
 
 
-def text_part(text: str) -> Json:
+def text_part(text: str) -> tj.Object:
     return {"type": "text", "text": text}

@@ -2,54 +2,48 @@
 
 from collections.abc import Iterator
 
-from replay_engine.importing.spans import Span, otel_span
+from replay_engine.importing.formats.otlp import complete_span
+from replay_engine.importing.spans import Span
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 
 
-def recognises(record: dict[str, Json]) -> bool:
+def recognises(record: tj.Object) -> bool:
     return "traceID" in record and ("spans" in record or "spanID" in record)
 
 
-def spans(record: dict[str, Json]) -> Iterator[Span]:
-    processes = tj.load_dict(record.get("processes"))
+def read(record: tj.Object) -> Iterator[Span]:
+    processes = tj.get_dict(record, "processes")
     for span in tj.load_dicts(record["spans"]) if "spans" in record else [record]:
-        process = tj.load_dict(
-            span.get("process") or processes.get(tj.first_text(span, "processID") or "")
-        )
+        shared = processes.get(tj.get_text(span, "processID") or "")
+        process = tj.load_dict(span.get("process") or shared)
         tags = _tags(span.get("tags"))
-        references = tj.load_dicts(span.get("references"))
+        references = tj.get_dicts(span, "references")
         parents = [link for link in references if link.get("refType") == "CHILD_OF"] or references
         start, duration = tj.load_count(span.get("startTime")), tj.load_count(span.get("duration"))
-        failed = tags.get("error") in (True, "true")
-        yield otel_span(
-            tj.first_text(span, "traceID") or tj.first_text(record, "traceID"),
-            tj.first_text(span, "spanID"),
-            tj.first_text(parents[0], "spanID") if parents else tj.first_text(span, "parentSpanID"),
-            {
-                "code": "ERROR" if failed else tags.get("otel.status_code"),
-                "message": tags.get("otel.status_description"),
-            },
-            {**_tags(process.get("tags")), "service.name": process.get("serviceName")},
-            Span(
-                "otel",
-                None,
-                "",
-                name=tj.first_text(span, "operationName") or "",
-                start_us=start,
-                end_us=None if start is None or duration is None else start + duration,
-                scope=tj.first_text(tags, "otel.scope.name", "otel.library.name"),
-                attributes=tags,
-                events=[_event(entry) for entry in tj.load_dicts(span.get("logs"))],
-            ),
+        raw = Span(
+            "otel",
+            tj.get_text(span, "traceID") or tj.get_text(record, "traceID"),
+            tj.get_text(span, "spanID") or "",
+            tj.get_text(parents[0], "spanID") if parents else tj.get_text(span, "parentSpanID"),
+            name=tj.get_text(span, "operationName") or "",
+            start_us=start,
+            end_us=None if start is None or duration is None else start + duration,
+            scope=tj.get_text(tags, "otel.scope.name", "otel.library.name"),
+            attributes=tags,
+            events=[_event(entry) for entry in tj.get_dicts(span, "logs")],
         )
+        code = "ERROR" if tags.get("error") in (True, "true") else tags.get("otel.status_code")
+        status = {"code": code, "message": tags.get("otel.status_description")}
+        resource = _tags(process.get("tags")) | {"service.name": process.get("serviceName")}
+        yield complete_span(raw, status, resource)
 
 
-def _tags(listed: Json) -> dict[str, Json]:
+def _tags(listed: Json) -> tj.Object:
     return {str(tag.get("key")): tag.get("value") for tag in tj.load_dicts(listed)}
 
 
-def _event(entry: dict[str, Json]) -> dict[str, Json]:
+def _event(entry: tj.Object) -> tj.Object:
     fields = _tags(entry.get("fields"))
-    name = tj.first(fields, "event", "event.name", "message")
+    name = tj.get(fields, "event", "event.name", "message")
     return {**fields, "event.name": name, "event.time": tj.load_count(entry.get("timestamp"))}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from replay_engine.importing.fields import Malformed, moment, scalars
-from replay_engine.importing.spans import HEADER, Span, present
+from replay_engine.importing.fields import FormatError, as_tags, read_time, without_none
+from replay_engine.importing.spans import HEADER, Span
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 
@@ -18,100 +18,94 @@ _KINDS = {
 _TYPES = {*_KINDS, "SPAN", "EVENT", "CHAIN", "EVALUATOR", "GUARDRAIL"}
 
 
-def recognises(record: dict[str, Json]) -> bool:
+def recognises(record: tj.Object) -> bool:
     is_stored = "observations" in record or _is_observation(record) or _is_trace(record)
-    return is_stored or _ingested(record) is not None
+    return is_stored or _ingestion_subject(record) is not None
 
 
-def spans(record: dict[str, Json]) -> Iterator[Span]:
-    if what := _ingested(record):
+def read(record: tj.Object) -> Iterator[Span]:
+    if what := _ingestion_subject(record):
         if what in ("score", "sdk"):
             return
         record = tj.load_dict(record["body"])
         if what != "trace":
-            yield from _observation({"type": what.upper(), **_camel(record)}, None)
+            yield from _observation({"type": what.upper(), **_camel_case(record)}, None)
             return
     if _is_observation(record):
-        yield from _observation(_camel(record), None)
+        yield from _observation(_camel_case(record), None)
         return
-    trace = _camel(tj.load_dict(record.get("trace")) or record)
-    trace_id = tj.first_text(trace, "id")
+    trace = _camel_case(tj.get_dict(record, "trace") or record)
+    trace_id = tj.get_text(trace, "id")
     if trace_id:
         yield Span(
             "langfuse",
             trace_id,
             HEADER,
-            name=tj.first_text(trace, "name"),
-            stated=present(input=_payload(trace, "input"), output=_payload(trace, "output")),
+            name=tj.get_text(trace, "name"),
+            native=without_none(input=_payload(trace, "input"), output=_payload(trace, "output")),
             tags=_tags(trace, trace_id),
         )
     # The download lists observations twice, and only the outer list has inputs and outputs.
-    inner = tj.load_dicts(trace.get("observations")) if "trace" in record else []
-    for observation in inner + tj.load_dicts(record.get("observations")):
-        yield from _observation(_camel(observation), trace_id)
+    inner = tj.get_dicts(trace, "observations") if "trace" in record else []
+    for observation in inner + tj.get_dicts(record, "observations"):
+        yield from _observation(_camel_case(observation), trace_id)
 
 
-def _ingested(record: dict[str, Json]) -> str | None:
+def _ingestion_subject(record: tj.Object) -> str | None:
     """What an event of the ingestion API, such as `generation-update`, is about."""
-    event = re.fullmatch(r"([a-z]+)-(?:create|update|log)", tj.first_text(record, "type") or "")
+    event = re.fullmatch(r"([a-z]+)-(?:create|update|log)", tj.get_text(record, "type") or "")
     return event[1] if event and "body" in record else None
 
 
-def _is_observation(record: dict[str, Json]) -> bool:
-    typed = (tj.first_text(record, "type") or "").upper() in _TYPES
+def _is_observation(record: tj.Object) -> bool:
+    typed = (tj.get_text(record, "type") or "").upper() in _TYPES
     return typed and "id" in record and ("traceId" in record or "trace_id" in record)
 
 
-def _is_trace(record: dict[str, Json]) -> bool:
+def _is_trace(record: tj.Object) -> bool:
     marks = {"bookmarked", "htmlPath", "public", "projectId", "project_id"}
     is_score = "dataType" in record or "data_type" in record
     return record.keys() >= {"id", "timestamp"} and bool(marks & record.keys()) and not is_score
 
 
-def _camel(record: dict[str, Json]) -> dict[str, Json]:
-    """Blob exports and the Python SDK spell the API's fields with underscores."""
+def _camel_case(record: tj.Object) -> tj.Object:
+    """Converts the keys of blob exports and of the Python SDK, which use underscores."""
     return {re.sub(r"_(.)", lambda m: m[1].upper(), key): value for key, value in record.items()}
 
 
-def _observation(row: dict[str, Json], trace_id: str | None) -> Iterator[Span]:
-    trace_id, span_id = tj.first_text(row, "traceId") or trace_id, tj.first_text(row, "id")
+def _observation(row: tj.Object, trace_id: str | None) -> Iterator[Span]:
+    trace_id, span_id = tj.get_text(row, "traceId") or trace_id, tj.get_text(row, "id")
+    name = tj.get_text(row, "name")
     if not (trace_id and span_id):
-        raise Malformed(
-            f"the observation {tj.first_text(row, 'name') or ''!r} has no id or no trace id"
-        )
-    if name := tj.first_text(row, "traceName"):
-        yield Span("langfuse", trace_id, HEADER, name=name, tags=_tags(row, trace_id))
-    metadata = tj.load_dict(row.get("metadata"))
-    attributes = tj.load_dict(metadata.get("attributes")) | {
-        key.removeprefix("attributes."): value
-        for key, value in metadata.items()
-        if key.startswith("attributes.")
-    }
-    kind = _KINDS.get((tj.first_text(row, "type") or "").upper())
+        raise FormatError(f"the observation {name or ''!r} has no id or no trace id")
+    if trace_name := tj.get_text(row, "traceName"):
+        yield Span("langfuse", trace_id, HEADER, name=trace_name, tags=_tags(row, trace_id))
+    metadata = tj.get_dict(row, "metadata")
+    attributes = tj.get_dict(metadata, "attributes") | tj.with_prefix(metadata, "attributes.")
+    kind = _KINDS.get((tj.get_text(row, "type") or "").upper())
     given, tools = _split_tools(_payload(row, "input"))
-    request = tj.load_dict(row.get("modelParameters")) | present(
-        tools=tools or tj.first(metadata, "tools") or _definitions(row) or None
-    )
-    usage = tj.load_dict(row.get("usageDetails")) or tj.load_dict(row.get("usage"))
-    start = moment(row, "startTime")
-    is_event = tj.first_text(row, "type") == "EVENT"
+    tools = tools or metadata.get("tools") or _definitions(row)
+    request = tj.get_dict(row, "modelParameters") | without_none(tools=tools or None)
+    usage = tj.get_dict(row, "usageDetails") or tj.get_dict(row, "usage")
+    start = read_time(row, "startTime")
+    is_event = tj.get_text(row, "type") == "EVENT"
     yield Span(
         "langfuse",
         trace_id,
         span_id,
-        parent=tj.first_text(row, "parentObservationId"),
-        name=tj.first_text(row, "name") or ("" if start else None),
+        parent=tj.get_text(row, "parentObservationId"),
+        name=name or ("" if start else None),
         start_us=start,
-        end_us=start if is_event else moment(row, "endTime"),
-        error=(tj.first_text(row, "statusMessage") or "") if row.get("level") == "ERROR" else None,
-        scope=tj.first_text(tj.load_dict(metadata.get("scope")), "name"),
+        end_us=start if is_event else read_time(row, "endTime"),
+        error=(tj.get_text(row, "statusMessage") or "") if row.get("level") == "ERROR" else None,
+        scope=tj.get_text(tj.get_dict(metadata, "scope"), "name"),
         attributes=attributes,
-        stated=present(
+        native=without_none(
             kind=kind,
             input=given,
             output=_payload(row, "output"),
-            model=tj.first_text(metadata, "ls_model_name"),
-            label=tj.first_text(row, "model", "providedModelName"),
+            model=tj.get_text(metadata, "ls_model_name"),
+            label=tj.get_text(row, "model", "providedModelName"),
             request=request or None,
             usage=_sum_buckets(usage, row) or None,
         ),
@@ -121,8 +115,8 @@ def _observation(row: dict[str, Json], trace_id: str | None) -> Iterator[Span]:
     )
 
 
-def _payload(row: dict[str, Json], key: str) -> Json:
-    """Exports give it as JSON text, and the download encodes a trace's once more."""
+def _payload(row: tj.Object, key: str) -> Json:
+    """Reads an input or output. Exports give JSON text, and a download encodes it twice."""
     value = row.get(key)
     if isinstance(value, str) and value.startswith('"'):
         value = tj.load(value)
@@ -130,7 +124,7 @@ def _payload(row: dict[str, Json], key: str) -> Json:
 
 
 def _split_tools(given: Json) -> tuple[Json, list[Json]]:
-    """The LangChain handler appends each tool's definition to the input, as a tool message."""
+    """Takes out the tool definitions that the LangChain handler appends as tool messages."""
     tools = [message["content"] for message in tj.load_list(given) if _is_definition(message)]
     return ([m for m in given if not _is_definition(m)], tools) if tools else (given, [])
 
@@ -142,44 +136,38 @@ def _is_definition(message: Json) -> bool:
     return isinstance(content, dict) and bool(content.keys() & {"function", "input_schema"})
 
 
-def _definitions(row: dict[str, Json]) -> list[Json]:
-    named = tj.load_dict(row.get("toolDefinitions"))
+def _definitions(row: tj.Object) -> list[Json]:
+    named = tj.get_dict(row, "toolDefinitions")
     return [{**tj.load_dict(definition), "name": name} for name, definition in named.items()]
 
 
-def _sum_buckets(details: dict[str, Json], row: dict[str, Json]) -> dict[str, Json]:
-    """Langfuse's buckets do not overlap: every one with `input` in its name adds to the input."""
-    buckets = {
-        key: tokens
-        for key in details
-        if "cost" not in key.lower() and (tokens := tj.load_count(details.get(key)))
-    }
+def _sum_buckets(usage: tj.Object, row: tj.Object) -> tj.Object:
+    """Adds up Langfuse's usage buckets, which do not overlap, into OpenAI's shape."""
+    buckets = {key: tj.load_count(n) or 0 for key, n in usage.items() if "cost" not in key.lower()}
 
     def total(*words: str) -> int | None:
-        chosen = (tokens for key, tokens in buckets.items() if any(w in key for w in words))
-        return sum(chosen) or None
+        return sum(n for key, n in buckets.items() if any(word in key for word in words)) or None
 
     cached = total("cache_read", "cached")
-    return present(
+    return without_none(
         input_tokens=total("input") or tj.load_count(row.get("promptTokens")),
         output_tokens=total("output") or tj.load_count(row.get("completionTokens")),
         input_tokens_details={"cached_tokens": cached} if cached else None,
     )
 
 
-def _tags(row: dict[str, Json], trace_id: str) -> dict[str, str]:
-    labels = [label for label in tj.load_list(row.get("tags")) if isinstance(label, str)]
+def _tags(row: tj.Object, trace_id: str) -> dict[str, str]:
     scores = {
-        f"score.{tj.first_text(score, 'name')}": score.get("stringValue") or score.get("value")
-        for score in tj.load_dicts(row.get("scores"))
+        f"score.{tj.get_text(score, 'name')}": score.get("stringValue") or score.get("value")
+        for score in tj.get_dicts(row, "scores")
         if not score.get("observationId")
     }
     named = {
         "trace_id": trace_id,
-        "conversation": tj.first_text(row, "sessionId"),
-        "user": tj.first_text(row, "userId"),
-        "environment": tj.first_text(row, "environment"),
-        "release": tj.first_text(row, "release"),
+        "conversation": tj.get_text(row, "sessionId"),
+        "user": tj.get_text(row, "userId"),
+        "environment": tj.get_text(row, "environment"),
+        "release": tj.get_text(row, "release"),
     }
-    own = {} if "traceName" in row else tj.load_dict(row.get("metadata"))
-    return scalars(dict.fromkeys(labels, True) | own | scores | present(**named))
+    own = {} if "traceName" in row else tj.get_dict(row, "metadata")
+    return as_tags(own | scores | without_none(**named), row.get("tags"))

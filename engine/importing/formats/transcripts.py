@@ -1,13 +1,14 @@
 """Chat transcripts: a list of messages, alone or in an object whose other keys describe it."""
 
+from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 
-from replay_engine.importing.chat.messages import is_message, read_messages
+from replay_engine.importing.chat.messages import is_message, read_messages, with_system
 from replay_engine.importing.chat.parameters import read_parameters, read_tools
-from replay_engine.importing.chat.payloads import Reading, with_system
-from replay_engine.importing.chat.turns import Gaps, Turn, paired, results_after
+from replay_engine.importing.chat.payloads import CallInfo
+from replay_engine.importing.chat.turns import Notes, Turn, pair_results, results_after
 from replay_engine.importing.drafts import Draft, DraftStep
-from replay_engine.importing.fields import Malformed, instant, scalars
+from replay_engine.importing.fields import FormatError, as_tags, parse_time
 from replay_engine.jsontext import Json
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.stored import Raised, Stored
@@ -17,58 +18,56 @@ USER_TURN = "user_message"
 """The name of the value step that stands for each later message of the user."""
 
 
-def recognises(record: Json) -> bool:
-    if isinstance(record, list):
-        return any(isinstance(item, dict) and "role" in item for item in record) or (
-            bool(record) and all(map(is_message, record))
-        )
-    return isinstance(record, dict) and "messages" in record
+def recognises(record: tj.Object) -> bool:
+    return "messages" in record
 
 
-def read_transcript(record: Json) -> Draft:
-    fields = record if isinstance(record, dict) else {"messages": record}
-    gaps: Gaps = set()
-    turns = read_messages(_checked(tj.load_container(fields["messages"])), gaps)
-    turns = paired(with_system(fields.get("system"), turns, gaps))
-    settings = Reading(
-        model=tj.first_text(fields, "model"),
-        tools=read_tools(tj.first(fields, "tools", "functions"), gaps),
-        parameters=read_parameters(fields),
+def is_chat(value: Json) -> bool:
+    """Whether the value is a bare list of messages."""
+    if not (isinstance(value, list) and value):
+        return False
+    return any("role" in item for item in tj.as_dicts(value)) or all(map(is_message, value))
+
+
+def read(record: tj.Object) -> Iterator[Draft]:
+    notes: Notes = set()
+    turns = read_messages(_check_messages(tj.load_container(record["messages"])), notes)
+    turns = pair_results(with_system(record.get("system"), turns, notes))
+    settings = CallInfo(
+        model=tj.get_text(record, "model"),
+        tools=read_tools(tj.get(record, "tools", "functions"), notes),
+        parameters=read_parameters(record),
     )
     answers = [index for index, turn in enumerate(turns) if turn.role == "assistant"]
-    opening = answers[0] if answers else len(turns)
+    first_answer = answers[0] if answers else len(turns)
     steps: list[DraftStep] = []
-    for index, turn in enumerate(turns[opening:], opening):
+    for index, turn in enumerate(turns[first_answer:], first_answer):
         if turn.role == "assistant":
             # No provider accepts a request with no messages, which a greeting would have.
-            exchange = Reading(turns=turns[:index] or [Turn("system")], reply=turn) | settings
+            exchange = CallInfo(turns=turns[:index] or [Turn("system")], reply=turn) | settings
             steps += [DraftStep("model", exchange=exchange), *_tool_steps(turns, index)]
         elif turn.role == "user":
             steps.append(DraftStep("value", USER_TURN, {}, Stored(turn.content)))
     if not any(turn.role in ("system", "developer") for turn in turns):
-        gaps.add("the source has no system prompt")
+        notes.add("the source has no system prompt")
     if not answers:
-        gaps.add("the source has no message from the assistant")
-    described = {
-        **tj.load_dict(fields.get("metadata")),
-        **tj.load_dict(fields.get("tags")),
-        **fields,
-    }
-    described.pop("system", None)
+        notes.add("the source has no message from the assistant")
+    tags = tj.get_dict(record, "metadata") | tj.get_dict(record, "tags") | record
+    tags.pop("system", None)
     # A table's export holds these as JSON text.
     for key in ("messages", "tools", "functions"):
-        if isinstance(tj.load_container(described.get(key)), list):
-            del described[key]
-    return Draft(
+        if isinstance(tj.load_container(tags.get(key)), list):
+            del tags[key]
+    yield Draft(
         ORIGIN,
-        tj.first_text(fields, "agent") or ORIGIN,
-        fields,
+        tj.get_text(record, "agent") or ORIGIN,
+        record,
         {"messages": [turn.to_chat() for turn in _first_question(turns)]},
         turns[answers[-1]].content if answers else None,
         steps,
-        gaps,
-        scalars(described),
-        instant(tj.first(fields, "timestamp", "created_at", "created", "start_time")),
+        notes,
+        as_tags(tags),
+        parse_time(tj.get(record, "timestamp", "created_at", "created", "start_time")),
     )
 
 
@@ -79,19 +78,19 @@ def _first_question(turns: list[Turn]) -> list[Turn]:
     return [turn for turn in unanswered if turn.role == "user"]
 
 
-def _checked(messages: Json) -> list[Json]:
-    """A transcript with a hole would replay as another conversation, so one fault spoils it."""
+def _check_messages(messages: Json) -> list[Json]:
+    """Refuses the transcript if any message is faulty: without it, it is another conversation."""
     if not isinstance(messages, list) or not messages:
-        raise Malformed("'messages' must be a list of chat messages, and not an empty one")
+        raise FormatError("'messages' must be a list of chat messages, and not an empty one")
     for number, message in enumerate(messages, 1):
         if not is_message(message):
-            role = tj.first_text(tj.load_dict(message), "role")
-            fault = f"has the unknown role {role[:40]!r}" if role else "has no role"
-            raise Malformed(f"message {number} {fault}. Use system, user, assistant or tool")
+            role = tj.get_text(tj.load_dict(message), "role")
+            error = f"has the unknown role {role[:40]!r}" if role else "has no role"
+            raise FormatError(f"message {number} {error}. Use system, user, assistant or tool")
         calls = message.get("tool_calls") or []
         named = sum(len(turn.calls) for turn in read_messages([message], set()))
         if not isinstance(calls, list) or named < len(calls):
-            raise Malformed(f"message {number} has a tool call with no name")
+            raise FormatError(f"message {number} has a tool call with no name")
     return messages
 
 

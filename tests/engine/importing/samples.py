@@ -512,3 +512,18 @@ SAMPLES = TRANSCRIPTS | TRACES | EVENT_TRACES
 
 def lines(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+ROOT = span(1, None, "support", 0, 20, {})
+FAILED = {"code": "STATUS_CODE_ERROR", "message": "Too busy"}
+
+
+def tool(name="get_order", **attributes):
+    return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, **attributes}
+
+
+def kinds(run):
+    return [step.kind for step in run.steps]
+
+
+TRIALS = [{"trial": trial, "messages": CHAT} for trial in range(3)]

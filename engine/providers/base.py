@@ -1,18 +1,22 @@
-"""What every wire format provides."""
+"""The `WireFormat` base class, and the helpers that its subclasses share."""
 
 import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from itertools import groupby
+from typing import ClassVar, TypeAlias
 from urllib.parse import quote, unquote
 
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.frames import Documents
-from replay_engine.providers.neutral import Prompt, Reply, ToolDefinition
-from replay_engine.providers.tolerant_json import KeyPath, Object, as_str, at, to_text
+from replay_engine.providers.neutral import Prompt, Reply, ToolCall, ToolDefinition
+from replay_engine.providers.tolerant_json import KeyPath, Object, as_str, at, put, to_text
+
+FindId: TypeAlias = Callable[[Json], tuple[KeyPath, Json] | None]
+"""Gives the path of an item's call id, and the key that pairs call and result. Else `None`."""
 
 _MODEL_IN_PATH = re.compile(
     r"/(?:models|tunedModels|endpoints)/(?P<google>[^/:]+):\w+$"
@@ -34,7 +38,10 @@ class Endpoint:
 
 
 class WireFormat(ABC):
-    """One provider's requests and responses. No method changes its arguments or does I/O."""
+    """Reads and rewrites one provider's requests and responses.
+
+    No method changes its arguments, does I/O, or raises on a body of the wrong shape.
+    """
 
     api: ClassVar[Endpoint]
     """Where a recorded request goes when it is sent again."""
@@ -47,19 +54,19 @@ class WireFormat(ABC):
     parameters: ClassVar[Mapping[str, KeyPath]] = {}
     """Where each sampling parameter lies in a body, by its neutral name."""
     end_marker: ClassVar[bytes] = b""
-    """What a stream still has to send once its answer is whole."""
+    """Bytes that a stream still has to send after its answer is complete."""
 
     @abstractmethod
     def fits(self, path: str, body: Object) -> bool:
-        """Whether a POST of this body, to a path with one of `endings`, is a call."""
+        """Whether a POST of this body, to a path with one of `endings`, is a model call."""
 
     @abstractmethod
     def prompt(self, body: Object) -> Prompt:
-        """The request, but for its model and parameters."""
+        """Reads a request. The caller fills in the model and the parameters."""
 
     @abstractmethod
     def reply(self, documents: Documents) -> Reply:
-        """A response whose status is not an error."""
+        """Reads a response whose HTTP status is not an error. There is at least one document."""
 
     @abstractmethod
     def with_system(self, body: Object, system: str) -> Object:
@@ -70,6 +77,7 @@ class WireFormat(ABC):
         """The part of the path that an SDK appends to its base URL."""
 
     def comparable(self, body: Object) -> Object:
+        """The body without what differs by chance between runs, such as call ids."""
         return body
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
@@ -90,7 +98,7 @@ class WireFormat(ABC):
 
 
 def read_arguments(value: Json) -> Json:
-    """A call's arguments, sent as JSON text, as an object or not at all."""
+    """Reads a call's arguments, whether sent as JSON text, as an object or not at all."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return {}
     if not isinstance(value, str):
@@ -101,8 +109,19 @@ def read_arguments(value: Json) -> Json:
         return value
 
 
-def describe_attachment(kind: Json, part: Json) -> str:
-    """Stands for a part that is not text, and differs when the part does."""
+def read_call(call: Object, arguments_key: str, id_key: str = "id") -> ToolCall:
+    arguments = read_arguments(call.get(arguments_key))
+    return ToolCall(as_str(call.get("name")), arguments, as_str(call.get(id_key)) or None)
+
+
+def mcp_effects(servers: Iterable[Object], name_key: str = "name") -> tuple[str, ...]:
+    """`Prompt.real_effects` for the MCP servers that a request lets the provider call."""
+    names = (as_str(server.get(name_key)) for server in servers)
+    return tuple(f"the provider may call the MCP server {name!r}" for name in names)
+
+
+def attachment(kind: Json, part: Json) -> str:
+    """Describes a part that is not text, with a digest so that a change of it shows."""
     digest = hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()
     return f"{as_str(kind) or 'part'} {digest[:12]}"
 
@@ -120,7 +139,7 @@ def read_content(value: Json) -> tuple[str, tuple[str, ...]]:
         elif kind == "refusal":
             texts.append(as_str(part.get("refusal")))
         elif kind not in ("thinking", "redacted_thinking", "reasoning"):
-            attachments.append(describe_attachment(kind, part))
+            attachments.append(attachment(kind, part))
     return "".join(texts), tuple(attachments)
 
 
@@ -129,7 +148,7 @@ def join_paragraphs(texts: Iterable[str]) -> str:
 
 
 def read_definition(tool: Object, *schema_keys: str) -> ToolDefinition:
-    """A tool's definition. One that the provider runs has no schema, so its settings stand in."""
+    """Reads a tool's definition. For a hosted tool, its settings take the place of a schema."""
     name = as_str(tool.get("name")) or as_str(tool.get("type"))
     schema = next((tool[key] for key in schema_keys if key in tool), None)
     if schema is None:
@@ -139,14 +158,12 @@ def read_definition(tool: Object, *schema_keys: str) -> ToolDefinition:
 
 def read_parameters(body: Json, paths: Mapping[str, KeyPath]) -> Object:
     """The values at those of the paths that are set, by name."""
-    return {
-        name: value
-        for name, path in paths.items()
-        if path[0] in body and (value := at(body, *path)) is not None
-    }
+    values = {name: at(body, *path) for name, path in paths.items() if path[0] in body}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def top_level(*names: str) -> dict[str, KeyPath]:
+    """`WireFormat.parameters` for those that lie at the top of the body, under these names."""
     return {name: (name,) for name in names}
 
 
@@ -159,3 +176,74 @@ def read_error(error: Json) -> str | None:
     label = error.get("status") or error.get("code") or error.get("type")
     message = as_str(error.get("message")) or dumps(error)
     return f"{to_text(label)}: {message}" if label else message
+
+
+class CallIds:
+    """Numbers the calls of one conversation, and pairs each result with its call.
+
+    Real runs reuse ids and leave them empty, so a result belongs to the first unanswered call
+    with its key in the latest turn.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._open: dict[str, list[int]] = {}
+        self._answered = False
+
+    def calls(self, items: Iterable[Json], find: FindId) -> list[Json]:
+        """The items, with each call numbered."""
+        return [
+            put(item, found[0], f"call_{self._open_call(to_text(found[1]))}")
+            if (found := find(item))
+            else item
+            for item in items
+        ]
+
+    def results(self, items: Iterable[Json], find: FindId) -> list[Json]:
+        """The items, with adjacent results numbered and put in the order of their calls."""
+        done: list[Json] = []
+        for are_results, group in groupby(items, lambda item: find(item) is not None):
+            if not are_results:
+                done += group
+                continue
+            keyed = [(to_text(found[1]), found[0], item) for item in group if (found := find(item))]
+            # Sorted, so that results whose calls only the provider holds are numbered alike in
+            # whichever order they finished.
+            keyed.sort(key=lambda entry: entry[0])
+            numbered = {self._close_call(key): (path, item) for key, path, item in keyed}
+            done += (put(item, path, f"call_{n}") for n, (path, item) in sorted(numbered.items()))
+        return done
+
+    def _open_call(self, key: str) -> int:
+        if self._answered:
+            self._open.pop(key, None)
+        self._count += 1
+        self._open.setdefault(key, []).append(self._count)
+        self._answered = False
+        return self._count
+
+    def _close_call(self, key: str) -> int:
+        self._answered = True
+        if waiting := self._open.get(key):
+            return waiting.pop(0)
+        self._count += 1
+        return self._count
+
+
+def number_blocks(body: Object, turns: str, blocks: str, call: FindId, result: FindId) -> Object:
+    """Numbers a request in which calls and results are blocks of `body[turns][n][blocks]`."""
+    if not isinstance(body.get(turns), list):
+        return body
+    ids = CallIds()
+    numbered = [
+        turn | {blocks: ids.results(ids.calls(turn[blocks], call), result)}
+        if isinstance(at(turn, blocks), list)
+        else turn
+        for turn in body[turns]
+    ]
+    return body | {turns: numbered}
+
+
+def id_at(*path: str) -> FindId:
+    """Finds the items that have an id at this path."""
+    return lambda item: None if (key := at(item, *path)) is None else (path, key)

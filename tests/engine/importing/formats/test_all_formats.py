@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay_engine.importing import events
-from replay_engine.importing.drafts import Draft
+from replay_engine.importing.drafts import Draft, run_id, write_events
 from replay_engine.importing.formats import read_record
 from replay_engine.importing.spans import Span
 from replay_engine.importing.traces import read_trace
@@ -110,6 +109,6 @@ def test_a_field_of_any_type_gives_a_run_or_a_reason(name, choice, odd):
     if spans := [part for part in parts if isinstance(part, Span)]:
         drafts += filter(None, [read_trace(spans)])
     for draft in drafts:
-        run = fold(events.write_events(draft, events.run_id(draft), None))
+        run = fold(write_events(draft, run_id(draft), None))
         assert len(run.steps) == len(draft.steps)
         assert all(event.model_dump_json(exclude={"body", "digest"}) for event in run.events)
