@@ -58,7 +58,7 @@ def read_documents(body: bytes) -> Documents:
 
 def framing_of(body: bytes) -> Framing:
     """Text that is none of the three, such as an error page, counts as a stream with no events."""
-    return "aws" if _aws_length(body, 0) else "json" if _JSON_START.match(body) else "sse"
+    return "json" if _JSON_START.match(body) else "aws" if _aws_length(body, 0) else "sse"
 
 
 def split_frames(body: bytes, framing: Framing) -> list[Frame]:
