@@ -1,5 +1,6 @@
 import gc
 import os
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,8 @@ def deprecations_fail_subprocesses(leaks_reported, monkeypatch, pytestconfig):
 def isolated(leaks_reported, tmp_path, monkeypatch):
     """Each test gets a folder of its own, and none of the developer's settings or keys."""
     monkeypatch.chdir(tmp_path)
+    # As in an activated environment. Otherwise suggested commands begin with the script's path.
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     for name in list(os.environ):
         ours = name.startswith("REPLAY_ENGINE_") and not name.startswith("REPLAY_ENGINE_TEST_")
         if ours or name.endswith(("_API_KEY", "_AUTH_TOKEN", "_BASE_URL")):

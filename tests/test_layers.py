@@ -1,6 +1,7 @@
 """Imports point down only."""
 
 import ast
+from functools import cache
 
 from tests.support.needs import ROOT
 
@@ -18,33 +19,70 @@ LAYERS = [
     "engine",
     "schemas",
 ]
-RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
+# The same for the inside of consumers/.
+CONSUMER_LAYERS = [
+    "cli pytest_plugin",
+    "dashboard reports terminal",
+    "demo pages runner",
+    "diff replay",
+    "command_lines documents follower logs metrics workers",
+    "exits signals text",
+]
+
+
+@cache
+def modules():
+    """The syntax tree of each source file, by its path in parts and without the suffix."""
+    return {
+        file.relative_to(ROOT).with_suffix("").parts: ast.parse(file.read_text(encoding="utf-8"))
+        for folder in ("consumers", "engine", "schemas")
+        for file in (ROOT / folder).rglob("*.py")
+    }
 
 
 def imports():
-    for folder in ("consumers", "engine", "schemas"):
-        for file in (ROOT / folder).rglob("*.py"):
-            parts = file.relative_to(ROOT).parts
-            if parts == ("engine", "__init__.py"):
-                continue
-            layer = parts[1] if folder == "engine" and len(parts) > 2 else folder
-            for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                    for alias in node.names:
-                        yield "/".join(parts), layer, (prefix + alias.name).split(".")
+    """Yields the importing file's path, its layer, and the imported name in parts."""
+    for path, tree in modules().items():
+        if path == ("engine", "__init__"):
+            continue
+        layer = path[1] if path[0] == "engine" and len(path) > 2 else path[0]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    yield path, layer, (prefix + alias.name).split(".")
+
+
+def ranks(layers):
+    return {name: rank for rank, line in enumerate(layers) for name in line.split()}
 
 
 def test_no_module_imports_from_its_own_floor_or_above():
-    wrong = set()
-    for file, layer, name in imports():
+    rank, wrong = ranks(LAYERS), set()
+    for path, layer, name in imports():
         if name[0] == "replay_engine" and len(name) > 1:
-            target = name[1] if name[1] in RANK else "engine"
-            if target != layer and RANK[target] <= RANK[layer]:
-                wrong.add(f"{file} imports {'.'.join(name[:3])}")
+            target = name[1] if name[1] in rank else "engine"
+            if target != layer and rank[target] <= rank[layer]:
+                wrong.add(f"{'/'.join(path)} imports {'.'.join(name[:3])}")
+    assert sorted(wrong) == []
+
+
+def test_no_part_of_consumers_imports_from_its_own_floor_or_above():
+    rank, wrong = ranks(CONSUMER_LAYERS), set()
+    assert {path[1] for path in modules() if path[0] == "consumers"} == {*rank, "__init__"}
+    for path, _, name in imports():
+        if name[:2] == ["replay_engine", "consumers"] and name[2] != path[1]:
+            if rank[name[2]] <= rank[path[1]]:
+                wrong.add(f"{'/'.join(path)} imports {'.'.join(name[:4])}")
     assert sorted(wrong) == []
 
 
 def test_only_the_log_knows_its_back_ends():
     users = {layer for _, layer, name in imports() if name[0] in ("kafka", "sqlite3")}
     assert users == {"log"}
+
+
+def test_runs_are_folded_without_the_log():
+    users = {layer for _, layer, name in imports() if name[:2] == ["replay_engine", "log"]}
+    assert "store" in users
+    assert "runs" not in users

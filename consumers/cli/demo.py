@@ -1,6 +1,5 @@
 """`replay-engine demo`."""
 
-import shlex
 from dataclasses import replace
 from itertools import islice
 
@@ -8,6 +7,8 @@ import click
 
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
+from replay_engine.consumers.command_lines import command_line, log_flags
+from replay_engine.consumers.dashboard import missing_packages
 from replay_engine.consumers.demo import AGENT, FAULTY_AGENT, demo_settings
 from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError
@@ -27,7 +28,6 @@ def command(settings: Settings, as_json: bool) -> int:
     from replay_engine.consumers.cli.run import run_replay
     from replay_engine.consumers.runner.command import ReplayCommand
     from replay_engine.consumers.terminal.printer import Printer
-    from replay_engine.consumers.terminal.report import log_flags
     from replay_engine.options import ReplayOptions
     from replay_engine.runs.selection import Selection
 
@@ -59,13 +59,15 @@ def command(settings: Settings, as_json: bool) -> int:
         codes.append(run_replay(replay))
 
     chapter("Next", "Look around, or put @agent on your own agent and call it once.")
-    in_demo = log_flags(own, ["topic"])
-    for words, meaning in (
-        (["list", *in_demo], "the recorded runs"),
-        (["serve", "--demo", *log_flags(replace(settings, log=own.log))], "the dashboard"),
-        (["run", "--agent", "my_app:my_agent"], "replay your own"),
+    demo = ["--demo", *log_flags(replace(settings, log=own.log), "topic", same_shell=True)]
+    view = ["report", *demo, "--html", "demo.html"] if missing_packages() else ["serve", *demo]
+    for purpose, words in (
+        ("List the recorded runs:", ["list", *log_flags(own, "topic", same_shell=True)]),
+        ("See the replays in a browser:", view),
+        ("Learn how to replay your own agent:", ["run", "--help"]),
     ):
-        printer.line(f"  {shlex.join(['replay-engine', *words]):<44}", (f"  # {meaning}", "dim"))
+        printer.line(f"  {purpose}")
+        printer.command(command_line(*words))
     return exits.OK if codes == [exits.OK, exits.DIVERGED] else exits.NO_ANSWER
 
 

@@ -1,11 +1,11 @@
 """`replay-engine serve`."""
 
 import gc
-from importlib.util import find_spec
 
 import click
 
 from replay_engine.consumers.cli import flags
+from replay_engine.consumers.dashboard import missing_packages
 from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
 
@@ -52,7 +52,7 @@ def command(
     demo: bool,
 ) -> None:
     """Serve the live, read-only dashboard, with its API and its metrics."""
-    if absent := [name for name in ("starlette", "uvicorn") if find_spec(name) is None]:
+    if absent := missing_packages():
         raise UsageError(
             f"The dashboard needs {' and '.join(absent)}. Install replay-engine with its "
             "`dashboard` extra, or write a file with `replay-engine report --html FILE`."

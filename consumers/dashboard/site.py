@@ -6,16 +6,17 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from replay_engine.consumers.command_lines import TOPICS, command_line, log_flags
 from replay_engine.consumers.dashboard import requests
 from replay_engine.consumers.dashboard.board import NotFoundError
 from replay_engine.consumers.dashboard.following import Follower
 from replay_engine.consumers.dashboard.requests import dashboard_of, given, segment, whole_number
+from replay_engine.consumers.dashboard.state import Dashboard
 from replay_engine.consumers.demo import demo_settings
 from replay_engine.consumers.pages import plots, views
 from replay_engine.consumers.pages.links import ServerLinks, address
 from replay_engine.consumers.pages.paging import Page, page_of
 from replay_engine.consumers.pages.rendering import View, asset, render, view
-from replay_engine.consumers.pages.reproduce import first_replay_command, import_command
 from replay_engine.consumers.pages.views import RUNS_A_PAGE
 from replay_engine.consumers.text import counted
 from replay_engine.errors import LogError
@@ -58,10 +59,7 @@ def _notices(follower: Follower) -> list[str]:
 
 def _replays(request: Request) -> Response:
     dashboard = dashboard_of(request)
-    demo_recorded = False
-    if not dashboard.board.replays and dashboard.results.state != "failing":
-        with suppress(LogError):
-            demo_recorded = dashboard.has_topic(demo_settings(dashboard.settings).results_topic)
+    first_steps = _first_steps(dashboard)
     with dashboard.results.lock:
         replays = dashboard.board.newest_first()
         page = page_of(replays, len(replays), whole_number(request, "offset"), _REPLAYS_A_PAGE)
@@ -74,10 +72,30 @@ def _replays(request: Request) -> Response:
             topic=dashboard.results.topic,
             page=Page(summarised, page.offset, page.limit, page.total),
             trend=plots.trend(lines),
-            demo_recorded=demo_recorded,
-            command=first_replay_command(dashboard.settings),
+            **first_steps,
         )
     return framed(request, shown, of="replays")
+
+
+def _first_steps(dashboard: Dashboard) -> dict[str, object]:
+    """The commands that the list of replays suggests while it is empty."""
+    settings, demo_recorded = dashboard.settings, False
+    if not dashboard.board.replays and dashboard.results.state != "failing":
+        with suppress(LogError):
+            demo_recorded = dashboard.has_topic(demo_settings(settings).results_topic)
+    agent = settings.agent if len(dashboard.catalogue) else None
+    everywhere = log_flags(settings, *TOPICS)
+    where = everywhere if demo_recorded else log_flags(settings)
+    # This server may be holding the default port.
+    serve = command_line("serve", "--demo", "--port", "0", *where)
+    return {
+        "can_replay": agent is not None,
+        "run_command": command_line(
+            "run", "--agent", agent or "your_module:your_agent", *everywhere
+        ),
+        "demo_recorded": demo_recorded,
+        "demo_command": serve if demo_recorded else f"{command_line('demo', *where)} && {serve}",
+    }
 
 
 def _replay(request: Request) -> Response:
@@ -126,7 +144,7 @@ def _runs(request: Request) -> Response:
             query={name: given(request, name) or "" for name in requests.FILTERS},
             page=page,
             scanned=scanned,
-            command=import_command(dashboard.settings),
+            command=command_line("import", *log_flags(dashboard.settings, "topic"), "traces.jsonl"),
         )
     return framed(request, shown) if scanned else framed(request, shown, of="runs")
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from replay_engine.consumers.command_lines import reproduce_command
 from replay_engine.consumers.dashboard.board import Board, NotFoundError
 from replay_engine.consumers.dashboard.catalogue import Catalogue, Listed
 from replay_engine.consumers.dashboard.following import Connection, Follower
 from replay_engine.consumers.pages.paging import Page
-from replay_engine.consumers.pages.reproduce import reproduce_command
 from replay_engine.consumers.pages.views import Attempt
 from replay_engine.errors import RunNotFoundError, UnknownTopicError
 from replay_engine.options import ReplayPlan

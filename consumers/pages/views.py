@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from replay_engine.consumers.command_lines import PROMPT_FILE
 from replay_engine.consumers.pages import comparison, plots, timeline
 from replay_engine.consumers.pages.links import Links, digest
 from replay_engine.consumers.pages.paging import page_of
 from replay_engine.consumers.pages.rendering import View, view
-from replay_engine.consumers.pages.reproduce import PROMPT_FILE
 from replay_engine.consumers.text import measures, short_id
 from replay_engine.diffing.headlines import contrast, headline
 from replay_engine.results.groups import Group, UnjudgedGroup

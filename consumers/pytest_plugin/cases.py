@@ -3,7 +3,6 @@
 import io
 import os
 import pkgutil
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import pytest
 from rich.console import Console
 
+from replay_engine.consumers.command_lines import command_line, nearby
 from replay_engine.consumers.terminal.divergences import print_result
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.text import one_line, safe, short_id
@@ -87,10 +87,8 @@ class Replay:
         printer = Printer(Console(file=text, width=_WIDTH, color_system=None))
         print_result(printer, result, most=_SHOWN_DIVERGENCES)
         printer.gap()
-        here = self._suite.is_relative_to(Path.cwd())
-        suite = shlex.quote(os.path.relpath(self._suite) if here else str(self._suite))
-        run_id = shlex.quote(short_id(self.run.id))
-        printer.line(f"The recording: replay-engine show {run_id} --suite {suite}")
+        show = command_line("show", short_id(self.run.id), "--suite", nearby(str(self._suite)))
+        printer.line(f"The recording: {show}")
         return text.getvalue().rstrip()
 
 

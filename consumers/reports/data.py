@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from replay_engine.consumers.pages.reproduce import reproduce_command
+from replay_engine.consumers.command_lines import reproduce_command
 from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayPlan
 from replay_engine.results.index import ReplayIndex, read_current_verdict, read_index
@@ -27,7 +27,7 @@ class ReportData:
         return read_current_verdict(self.log, self.settings.results_topic, row, offsets)
 
     def command(self, run_id: str) -> str:
-        return reproduce_command(self.plan, run_id, self.settings)
+        return reproduce_command(self.plan, run_id, self.settings, portable=True)
 
 
 def read_report_data(

@@ -35,6 +35,9 @@ class Printer:
         """A line that is never cut or broken, so that the ids in it can be copied."""
         self._console.print(_text(parts), soft_wrap=True)
 
+    def command(self, command: str) -> None:
+        self.line(("    $ ", "dim"), (one_line(command, 2000), "blue"))
+
     def row(
         self, margin: list[Styled], *body: Styled, lines: int | None = 2, aside: str = ""
     ) -> None:

@@ -1,23 +1,20 @@
 """The report that `run` prints: what changed, the answer, and the runs by first divergence."""
 
-import os
-import shlex
 from collections.abc import Sequence
 
-from replay_engine.consumers.pages.reproduce import reproduce_command
+from replay_engine.consumers.command_lines import command_line, log_flags, nearby, reproduce_command
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
 from replay_engine.consumers.text import UNKNOWN, counted, measures, one_line, percent, short_id
 from replay_engine.diffing.headlines import GroupKind, headline
-from replay_engine.errors import UsageError
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
 from replay_engine.results.answers import answer
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import Tally
 from replay_engine.schemas.results import Summary
-from replay_engine.settings import Settings, load_settings
+from replay_engine.settings import Settings
 
 _SECTIONS: dict[GroupKind, tuple[str, int]] = {
     "diverged": ("Diverged", 12),
@@ -111,7 +108,7 @@ class TerminalReport:
             if kind == "diverged":
                 self._lines("    ", example.detail or "")
             if kind == "diverged" or not position:
-                self._command(self._to_compare(example.run_id, example.attempt_id))
+                self._printer.command(self._diff_command(example.run_id, example.attempt_id))
         hidden = groups[limit:]
         self._more(len(hidden), "group", f" of {counted(sum(g.runs for g in hidden), 'run')}")
 
@@ -126,7 +123,7 @@ class TerminalReport:
             self._prose("  ", runs, one_line(reason if alike else group.cause, 600))
             if not alike:
                 self._prose("    ", ("such as ", "dim"), one_line(reason, 600))
-            self._command(self._to_show(run_id))
+            self._printer.command(self._command_on("show", run_id))
         self._more(len(groups) - _SHOWN, "cause")
 
     def _measures(self, summary: Summary) -> None:
@@ -175,35 +172,17 @@ class TerminalReport:
         if number > 0:
             self._printer.line((f"{margin}and {counted(number, f'more {noun}')}{suffix}", "dim"))
 
-    def _command(self, command: str) -> None:
-        self._printer.line(("    $ ", "dim"), (one_line(command, 2000), "blue"))
-
-    def _to_compare(self, run_id: str, attempt_id: str) -> str:
+    def _diff_command(self, run_id: str, attempt_id: str) -> str:
+        """A temporary log takes the attempt with it, so then the run must be replayed again."""
         if not self._log_kept:
             return reproduce_command(self._plan, run_id, self._settings) + " --break-on-divergence"
-        return self._typed("diff", run_id, attempt_id)
+        return self._command_on("diff", run_id, attempt_id)
 
-    def _to_show(self, run_id: str) -> str:
-        return self._typed("show", run_id)
-
-    def _typed(self, command: str, *ids: str) -> str:
+    def _command_on(self, name: str, *ids: str) -> str:
         # On Kafka only a whole id can be found without a scan.
         shown = ids if is_kafka(self._settings.log) else map(short_id, ids)
-        flags = log_flags(self._settings) if self._log_kept else []
-        flags += ["--suite", os.path.relpath(self._plan.suite)] if self._plan.suite else []
+        flags = ["--suite", nearby(self._plan.suite)] if self._plan.suite else []
+        if self._log_kept:
+            flags[:0] = log_flags(self._settings, "topic", "replay_topic", same_shell=True)
         dashed = any(one.startswith("-") for one in ids)
-        words = [*flags, "--", *ids] if dashed else [*shown, *flags]
-        return shlex.join(["replay-engine", command, *words])
-
-
-def log_flags(settings: Settings, names: Sequence[str] = ("topic", "replay_topic")) -> list[str]:
-    """What another command needs, in this folder, to find the same log and topics."""
-    try:
-        usual = load_settings()
-    except UsageError:
-        usual = Settings()
-    flags = []
-    for name in ("log", "kafka_config", *names):
-        if (value := getattr(settings, name)) not in (None, getattr(usual, name)):
-            flags += [f"--{name.replace('_', '-')}", value.removeprefix(os.getcwd() + os.sep)]
-    return flags
+        return command_line(name, *([*flags, "--", *ids] if dashed else [*shown, *flags]))

@@ -1,0 +1,131 @@
+"""Commands that are printed for the user to copy into a POSIX shell, in the current folder."""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from replay_engine.errors import UsageError
+from replay_engine.jsontext import dumps
+from replay_engine.options import ReplayPlan
+from replay_engine.settings import Settings, load_settings
+
+PROMPT_FILE = "PROMPT_FILE"
+"""Stands for the file of `--system-prompt`, whose name the log does not hold."""
+TOPICS = ("topic", "replay_topic", "results_topic")
+
+_NAME = "replay-engine"
+
+
+def program(*, portable: bool = False) -> list[str]:
+    """The words that start this very installation from the user's shell.
+
+    That is `replay-engine` if PATH leads to it, or else the script's path, or `python -m` if there
+    is no script. A `portable` command goes in a file that may be read on another machine. It gives
+    a path only below the current folder, as in `.venv/bin/replay-engine`, and else the bare name.
+    """
+    # The running script comes first, since `pip install --user` puts it outside the usual folder.
+    scripts = (Path(sys.argv[0]).absolute(), Path(sysconfig.get_path("scripts"), _NAME))
+    script = next((path for path in scripts if path.name == _NAME and path.is_file()), None)
+    if script and (on_path := shutil.which(_NAME)) and script.samefile(on_path):
+        return [_NAME]
+    path = nearby(str(script or sys.executable))
+    if portable and os.path.isabs(path):
+        return [_NAME]
+    path = path if os.path.dirname(path) else os.path.join(os.curdir, path)
+    return [path] if script else [path, "-m", "replay_engine.consumers.cli"]
+
+
+def command_line(*words: str, portable: bool = False) -> str:
+    """A `replay-engine` command. Every word is quoted, because many come from the log."""
+    return shlex.join([*program(portable=portable), *words])
+
+
+def log_flags(settings: Settings, *topics: str, same_shell: bool = False) -> list[str]:
+    """The flags with which another command finds the same log, and the `topics` named.
+
+    Defaults are left out. In the `same_shell`, so is what its variables and settings file say.
+    """
+    try:
+        usual = load_settings() if same_shell else Settings()
+    except UsageError:
+        usual = Settings()
+
+    def values(of: Settings) -> dict[str, str | None]:
+        return {
+            "log": nearby(of.log),
+            "kafka_config": of.kafka_config and nearby(of.kafka_config),
+            "schema_registry": _without_credentials(of.schema_registry),
+            **{name: getattr(of, name) for name in topics},
+        }
+
+    implied = values(usual)
+    return _flag_words(
+        (f"--{name.replace('_', '-')}", value)
+        for name, value in values(settings).items()
+        if value != implied[name]
+    )
+
+
+def reproduce_command(
+    plan: ReplayPlan, run_id: str, settings: Settings, *, portable: bool = False
+) -> str:
+    """The command that tries the plan's candidate on one run again."""
+    settings = replace(
+        settings,
+        topic=plan.topic or settings.topic,
+        replay_topic=plan.replay_topic or settings.replay_topic,
+    )
+    what = _flag_words([("--run", run_id), *_candidate_flags(plan)])
+    where = ["--suite", nearby(plan.suite)] if plan.suite else log_flags(settings, *TOPICS)
+    return command_line("run", *what, *where, portable=portable)
+
+
+def nearby(path: str) -> str:
+    """Makes a path below the current folder relative, so that it works in any checkout."""
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def _flag_words(flags: Iterable[tuple[str, object]]) -> list[str]:
+    """Writes a flag whose value is `True` alone, and leaves out one whose value is false."""
+    words = []
+    for flag, value in flags:
+        if value is True:
+            words.append(flag)
+        elif value:
+            text = str(value)
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return words
+
+
+def _candidate_flags(plan: ReplayPlan) -> Iterator[tuple[str, object]]:
+    options = plan.options
+    yield "--agent", plan.agent
+    yield "--no-agent", plan.agent is None and options.mode == "stepwise"
+    yield "--setup", plan.setup
+    yield "--mode", options.mode != "offline" and options.mode
+    yield "--fork-at", options.fork_at
+    yield "--model", options.model
+    yield "--system-prompt", options.system_prompt is not None and PROMPT_FILE
+    yield "--base-url", _without_credentials(options.base_url)
+    yield from (("--set", f"{key}={dumps(value)}") for key, value in options.set.items())
+    yield "--only", options.only
+    yield "--on-miss", options.on_miss != "stop" and options.on_miss
+    yield "--compare", options.compare
+    yield "--judge", options.judge
+    yield "--repeat", options.repeat
+    yield from (("--allow-host", host) for host in options.allow_hosts)
+    yield "--allow-provider-tools", options.allow_provider_tools
+
+
+def _without_credentials(url: str | None) -> str | None:
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return None
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
