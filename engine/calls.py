@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from replay_engine.jsontext import Json
-from replay_engine.rules import Effect
+from replay_engine.schemas import Effect
 from replay_engine.stored import Raised, Stored
 
 

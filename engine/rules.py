@@ -3,11 +3,9 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias
 
 from replay_engine.jsontext import Json, dumps
-
-Effect: TypeAlias = Literal["read", "write", "none"]
+from replay_engine.schemas import Effect
 
 MASKED = "<masked>"
 

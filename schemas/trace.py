@@ -7,8 +7,9 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from replay_engine.schemas import Effect
+
 StepKind: TypeAlias = Literal["model", "tool", "value"]
-Effect: TypeAlias = Literal["read", "write", "none"]
 RunStatus: TypeAlias = Literal["ok", "failed", "incomplete"]
 StepStatus: TypeAlias = Literal["ok", "failed", "cut", "abandoned", "too_large", "missed"]
 Source: TypeAlias = Literal["executed", "log", "substituted"]

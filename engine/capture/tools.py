@@ -32,7 +32,7 @@ from replay_engine.capture.signatures import Signature, as_names, name_of
 from replay_engine.capture.values.decode import annotations_of
 from replay_engine.capture.values.encode import store
 from replay_engine.errors import UsageError
-from replay_engine.rules import Effect
+from replay_engine.schemas import Effect
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])

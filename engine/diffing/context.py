@@ -10,9 +10,10 @@ from replay_engine.diffing.json_diff import Change, has_path, is_within, json_di
 from replay_engine.jsontext import Json
 from replay_engine.options import Compare, ReplayOptions
 from replay_engine.providers.neutral import Reply, ToolCall
-from replay_engine.rules import Effect, Rules
+from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
+from replay_engine.schemas import Effect
 from replay_engine.stored import Stored
 
 _UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.jsontext import Json
-from replay_engine.rules import Effect
+from replay_engine.schemas import Effect
 from replay_engine.schemas.results import DivergenceType
 
 MAX_FIELDS = 20

@@ -13,7 +13,7 @@ from replay_engine.calls import AmbientAnswers
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.jsontext import dumps
 from replay_engine.options import ReplayPlan
-from replay_engine.rules import Effect
+from replay_engine.schemas import Effect
 
 MissingContent: TypeAlias = Literal["prompts", "responses", "arguments"]
 

@@ -10,8 +10,8 @@ from replay_engine import providers
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall, Usage
-from replay_engine.rules import Effect
 from replay_engine.runs.deltas import Requests
+from replay_engine.schemas import Effect
 from replay_engine.schemas.trace import CallAnswered, CallMade, Sampled, Source, StepStatus
 from replay_engine.stored import Raised, Stored, parse_state
 
