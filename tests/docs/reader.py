@@ -3,12 +3,17 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.needs import ROOT
+
 SHORT_ID = r"\b[0-9a-f]{12}\b"
+ENVIRONMENT = {"COLUMNS": "120", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONBREAKPOINT": ""}
 PROGRAMS = {
     "python": [sys.executable],
     "replay-engine": [sys.executable, "-m", "replay_engine.consumers.cli"],
@@ -30,15 +35,24 @@ def blocks(page):
     return [Block(kind, text, bool(shown), file or None) for shown, file, kind, text in found]
 
 
+def copy_example(name):
+    """Puts the files of a folder under `examples/` into the current one."""
+    leftovers = shutil.ignore_patterns(".*", "*.avro", "__pycache__")
+    shutil.copytree(ROOT / "examples" / name, ".", ignore=leftovers, dirs_exist_ok=True)
+
+
 def execute(line, typed=""):
-    program, *arguments = shlex.split(line, comments=True)
+    """Runs a command line, which may begin with `NAME=value` as in a shell."""
+    words = shlex.split(line, comments=True)
+    variables = dict(word.split("=", 1) for word in takewhile(lambda word: "=" in word, words))
+    program, *arguments = words[len(variables) :]
     return subprocess.run(
         [*PROGRAMS[program], *arguments],
         input=typed,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
-        env=os.environ | {"COLUMNS": "120", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONBREAKPOINT": ""},
+        env=os.environ | ENVIRONMENT | variables,
     )
 
 
@@ -51,7 +65,7 @@ def follow(block, ids):
 
     `ids` learns the real id behind each one on the page, from the first command that shows any.
     """
-    for session in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+    for session in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
         _follow_one(session, ids)
 
 

@@ -1,15 +1,13 @@
 """Follows docs/debugging.md: runs its commands, applies its patch, and looks for what it shows."""
 
-import shutil
 from pathlib import Path
 
-from tests.docs.reader import blocks, execute, follow, patch
+from tests.docs.reader import blocks, copy_example, execute, follow, patch
 from tests.support.needs import ROOT
 
 
 def test_the_page_leads_from_a_failed_run_to_a_suite_that_guards_the_fix():
-    leftovers = shutil.ignore_patterns(".*", "*.avro", "__pycache__")
-    shutil.copytree(ROOT / "examples" / "walkthrough", ".", ignore=leftovers, dirs_exist_ok=True)
+    copy_example("walkthrough")
     buggy, ids = Path("orders.py").read_text(), {}
 
     for block in blocks(ROOT / "docs" / "debugging.md"):

@@ -1,7 +1,8 @@
 """Follows each page as a reader would, and checks its links.
 
 A block after `<!-- file: NAME -->` is saved, a `diff` block is applied, and `python` and `console`
-blocks are run. A block after `<!-- fragment -->` is only shown.
+blocks are run. A block after `<!-- fragment -->` is only shown. A page that links to
+`examples/walkthrough` is followed in a copy of that folder.
 """
 
 import json
@@ -13,27 +14,25 @@ from pathlib import Path
 import pytest
 
 from replay_engine.settings import Settings
-from tests.docs.reader import blocks, follow, patch
+from tests.docs.reader import blocks, copy_example, execute, follow, patch
 from tests.support.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FOLLOWED_ELSEWHERE = ("debugging.md",)
-WITH_COMMANDS = ("README.md", "quickstart.md", "settings.md")
+FOLLOWED_ELSEWHERE = ("debugging.md", "kafka.md", "model-changes.md")
 
 
 def runnable(page):
-    if page.name in FOLLOWED_ELSEWHERE:
-        return []
-    kinds = ("python", "console", "diff") if page.name in WITH_COMMANDS else ("python",)
+    kinds = ("python", "console", "diff")
     return [b for b in blocks(page) if b.file or (b.language in kinds and not b.fragment)]
 
 
-@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
-def test_the_examples_run(page, model_server):
-    model_server.script = lambda seen: '{"order_id": "A1", "amount": 10}'
+def follow_page(page, broker=None):
+    if "](../examples/walkthrough)" in page.read_text():
+        copy_example("walkthrough")
     for block in runnable(page):
         if block.file:
-            Path(block.file).write_text(block.text)
+            text = block.text.replace("localhost:9092", broker) if broker else block.text
+            Path(block.file).write_text(text)
         elif block.language == "diff":
             patch(block.text)
         elif block.language == "console":
@@ -43,6 +42,29 @@ def test_the_examples_run(page, model_server):
                 [sys.executable, "-Bc", block.text], capture_output=True, text=True
             )
             assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if runnable(page) and page.name not in FOLLOWED_ELSEWHERE],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page, model_server):
+    model_server.script = lambda seen: '{"order_id": "A1", "amount": 10}'
+    follow_page(page)
+
+
+def test_the_examples_of_model_changes_run_on_recorded_runs(model_server):
+    model_server.script = lambda seen: "It has shipped."
+    copy_example("sdks")
+    execute("""python -c 'import openai_chat; [openai_chat.support(q) for q in "ABCD"]'""")
+    follow_page(ROOT / "docs" / "model-changes.md")
+
+
+def test_the_example_of_kafka_runs_on_a_broker(kafka, topic, monkeypatch):
+    for name in ("TOPIC", "REPLAY_TOPIC", "RESULTS_TOPIC"):
+        monkeypatch.setenv(f"REPLAY_ENGINE_{name}", f"{topic}-{name}")
+    follow_page(ROOT / "docs" / "kafka.md", broker=kafka)
 
 
 def anchors(page):
