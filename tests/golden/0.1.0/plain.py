@@ -177,16 +177,19 @@ async def narrate(question: str):
 
 
 @tool(effect="write")
-def charge(card: str, pin: str) -> str:
+def charge(card: str) -> dict:
     ran("charge")
-    return f"Charged {card} under secret-receipt."
+    return {"receipt": f"Charged {card} under secret-receipt.", "pin": "774411"}
 
 
 @agent
-def pay(card: str, note: str) -> str:
-    """The PIN is stored in the note before any path names it, so it is redacted late."""
+def pay(card: str, note: str) -> list:
+    """The PIN is stored in the note before any path names it, so it is redacted late.
+
+    A replay gets only its placeholder from the tool, yet must hide it in the returned note too.
+    """
     chat([{"role": "user", "content": note}])
-    return charge(card, pin="774411") + " PIN 774411."
+    return [charge(card)["receipt"], note]
 
 
 def record() -> None:
