@@ -12,7 +12,7 @@ from openai import OpenAI
 from benchmarks.tool_loop import converse, read_page, served
 from replay_engine import agent, configure, flush
 
-# Short turns, so that both sides of a difference meet the machine in the same mood.
+# Short turns, so that both sides of a difference are measured under the same load.
 CALLS, ROUNDS = 3, 150
 
 

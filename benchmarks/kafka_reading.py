@@ -9,7 +9,7 @@ from itertools import islice
 import fastavro
 from kafka import KafkaConsumer, TopicPartition
 
-from benchmarks.filling import broker_url, fill
+from benchmarks.large_log import broker_url, fill
 from replay_engine.clock import new_id
 from replay_engine.runs.selection import Selection
 from replay_engine.schemas.codec import TRACE

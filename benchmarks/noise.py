@@ -29,7 +29,7 @@ class Scenario:
     repeat: int = 3
     error_rate: float = 0.15
     changed_share: float = 0.0
-    """Of the runs, in how many the candidate takes one decision otherwise."""
+    """In how many of the runs the candidate makes one decision differently."""
     candidate_error_rate: float | None = None
     clean_recording: bool = False
     """The recordings hold no errors, as in a suite of runs known to be good."""

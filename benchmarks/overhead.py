@@ -109,7 +109,7 @@ def prepare(kind: Any, url: str, turns: int, folder: str) -> float:
     """Warms a process up. Returns the bytes of its one recording over the conversation's."""
     global _contender
     if hasattr(os, "sched_setaffinity"):
-        # One core for both sides, because the cores of a virtual machine differ by the moment.
+        # One core for both sides, because the cores of a virtual machine vary in speed.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     client = OpenAI(base_url=url, api_key="none")
     conversation = len(json.dumps(converse(client, turns, read_page)))

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.filling import AGENT, broker_url, fill
+from benchmarks.large_log import AGENT, broker_url, fill
 from replay_engine.clock import new_id
 from replay_engine.settings import Settings
 
-# A child's peak starts from its parent's, so a small process stands between and reports it.
+# A child's peak memory starts from its parent's, so a small process in between measures it.
 _PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)

@@ -1,4 +1,4 @@
-"""The diff consumer: a candidate's runs come from the log, and their results go to it."""
+"""The diff consumer: reads attempts from the log, diffs each, and publishes the results."""
 
 import logging
 import threading
@@ -59,7 +59,7 @@ class DiffConsumer:
             threading.Thread(target=self._judge_in_background, daemon=True).start()
 
     def step(self, timeout: float, *, paused: bool = False) -> list[ResultEvent]:
-        """Polls once, and returns the events that it has published."""
+        """Polls for up to `timeout` seconds, diffs what has come, and returns what it published."""
         waiting = len(self.follower.runs)
         busy = waiting and self.judging < _BATCH and not paused
         self.follower.poll(0 if busy else timeout, paused=paused or waiting >= _BATCH)
@@ -112,20 +112,20 @@ class DiffConsumer:
             _log.debug("diff failed", exc_info=True, extra={"attempt_id": candidate.id})
             return [_unjudged(candidate, plan, "diff failed", f"{type(error).__name__}: {error}")]
         verdict = events[-1]
-        passed_unread = (
+        unchecked = (
             isinstance(verdict, Verdict)
             and verdict.verdict == "equivalent"
             and verdict.unchecked_texts
         )
-        if passed_unread and plan.options.judge and self._judge is None:
-            # The log never chooses what is imported.
+        if unchecked and plan.options.judge and self._judge is None:
+            # The log names the judge, but must never choose what this process imports.
             remedy = f"start the diff consumer with --judge {plan.options.judge}"
             return [_unjudged(candidate, plan, "no judge", remedy)]
         return events
 
 
 def _plan(candidate: Run) -> ReplayPlan | None:
-    """`None` for a run that gets no verdict."""
+    """The plan of the attempt's replay, or `None` for a run that gets no verdict."""
     if candidate.ended is None or candidate.started is None:
         # Its writer died before committing, so its baseline is replayed again.
         _log.info("passed over an unfinished attempt", extra={"attempt_id": candidate.id})

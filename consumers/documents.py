@@ -1,4 +1,4 @@
-"""Runs as JSON. Every key is the name of a Python attribute."""
+"""Runs as JSON, for `--json` and the dashboard's API. Each key is a Python attribute's name."""
 
 from dataclasses import asdict
 

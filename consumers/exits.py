@@ -11,5 +11,4 @@ BROKEN_PIPE = 141
 
 
 def worst(*codes: int) -> int:
-    """The code that wins."""
     return next((code for code in (USAGE, DIVERGED, NO_ANSWER) if code in codes), OK)

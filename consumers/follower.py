@@ -1,4 +1,4 @@
-"""Follows a topic as whole runs, and commits only what has been dealt with."""
+"""Reads a topic as whole runs, and commits offsets only past the runs that are acknowledged."""
 
 import logging
 import time
@@ -40,29 +40,32 @@ class RunFollower:
         self._log = log
         self._subscription = subscription
         self._assembler = assembler
-        self._sets_aside = dead_letters
+        self._writes_dead_letters = dead_letters
         self._unread: deque[Entry | BadRecord] = deque()
         self._paused = False
-        self._upkeep = time.monotonic() + _UPKEEP_S
+        self._next_upkeep = time.monotonic() + _UPKEEP_S
 
     def poll(self, timeout: float, *, paused: bool = False) -> None:
-        """Adds to `runs`. Call it even when paused, or the group takes this member for dead."""
+        """Waits up to `timeout` seconds for records, and adds the whole runs to `runs`.
+
+        Call it even when paused, or the group takes this member for dead.
+        """
         paused = paused or bool(self._unread)
         if paused != self._paused:
             self._subscription.pause(paused)
             self._paused = paused
         batch = self._subscription.poll(timeout)
-        self._note_rebalance()
+        self._handle_rebalance()
         self._unread.extend(batch)
         while self._unread:
             record = self._unread[0]
-            if isinstance(record, BadRecord) and self._sets_aside:
+            if isinstance(record, BadRecord) and self._writes_dead_letters:
                 self._log.set_aside(dead_letter_topic(self.topic), record)
                 self.dead_letters += 1
             self.runs.extend(self._assembler.add(record))
             self._unread.popleft()
-        if time.monotonic() > self._upkeep:
-            self._upkeep = time.monotonic() + _UPKEEP_S
+        if time.monotonic() > self._next_upkeep:
+            self._next_upkeep = time.monotonic() + _UPKEEP_S
             self.lag = self._subscription.lag()
             if not (batch or paused or any(self.lag.values())):
                 self.runs.extend(self._assembler.expire(now_us()))
@@ -83,7 +86,7 @@ class RunFollower:
             self._subscription.close()
             self._assembler.close()
 
-    def _note_rebalance(self) -> None:
+    def _handle_rebalance(self) -> None:
         if revoked := self._subscription.revoked():
             self._assembler.forget(revoked)
             self.runs = deque(run for run in self.runs if run.partition not in revoked)

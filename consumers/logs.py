@@ -12,7 +12,7 @@ from replay_engine.consumers.text import safe
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -26,20 +26,23 @@ class _Json(logging.Formatter):
         return json.dumps(line, default=str)
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = (f"{name}={value!r}" for name, value in _fields(record).items())
         return safe(" ".join([super().format(record), *fields]))
 
 
 @contextmanager
-def logging_as(form: str, level: int) -> Iterator[None]:
-    """Shows the engine's own records. Never the Kafka client's: at DEBUG it logs passwords."""
+def logging_as(form: str, *, debug: bool = False) -> Iterator[None]:
+    """Prints the engine's log records. Never the Kafka client's: at DEBUG it logs passwords."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form == "json" else _Text("%(levelname)s %(message)s"))
+    handler.setFormatter(
+        _JsonFormatter() if form == "json" else _TextFormatter("%(levelname)s %(message)s")
+    )
     logger = logging.getLogger("replay_engine")
     before = logger.level, logger.propagate
-    logger.setLevel(level)
+    # JSON is for a service's log, which wants progress too. Text goes beside a report.
+    logger.setLevel(logging.DEBUG if debug else logging.INFO if form == "json" else logging.WARNING)
     logger.propagate = False
     logger.addHandler(handler)
     try:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Collectors read what is counted anyway, and only when they are scraped."""
+"""Prometheus metrics. A collector reads counts that are kept anyway, and only when scraped."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,7 +54,7 @@ class SpoolCollector(Collector):
 
 @contextmanager
 def metrics_server(collector: Collector, host: str, port: int) -> Iterator[None]:
-    """Answers `/metrics` from a thread."""
+    """Serves `/metrics` from a thread while the block lasts."""
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)

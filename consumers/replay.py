@@ -30,9 +30,9 @@ class ReplayConsumer:
         self._log = log
         self._topic = topic
         self._pool = pool
-        self._sources: dict[str, BaselineOffsets] = {}
+        self._offsets: dict[str, BaselineOffsets] = {}
         self._unpublished: list[AttemptEvents] = []
-        self._due = 0.0
+        self._next_publish = 0.0
 
     @property
     def pending(self) -> int:
@@ -45,32 +45,35 @@ class ReplayConsumer:
 
     def submit(self, baseline: Run, source: BaselineOffsets | None = None) -> None:
         if source is not None:
-            self._sources[baseline.id] = source
+            self._offsets[baseline.id] = source
         self._pool.submit(baseline, self.plan)
 
     def withdraw(self) -> None:
-        """Gives up the runs that no worker has yet."""
+        """Drops the submitted runs that no worker has yet."""
         for baseline in self._pool.withdraw():
-            self._sources.pop(baseline.id, None)
+            self._offsets.pop(baseline.id, None)
 
     def step(self, timeout: float) -> list[PublishedAttempt]:
         """Waits up to `timeout` seconds for the workers, and publishes what they have finished."""
         self._unpublished += self._pool.collect(min(timeout, _LINGER_S))
-        if not self._unpublished or (self._pool.pending and time.monotonic() < self._due):
+        if not self._unpublished or (self._pool.pending and time.monotonic() < self._next_publish):
             return []
         attempts = self._unpublished
-        self._log.append(self._topic, [e for attempt in attempts for e in self._events(attempt)])
-        self._unpublished, self._due = [], time.monotonic() + _LINGER_S
+        self._log.append(
+            self._topic, [e for attempt in attempts for e in self._events_with_offsets(attempt)]
+        )
+        self._unpublished, self._next_publish = [], time.monotonic() + _LINGER_S
         self.attempts += len(attempts)
         for attempt in attempts:
-            self._sources.pop(attempt.baseline.id, None)
+            self._offsets.pop(attempt.baseline.id, None)
         return [
             PublishedAttempt(attempt.events[0].run_id, attempt.baseline) for attempt in attempts
         ]
 
-    def _events(self, attempt: AttemptEvents) -> list[TraceEvent]:
+    def _events_with_offsets(self, attempt: AttemptEvents) -> list[TraceEvent]:
+        """Adds where the recording lies in its topic, which spares the diff consumer a search."""
         first, *rest = attempt.events
-        source = self._sources.get(attempt.baseline.id)
+        source = self._offsets.get(attempt.baseline.id)
         if source is None or not isinstance(first, RunStarted):
             return attempt.events
         details = RunDetails.parse(first.details).model_copy(update={"source": source})

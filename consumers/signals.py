@@ -11,7 +11,7 @@ GRACE_S = 5.0
 
 
 class StopRequest:
-    """After the first signal, work in flight has `GRACE_S` seconds. A second one ends it now."""
+    """The first signal gives work in flight `GRACE_S` seconds. A second raises at once."""
 
     def __init__(self) -> None:
         self.signal: int | None = None
@@ -33,7 +33,7 @@ class StopRequest:
 
 @contextmanager
 def on_signals(*, interactive: bool = False) -> Iterator[StopRequest]:
-    """With `interactive`, Ctrl-C belongs to the debugger."""
+    """Catches both signals in the block. With `interactive`, Ctrl-C is left to the debugger."""
     stop = StopRequest()
     if threading.current_thread() is not threading.main_thread():
         yield stop

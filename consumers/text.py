@@ -3,9 +3,12 @@
 import json
 import re
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from replay_engine.jsontext import Json
-from replay_engine.schemas.results import Summary
+
+if TYPE_CHECKING:
+    from replay_engine.schemas.results import Summary
 
 # Controls but for tab and newline; marks that reorder text or break lines; invisible tag
 # characters; lone surrogates. Joiners stay, because emoji and several scripts need them.
@@ -18,7 +21,7 @@ UNKNOWN = "n/a"
 
 
 def safe(text: str) -> str:
-    """The text with everything that a terminal would obey written out as an escape."""
+    """Escapes every character that a terminal would obey, or that hides or reorders text."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -30,7 +33,7 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def short_id(run_id: str) -> str:
-    """Enough of an id to paste: a UUID's last group. Its start is the time, which runs share."""
+    """The last group of a UUID, for pasting. Its start is the time, which many runs share."""
     return one_line(run_id[-12:] if len(run_id) == 36 and run_id[23] == "-" else run_id)
 
 
@@ -40,9 +43,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def local_time(timestamp_us: int) -> str:
-    """In the zone that `--since` assumes."""
-    if timestamp_us < _DAY_US:
-        return "time unknown"  # an import counts from zero when its source has no times
+    """The time in the local zone, which is the one that `--since` assumes."""
+    if not is_dated(timestamp_us):
+        return "time unknown"
     try:
         return datetime.fromtimestamp(timestamp_us // 1_000_000).isoformat(" ")
     except (OverflowError, OSError, ValueError):
@@ -54,7 +57,7 @@ def number(value: float | None) -> str:
 
 
 def percent(rate: float) -> str:
-    """Never rounds to none or to all, which would claim too much."""
+    """Formats a rate. It never rounds to 0% or 100%, which would claim too much."""
     if 0 < rate < 0.001:
         return "<0.1%"
     if 0.999 < rate < 1:
@@ -91,7 +94,7 @@ def duration(microseconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
-def measures(summary: Summary) -> list[tuple[str, str, str, str]]:
+def measures(summary: "Summary") -> list[tuple[str, str, str, str]]:
     """Rows of a label, the recording's figure, the candidate's, and the change."""
     rows = []
     for label, name, written in (
@@ -106,12 +109,12 @@ def measures(summary: Summary) -> list[tuple[str, str, str, str]]:
 
 
 def is_dated(timestamp_us: int) -> bool:
-    """An import counts from zero when its source has no times."""
+    """Whether it is a real date. An import counts from zero when its source has no times."""
     return timestamp_us >= _DAY_US
 
 
-def moment(timestamp_us: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """In UTC, so that a report reads the same everywhere."""
+def utc_time(timestamp_us: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """The time in UTC, so that a report reads the same everywhere."""
     try:
         return datetime.fromtimestamp(timestamp_us / 1e6, UTC).strftime(pattern)
     except (OverflowError, OSError, ValueError):
@@ -121,3 +124,11 @@ def moment(timestamp_us: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 def readable(value: Json, indent: int | None = None) -> str:
     """Text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def strict_json(document: Json) -> str:
+    """One line of ASCII JSON. NaN and Infinity, which JSON lacks, become strings."""
+    try:
+        return json.dumps(document, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(document), parse_constant=str))

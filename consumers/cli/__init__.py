@@ -76,7 +76,7 @@ def _with_debug(command: click.Command) -> click.Command:
     return command
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -143,7 +143,7 @@ def _fail(message: str, code: int) -> int:
 
 
 @_with_debug
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="replay-engine", message="%(package)s %(version)s")
 def cli() -> None:
     """Record LLM agents, replay a candidate against the recordings, and diff its decisions.

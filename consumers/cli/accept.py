@@ -1,7 +1,6 @@
 """`replay-engine accept`."""
 
 from collections import Counter
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -46,8 +45,8 @@ def command(
     from replay_engine.log import open_log
     from replay_engine.suites.accept import renew_suite
 
-    stats = output.reporting()
-    with closing(open_log(settings)) as log:
+    stats = output.read_stats()
+    with open_log(settings) as log:
         renewals = renew_suite(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
     counts = Counter(renewal.outcome for renewal in renewals)
     if as_json:
@@ -59,10 +58,8 @@ def command(
         printer = Printer(output.console())
         for renewal in renewals:
             if renewal.outcome != "unchanged":
-                label = (
-                    renewal.outcome.ljust(10),
-                    "red" if renewal.outcome == "refused" else "green",
-                )
+                style = "red" if renewal.outcome == "refused" else "green"
+                label = (renewal.outcome.ljust(10), style)
                 printer.row([label, f"{short_id(renewal.id)}  "], renewal.reason or "", lines=6)
         totals = ", ".join(f"{counts[o]:,} {o}" for o in ("accepted", "unchanged", "refused"))
         printer.line(f"{suite}, from the replay {one_line(renewals[0].replay_id)}: {totals}.")

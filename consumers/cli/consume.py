@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_engine.consumers.cli.replay_flags import metrics_options, replay_options
+from replay_engine.consumers.cli import flags
 from replay_engine.consumers.logs import logging_as
 from replay_engine.consumers.terminal import output
 
@@ -26,8 +26,8 @@ def command() -> None:
 
 
 @command.command("replay")
-@replay_options
-@metrics_options
+@flags.replay_options
+@flags.metrics_options
 def consume_replay(replay: "ReplayCommand") -> int:
     """Replay each recorded run as it arrives, and publish the candidate's run.
 
@@ -36,15 +36,14 @@ def consume_replay(replay: "ReplayCommand") -> int:
     from replay_engine.consumers.runner.session import open_session
 
     replay = replace(replay, continuous=True, group=replay.group or "replay-engine.replay")
-    level = logging.DEBUG if replay.debug else logging.INFO
-    with logging_as("json", level), open_session(replay) as session:
+    with logging_as("json", debug=replay.debug), open_session(replay) as session:
         session.subscribe_to_runs()
         return session.consume()
 
 
 @command.command("diff")
-@replay_options
-@metrics_options
+@flags.replay_options
+@flags.metrics_options
 def consume_diff(replay: "ReplayCommand") -> int:
     """Diff each candidate's run against its recording, and publish the results.
 
@@ -63,8 +62,7 @@ def consume_diff(replay: "ReplayCommand") -> int:
             _log.info("verdict", extra={name: getattr(event, name) for name in fields})
 
     replay = replace(replay, continuous=True, group=replay.group or "replay-engine.diff")
-    level = logging.DEBUG if replay.debug else logging.INFO
-    with logging_as("json", level), open_session(replay, workers=False) as session:
+    with logging_as("json", debug=replay.debug), open_session(replay, workers=False) as session:
         start, only = replay.selection.from_offset, replay.replay_id
         session.subscribe_to_attempts(start, replay.group, lambda found: only in (None, found))
         return session.consume(show)

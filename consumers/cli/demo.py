@@ -72,9 +72,9 @@ def command(settings: Settings, as_json: bool) -> int:
 
 
 def _record(settings: Settings) -> str:
-    """Returns the offsets at which the new runs start."""
+    """Records the sample runs, and returns the offsets at which they start."""
     from replay_engine.consumers.demo.agents import support
-    from replay_engine.consumers.demo.customers import questions
+    from replay_engine.consumers.demo.shop import questions
     from replay_engine.log import open_log
     from replay_engine.recording import setup
 

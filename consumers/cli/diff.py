@@ -41,18 +41,19 @@ def command(
 
     The first is taken as the recording. Exits with 1 if the second has diverged from it.
     """
-    from replay_engine.consumers.cli.lookup import named_runs
+    from replay_engine.consumers.cli.lookup import named_run
     from replay_engine.diffing.verdicts import diff_runs
 
-    stats = output.reporting()
-    recorded, candidate = named_runs(settings, suite, [recorded_id, candidate_id], stats)
+    stats = output.read_stats()
+    recorded = named_run(settings, suite, recorded_id, stats)
+    candidate = named_run(settings, suite, candidate_id, stats)
     result = diff_runs(recorded, candidate, compare)
     if as_json:
         output.print_events(*result.events())
     else:
-        from replay_engine.consumers.terminal.divergences import print_result
         from replay_engine.consumers.terminal.printer import Printer
         from replay_engine.consumers.terminal.timeline import print_heading
+        from replay_engine.consumers.terminal.verdicts import print_result
 
         printer = Printer(output.console(), full=full)
         print_heading(printer, recorded, "recorded   ")

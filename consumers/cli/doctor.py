@@ -1,6 +1,6 @@
 """`replay-engine doctor`."""
 
-from contextlib import closing
+from dataclasses import asdict
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -37,15 +37,13 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
 
     Each finding comes with its remedy. A fault exits with 1, and advice does not.
     """
-    from dataclasses import asdict
-
     from replay_engine.doctor.recordings import Examination
 
     if (cycle := parse_duration(debug_cycle)) is None:
         raise UsageError(
             f"--debug-cycle cannot be {debug_cycle!r}. Give a time such as 12h or 30d."
         )
-    stats, examination = output.reporting(), Examination()
+    stats, examination = output.read_stats(), Examination()
     findings: list[Finding] = []
     failure = None
     try:
@@ -85,7 +83,7 @@ def _examine(
             examination.add(run)
         return
     findings += spool_findings(spool_status(settings), now_us())
-    with closing(open_log(settings)) as log:
+    with open_log(settings) as log:
         findings += topic_findings(settings.topic, log.describe(settings.topic), cycle)
         for run in select_runs(settings, selection, stats, log):
             examination.add(run)

@@ -1,5 +1,6 @@
 """`replay-engine export`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -37,13 +38,11 @@ def command(
 
     If FILE is a suite already, the runs are added to it.
     """
-    from dataclasses import asdict
-
     from replay_engine.suites.export import export_runs
 
     if str(file) == "-":
         raise UsageError("A suite cannot go to standard output. Name a file, such as suite.avro.")
-    stats = output.reporting()
+    stats = output.read_stats()
     done = export_runs(file, settings, selection, stats, sample=sample, replace=replace)
     code = output.exit_code(stats)
     if not done.selected:

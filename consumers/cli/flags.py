@@ -1,39 +1,47 @@
 """Flags that several commands take. Each decorator hands its flags over as one object."""
 
 import functools
+import json
+import math
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
 
+from replay_engine.consumers.cli import debugging
 from replay_engine.errors import UsageError
+from replay_engine.jsontext import Json
 from replay_engine.runs.selection import STATUSES, Selection, parse_tags, parse_time
 from replay_engine.settings import load_settings
 
 Callback: TypeAlias = Callable[..., Any]
 
-json_option = click.option(
+_option = click.option
+
+json_option = _option(
     "--json", "as_json", is_flag=True, help="Write JSON Lines to standard output."
 )
-replay_topic_option = click.option(
+replay_topic_option = _option(
     "--replay-topic", metavar="NAME", help="The topic of candidate runs.  [default: replays]"
 )
-results_topic_option = click.option(
+results_topic_option = _option(
     "--results-topic", metavar="NAME", help="The topic of result events.  [default: results]"
 )
 
 _COMMON = (
-    click.option(
+    _option(
         "--log",
         metavar="FILE|URL",
         help="A log file, or kafka://HOST:PORT.  [default: .replay-engine/log.db]",
     ),
-    click.option("--bootstrap-servers", metavar="HOST:PORT,...", help="Short for --log kafka://…"),
-    click.option("--kafka-config", metavar="FILE", help="Client properties, such as TLS and SASL."),
-    click.option("--schema-registry", metavar="URL", help="A Confluent-compatible registry."),
-    click.option("--topic", metavar="NAME", help="The topic of recorded runs.  [default: traces]"),
-    click.option("--config", metavar="FILE", help="Settings, in place of pyproject.toml."),
+    _option("--bootstrap-servers", metavar="HOST:PORT,...", help="Short for --log kafka://…"),
+    _option("--kafka-config", metavar="FILE", help="Client properties, such as TLS and SASL."),
+    _option("--schema-registry", metavar="URL", help="A Confluent-compatible registry."),
+    _option("--topic", metavar="NAME", help="The topic of recorded runs.  [default: traces]"),
+    _option("--config", metavar="FILE", help="Settings, in place of pyproject.toml."),
 )
 _SETTINGS = (
     *("log", "kafka_config", "schema_registry", "topic"),
@@ -41,31 +49,31 @@ _SETTINGS = (
 )
 
 _SELECTING = (
-    click.option("--name", metavar="NAME", help="Runs of this agent."),
-    click.option(
+    _option("--name", metavar="NAME", help="Runs of this agent."),
+    _option(
         "--run",
         "runs",
         metavar="ID",
         multiple=True,
         help="This run; a unique prefix or suffix is enough. Repeatable.",
     ),
-    click.option("--suite", metavar="FILE", help="Read a suite file in place of the log."),
-    click.option(
+    _option("--suite", metavar="FILE", help="Read a suite file in place of the log."),
+    _option(
         "--from-offset",
         metavar="[SPEC]",
         is_flag=False,
         flag_value="earliest",
         help="Runs that start at or after: earliest (the default), latest, 120, or 0:120,1:98.",
     ),
-    click.option("--since", metavar="TIME", help="Runs begun since: 2h, 7d, 2026-03-01T09:00."),
-    click.option("--until", metavar="TIME", help="Runs begun before this time."),
-    click.option("--tag", "tags", metavar="K=V", multiple=True, help="With this tag. Repeatable."),
-    click.option("--status", type=click.Choice(STATUSES), help="With this status."),
-    click.option("--tool", metavar="NAME", help="Runs that called this tool; * is a wildcard."),
-    click.option("--text", metavar="TEXT", help="Runs that hold this text, in any case."),
-    click.option("--limit", metavar="N", type=click.IntRange(min=0), help="At most N runs."),
+    _option("--since", metavar="TIME", help="Runs begun since: 2h, 7d, 2026-03-01T09:00."),
+    _option("--until", metavar="TIME", help="Runs begun before this time."),
+    _option("--tag", "tags", metavar="K=V", multiple=True, help="With this tag. Repeatable."),
+    _option("--status", type=click.Choice(STATUSES), help="With this status."),
+    _option("--tool", metavar="NAME", help="Runs that called this tool; * is a wildcard."),
+    _option("--text", metavar="TEXT", help="Runs that hold this text, in any case."),
+    _option("--limit", metavar="N", type=click.IntRange(min=0), help="At most N runs."),
 )
-_BY_MODEL = click.option(
+_BY_MODEL = _option(
     "--model",
     "used_model",
     metavar="NAME",
@@ -89,17 +97,17 @@ def common_options(callback: Callback) -> Callback:
             given["log"] = "kafka://" + bootstrap_servers.removeprefix("kafka://")
         return callback(settings=load_settings(config, **given), **flags)
 
-    return add_options(_COMMON, with_settings)
+    return _add_options(_COMMON, with_settings)
 
 
 def selection_options(callback: Callback) -> Callback:
     """Adds the flags that select runs, and passes `selection`."""
-    return add_options(_SELECTING, _passing_selection(callback))
+    return _add_options(_SELECTING, _passing_selection(callback))
 
 
 def search_options(callback: Callback) -> Callback:
-    """`selection_options` and `--model`, for commands in which that means nothing else."""
-    return add_options(
+    """Adds `selection_options` and `--model`, for commands that ask no model."""
+    return _add_options(
         (*_SELECTING[:-2], _BY_MODEL, *_SELECTING[-2:]), _passing_selection(callback)
     )
 
@@ -124,7 +132,188 @@ def _passing_selection(callback: Callback) -> Callback:
     return with_selection
 
 
-def add_options(options: Sequence[Callable[[Callback], Callback]], callback: Callback) -> Callback:
+def _add_options(options: Sequence[Callable[[Callback], Callback]], callback: Callback) -> Callback:
     for option in reversed(options):
         callback = option(callback)
     return callback
+
+
+_COUNT = click.IntRange(min=1)
+
+
+class _Seconds(click.FloatRange):
+    name = "number of seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        return seconds if math.isfinite(seconds) else self.fail(f"{value} is no time.", param, ctx)
+
+
+SECONDS = _Seconds(min=0, min_open=True)
+
+_CANDIDATE = (
+    _option("--agent", metavar="MODULE:FUNCTION", help="The candidate, from the current folder."),
+    _option("--no-agent", is_flag=True, help="Stepwise: send the recorded requests themselves."),
+    _option("--setup", metavar="MODULE:FUNCTION", help="A context manager for each worker."),
+    _option(
+        "--mode",
+        type=click.Choice(["offline", "live", "stepwise"]),
+        help="Where model answers come from.  [default: offline]",
+    ),
+    _option("--fork-at", metavar="STEP", type=_COUNT, help="Live: ask the model from this step."),
+    _option("--model", metavar="NAME", help="Ask this model in live requests."),
+    _option("--system-prompt", metavar="FILE", help="Use this system prompt in live requests."),
+    _option("--base-url", metavar="URL", help="Send live requests here."),
+    _option("--set", metavar="KEY=JSON", multiple=True, help="Set a field of live requests."),
+    _option("--only", metavar="REGEX", help="Change only calls whose model or prompt matches."),
+    _option(
+        "--on-miss",
+        type=click.Choice(["stop", "error", "live"]),
+        help="What a tool call with no recorded answer does.  [default: stop]",
+    ),
+    _option(
+        "--compare",
+        type=click.Choice(["exact", "decisions", "effects"]),
+        help="What counts.  [default: exact offline, otherwise decisions]",
+    ),
+    _option(
+        "--judge",
+        metavar="MODULE:FUNCTION",
+        help="Compares texts: a function, or openai/MODEL.",
+    ),
+    _option("--repeat", metavar="K", type=_COUNT, help="Stepwise: K samples against K controls."),
+    _option(
+        "--allow-host",
+        "allow_hosts",
+        metavar="HOST[:PORT]",
+        multiple=True,
+        help="Let the candidate connect here. Repeatable.",
+    ),
+    _option("--allow-provider-tools", is_flag=True, help="Send requests that have real effects."),
+)
+_LIMITS = (
+    _option("--workers", metavar="N", type=click.IntRange(1, 1024), help="Replay N runs at once."),
+    _option(
+        "--concurrency",
+        metavar="N",
+        type=click.IntRange(1, 1024),
+        help="Make each worker a process that keeps N runs in flight.",
+    ),
+    _option(
+        "--timeout",
+        metavar="S",
+        type=SECONDS,
+        help="Seconds for one run.  [default: 60 offline, otherwise 900]",
+    ),
+    _option("--max-calls", metavar="N", type=click.IntRange(min=0), help="Cap live model calls."),
+    _option("--replay-id", metavar="ID", help="Name this replay, or resume it."),
+    _option("--group", metavar="NAME", help="Share the work with this consumer group."),
+    _option(
+        "--idle",
+        metavar="S",
+        type=SECONDS,
+        default=3600,
+        help="When following, close a run as incomplete after S quiet seconds.  [default: 3600]",
+    ),
+)
+_METRICS = (
+    _option(
+        "--metrics-port", metavar="PORT", type=click.IntRange(1, 65535), help="Serve /metrics."
+    ),
+    _option(
+        "--metrics-host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="Where /metrics listens.  [default: 127.0.0.1]",
+    ),
+)
+_OPTION_FIELDS = (
+    *("mode", "fork_at", "model", "base_url", "only", "on_miss", "compare", "judge", "repeat"),
+    *("allow_hosts", "allow_provider_tools"),
+)
+_COMMAND_FIELDS = (
+    *("workers", "concurrency", "timeout", "max_calls", "replay_id", "group", "idle", "as_json"),
+    *("break_at", "break_on_divergence", "metrics_host", "metrics_port"),
+)
+
+
+def replay_options(callback: Callback) -> Callback:
+    """Adds the flags of a replay, selection and settings included, and passes a `ReplayCommand`."""
+
+    @functools.wraps(callback)
+    def with_command(**flags: Any) -> Any:
+        from replay_engine.consumers.runner.command import ReplayCommand
+        from replay_engine.options import ReplayOptions
+
+        settings, given = flags.pop("settings"), click.get_current_context().params
+        options = ReplayOptions.checked(
+            system_prompt=_prompt(flags.pop("system_prompt")),
+            set=_fields(flags.pop("set")),
+            rules=settings.rules,
+            **{name: flags.pop(name) for name in _OPTION_FIELDS},
+        )
+        if options.mode != "offline":
+            from replay_engine.replaying.live.preflight import check_options
+
+            check_options(options)
+        if flags.pop("no_agent"):
+            if given["agent"] is not None:
+                raise UsageError("Give either --agent or --no-agent, not both.")
+            if options.mode != "stepwise":
+                raise UsageError("--no-agent needs --mode stepwise.")
+            settings = replace(settings, agent=None, setup=given["setup"])
+        for name in ("replay_id", "group"):
+            _check_name(f"--{name.replace('_', '-')}", flags[name])
+        if len({settings.topic, settings.replay_topic, settings.results_topic}) < 3:
+            raise UsageError("--topic, --replay-topic and --results-topic must be three topics.")
+        replay = ReplayCommand(
+            settings,
+            flags.pop("selection"),
+            options,
+            config=given["config"],
+            debug=debugging(),
+            **{name: flags.pop(name) for name in _COMMAND_FIELDS if name in flags},
+        )
+        return callback(replay, **flags)
+
+    topics = (replay_topic_option, results_topic_option, json_option)
+    options = (*_CANDIDATE, selection_options, *_LIMITS, *topics, common_options)
+    return _add_options(options, with_command)
+
+
+def metrics_options(callback: Callback) -> Callback:
+    return _add_options(_METRICS, callback)
+
+
+def _prompt(path: str | None) -> str | None:
+    if path is None:
+        return None
+    from replay_engine.textfiles import read_text
+
+    # A final newline is the editor's, and not part of the prompt.
+    if not (text := read_text(path).rstrip("\r\n")).strip():
+        raise UsageError(f"--system-prompt {path} is empty.")
+    return text
+
+
+def _fields(pairs: Sequence[str]) -> dict[str, Json]:
+    def refuse(constant: str) -> Json:
+        raise ValueError(constant)
+
+    fields = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not key or not equals:
+            raise UsageError(f"--set is written KEY=JSON, as in temperature=0, not {pair!r}.")
+        try:
+            fields[key] = json.loads(text, parse_constant=refuse)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"--set {key}: {text[:80]!r} is not JSON. Text needs quotes: '{key}=\"text\"'."
+            ) from None
+    return fields
+
+
+def _check_name(flag: str, name: str | None) -> None:
+    if name is not None and not (re.fullmatch(r".{1,200}", name) and name.isprintable()):
+        raise UsageError(f"{flag} must be from 1 to 200 printable characters.")

@@ -26,7 +26,7 @@ _LINE_EVERY = 64 * 2**20
 
 
 @dataclass
-class _Totals:
+class _ImportTotals:
     imported: int = 0
     already_there: int = 0
     skipped: int = 0
@@ -66,7 +66,7 @@ def command(
     from replay_engine.log import open_log
 
     labels = Labels(name, parse_tags(tags))
-    totals = _Totals()
+    totals = _ImportTotals()
     first: list[Imported] = []
     with open_log(settings, create=True) as log, _progress(files, totals) as on_read:
         for report in import_files(files, log, settings, labels, on_read):
@@ -115,7 +115,7 @@ def _print_run(run: "Imported") -> None:
     )
 
 
-def _print_report(totals: _Totals, first: list["Imported"], topic: str) -> None:
+def _print_report(totals: _ImportTotals, first: list["Imported"], topic: str) -> None:
     runs = totals.imported + totals.already_there
     for run in first if runs <= _RUNS_SHOWN else ():
         steps = _steps(run.model_steps, run.tool_steps)
@@ -139,8 +139,8 @@ def _steps(models: int, tools: int) -> str:
 
 
 @contextmanager
-def _progress(files: tuple[str, ...], totals: _Totals) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal. Elsewhere, a line now and then, so that a CI job is seen to live."""
+def _progress(files: tuple[str, ...], totals: _ImportTotals) -> Iterator[Callable[[int], None]]:
+    """Shows a bar on a terminal. Elsewhere it prints a line now and then, as a sign of life."""
     if not sys.stderr.isatty():
         done = 0
 

@@ -22,7 +22,7 @@ def command(settings: Settings, selection: Selection, as_json: bool) -> int:
     from replay_engine.log import is_kafka
     from replay_engine.store.reader import select_runs
 
-    stats = output.reporting()
+    stats = output.read_stats()
     with closing(select_runs(settings, selection, stats)) as runs:
         if as_json:
             from replay_engine.consumers.documents import entry_document

@@ -1,10 +1,7 @@
 """`replay-engine report`."""
 
-from contextlib import closing
-
 import click
 
-from replay_engine.consumers import reports
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError, UnknownTopicError
@@ -34,24 +31,24 @@ def command(
 
     With no file named, it prints the Markdown, or with --json the replay's summary.
     """
+    from replay_engine.consumers import reports
     from replay_engine.consumers.demo import demo_settings
-    from replay_engine.consumers.reports.data import read_report_data
     from replay_engine.consumers.reports.markdown import markdown_report
     from replay_engine.log import open_log
     from replay_engine.results.reader import find_replay
 
     reports.check_paths(**targets)
     settings = demo_settings(settings) if demo else settings
-    with closing(open_log(settings)) as log:
+    with open_log(settings) as log:
         try:
             replay_id = find_replay(log, settings.results_topic, replay)
         except UnknownTopicError as error:
             raise LogError(f"{error} `replay-engine run` makes a replay to report on.") from None
-        subject = read_report_data(log, settings, replay_id, output.reporting())
-        if not subject.replay.ended:
+        data = reports.read_report_data(log, settings, replay_id, output.read_stats())
+        if not data.replay.ended:
             output.warn(f"The replay {replay_id} has not ended. This is what there is so far.")
-        reports.write(subject, **targets)
+        reports.write_reports(data, **targets)
         if as_json:
-            output.print_events(subject.replay.summary())
+            output.print_events(data.replay.summary())
         elif not any(targets.values()):
-            click.echo(markdown_report(subject), nl=False)
+            click.echo(markdown_report(data), nl=False)

@@ -30,13 +30,13 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
     from replay_engine.results.reader import ResultReader, resolve_replay
     from replay_engine.store.records import ReadStats
 
-    topic, stats, listing = settings.results_topic, output.reporting(), ResultPrinter(as_json)
+    topic, stats, printer = settings.results_topic, output.read_stats(), ResultPrinter(as_json)
     with open_log(settings) as log:
         if follow and topic == Settings().results_topic:
             log.create(topic)
         held = log.spans(topic)
         reader = ResultReader(topic, replay, stats)
-        listing.print(reader.read(log.read(topic, held)))
+        printer.print(reader.read(log.read(topic, held)))
         if replay is not None and replay not in reader.replay_ids:
             try:
                 whole = resolve_replay(reader.replay_ids, replay)
@@ -45,7 +45,7 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
                     raise
             else:
                 reader = ResultReader(topic, whole, ReadStats.quiet())
-                listing.print(reader.read(log.read(topic, held)))
+                printer.print(reader.read(log.read(topic, held)))
         elif not reader.replay_ids and not follow:
             output.warn(f"There are no results in {topic!r} yet. `replay-engine run` makes some.")
         if not follow:
@@ -54,7 +54,7 @@ def command(settings: Settings, replay: str | None, follow: bool, as_json: bool)
         with closing(log.subscribe(topic, ends, None)) as subscription, on_signals() as stop:
             while not stop.requested:
                 records = subscription.poll(_POLL_S)
-                listing.print(reader.read(records))
+                printer.print(reader.read(records))
                 try:
                     if not records:
                         subscription.lag()  # To `poll`, an outage looks like a quiet topic.

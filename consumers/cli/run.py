@@ -1,6 +1,5 @@
 """`replay-engine run`."""
 
-import logging
 import shlex
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay_engine.consumers import exits, reports
-from replay_engine.consumers.cli.replay_flags import metrics_options, replay_options
+from replay_engine.consumers import exits
+from replay_engine.consumers.cli import flags
 from replay_engine.consumers.logs import logging_as
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.text import counted
@@ -23,7 +22,7 @@ _FILE = click.Path(path_type=Path)
 
 
 @click.command("run")
-@replay_options
+@flags.replay_options
 @click.option("--dry-run", is_flag=True, help="Estimate calls, tokens and cost, and stop.")
 @click.option(
     "--break-at",
@@ -33,7 +32,7 @@ _FILE = click.Path(path_type=Path)
 )
 @click.option("--break-on-divergence", is_flag=True, help="Stop in the debugger where it differs.")
 @click.option("--follow", is_flag=True, help="Keep going as runs arrive.")
-@metrics_options
+@flags.metrics_options
 @click.option("--html", metavar="FILE", type=_FILE, help="Write a self-contained report.")
 @click.option("--markdown", metavar="FILE", type=_FILE, help="Write a pull-request comment.")
 @click.option("--junit", metavar="FILE", type=_FILE, help="Write a JUnit report.")
@@ -52,13 +51,13 @@ def command(replay: "ReplayCommand", dry_run: bool, follow: bool, **files: Path 
 
 def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
     """Shows the replay as it goes, then prints its report, writes `files` and returns the code."""
+    from replay_engine.consumers import reports
     from replay_engine.consumers.runner.session import open_session
     from replay_engine.consumers.terminal.progress import ReplayDisplay
     from replay_engine.results.answers import exit_code
 
     reports.check_paths(**files)
-    level = logging.DEBUG if replay.debug else logging.WARNING
-    with logging_as("text", level), open_session(replay) as session:
+    with logging_as("text", debug=replay.debug), open_session(replay) as session:
         with closing(
             ReplayDisplay(session.command, log_kept=not session.log_is_temporary)
         ) as display:
@@ -68,8 +67,10 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
             stopped = f"Stopped after {counted(summary.runs, 'run')}."
             output.warn(stopped if session.log_is_temporary else stopped + resume)
             return 128 + signal
-        if summary.runs or not replay.continuous:
-            reports.write_reports(session.log, session.command.settings, summary.replay_id, **files)
+        if any(files.values()) and (summary.runs or not replay.continuous):
+            settings = session.command.settings
+            data = reports.read_report_data(session.log, settings, summary.replay_id)
+            reports.write_reports(data, **files)
         if published or (summary.runs and not replay.as_json):
             display.print_summary(summary)
         code = exit_code(summary) if signal is None else exits.OK
@@ -79,7 +80,7 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
 def _estimate(replay: "ReplayCommand") -> int:
     from replay_engine.consumers.runner.survey import estimate_replay
 
-    stats = output.reporting()
+    stats = output.read_stats()
     estimate, selects_runs = estimate_replay(replay, stats, output.warn)
     if replay.as_json:
         output.print_json({"kind": "estimate", **asdict(estimate)})

@@ -65,6 +65,6 @@ def command(
     server = Server(demo_settings(settings) if demo else settings, access, port)
     entry = "/?token=YOUR_TOKEN" if token else ""
     message = f"The dashboard is at {server.url}{entry}  (Ctrl-C stops it)"
-    # A page waits for each collection. This makes them rarer than long runs, and still short.
+    # Garbage collection delays a page. This makes it rare even for long runs, and still short.
     gc.set_threshold(50_000, 80, 100)
     server.serve_until_stopped(lambda: click.echo(message))

@@ -1,12 +1,12 @@
 """`replay-engine ship`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
-from replay_engine.consumers.cli.replay_flags import SECONDS, metrics_options
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.text import counted, safe
 from replay_engine.errors import UsageError
@@ -24,12 +24,12 @@ _ROUND_S = 4.0
 @click.option(
     "--timeout",
     metavar="S",
-    type=SECONDS,
+    type=flags.SECONDS,
     default=8,
     help="Give up after S seconds without progress.  [default: 8]",
 )
 @click.option("--follow", is_flag=True, help="Keep delivering, as a sidecar does.")
-@metrics_options
+@flags.metrics_options
 @flags.json_option
 @flags.common_options
 def command(
@@ -44,8 +44,6 @@ def command(
 
     Each goes to the cluster that it was recorded for. Exits with 3 if any is left.
     """
-    from dataclasses import asdict
-
     from replay_engine.log import ship
 
     if follow:
@@ -92,13 +90,13 @@ def _keep_shipping(settings: Settings, timeout: float, host: str, port: int | No
 
     logger = logging.getLogger(__name__)
     with ExitStack() as stack:
-        stack.enter_context(logging_as("json", logging.INFO))
+        stack.enter_context(logging_as("json"))
         if port is not None:
             stack.enter_context(metrics_server(SpoolCollector(settings), host, port))
         stop = stack.enter_context(on_signals())
         logger.info("shipping", extra={"spool": settings.spool})
         reported: list[str] = []
-        # What the broker has refused gets one more try, not one every second.
+        # Only the first round retries events that the broker has refused.
         rounds = stack.enter_context(closing(ship_in_rounds(settings, timeout)))
         while True:
             last = stop.requested

@@ -22,11 +22,11 @@ def command(
 
     RUN is the id of a recorded run or of a candidate's attempt, or a unique prefix or suffix of it.
     """
-    from replay_engine.consumers.cli.lookup import named_runs
+    from replay_engine.consumers.cli.lookup import named_run
     from replay_engine.runs.snapshot import snapshot_at
 
-    stats = output.reporting()
-    [run] = named_runs(settings, suite, [run_id], stats)
+    stats = output.read_stats()
+    run = named_run(settings, suite, run_id, stats)
     snapshot = None if at is None else snapshot_at(run, at)
     if as_json:
         from replay_engine.consumers.documents import run_document, snapshot_document
@@ -34,8 +34,7 @@ def command(
         output.print_json(snapshot_document(run, snapshot) if snapshot else run_document(run))
     else:
         from replay_engine.consumers.terminal.printer import Printer
-        from replay_engine.consumers.terminal.snapshot import print_state
-        from replay_engine.consumers.terminal.timeline import print_timeline
+        from replay_engine.consumers.terminal.timeline import print_state, print_timeline
 
         printer = Printer(output.console(), full=full)
         if snapshot:

@@ -1,7 +1,5 @@
 """`replay-engine tag`."""
 
-from contextlib import closing
-
 import click
 
 from replay_engine.clock import now_us
@@ -28,8 +26,8 @@ def command(settings: Settings, run_id: str, pairs: tuple[str, ...], as_json: bo
     from replay_engine.store.reader import find_run
 
     tags = parse_tags(pairs)
-    stats = output.reporting()
-    with closing(open_log(settings)) as log:
+    stats = output.read_stats()
+    with open_log(settings) as log:
         run = find_run(log, settings.topic, run_id, settings.rules, stats)
         # These tags must win even if an earlier one came from a clock that runs ahead.
         earlier = (event.timestamp_us + 1 for event in run.events if event.seq == UNSEQUENCED)

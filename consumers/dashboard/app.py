@@ -15,25 +15,26 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from replay_engine.consumers.dashboard import api, metrics, site, streams
-from replay_engine.consumers.dashboard.board import NotFoundError
-from replay_engine.consumers.dashboard.guard import Access, Guard
+from replay_engine.consumers.dashboard import NotFoundError, api, metrics, site
+from replay_engine.consumers.dashboard.guard import Access, AccessGuard
 from replay_engine.consumers.dashboard.state import Dashboard
-from replay_engine.consumers.pages.rendering import load_templates, view
+from replay_engine.consumers.pages.render import load_templates, page_content
 from replay_engine.errors import ReplayEngineError, RunNotFoundError, UnknownTopicError, UsageError
 from replay_engine.settings import Settings
 
 
 def application(dashboard: Dashboard, access: Access) -> ASGIApp:
     app = Starlette(
-        routes=[*site.ROUTES, *api.ROUTES, *streams.ROUTES, *metrics.ROUTES],
-        exception_handlers=dict.fromkeys((ReplayEngineError, HTTPException, Exception), _problem),
+        routes=[*site.ROUTES, *api.ROUTES, *metrics.ROUTES],
+        exception_handlers=dict.fromkeys(
+            (ReplayEngineError, HTTPException, Exception), _error_response
+        ),
     )
     app.state.dashboard = dashboard
-    return Guard(app, access)
+    return AccessGuard(app, access)
 
 
-def _problem(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
     status, message = 503, str(error)
     if isinstance(error, HTTPException):
         status, message = error.status_code, "There is nothing at this address."
@@ -46,8 +47,8 @@ def _problem(request: Request, error: Exception) -> Response:
     if request.url.path.startswith("/api/"):
         return api.json_response({"error": message}, status)
     heading = HTTPStatus(status).phrase.capitalize()
-    return site.framed(
-        request, view(heading, "problem.html", heading=heading, message=message), status
+    return site.page_response(
+        request, page_content(heading, "problem.html", heading=heading, message=message), status
     )
 
 
@@ -56,7 +57,7 @@ class Server(uvicorn.Server):
 
     def __init__(self, settings: Settings, access: Access, port: int) -> None:
         self.dashboard = Dashboard(settings)
-        # A log that is not there yet is waited for, but one that is wrong is said so at once.
+        # Raises at once for a log that cannot be used. One that does not exist yet is waited for.
         self.dashboard.has_topic(settings.results_topic)
         self._socket = _listen(access.host, port)
         bound, port = self._socket.getsockname()[:2]
@@ -75,7 +76,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def serve_until_stopped(self, ready: Callable[[], object]) -> None:
-        # Through the pool that makes the pages, so that the first does not wait for its imports.
+        # In the thread pool that makes the pages, so that its imports do not delay the first one.
         asyncio.run(run_in_threadpool(load_templates))
         self.dashboard.start()
         try:
@@ -86,7 +87,7 @@ class Server(uvicorn.Server):
             self.dashboard.stop()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A signal is the usual way to stop, so it is not raised again afterwards."""
+        """Stops on a signal. uvicorn would raise it again afterwards, but here it is no failure."""
         self.force_exit = self.should_exit
         self.should_exit = self.dashboard.closing = True
 

@@ -50,8 +50,8 @@ class Access:
                 f"The token is too easy to guess. Use at least {MIN_TOKEN_LENGTH} characters."
             )
 
-    def answers_to(self, host_header: str) -> bool:
-        """Refusing other names stops a web page that points its own name at this machine."""
+    def accepts_host(self, host_header: str) -> bool:
+        """Refuses unknown names, so that a web page cannot point its own name at this machine."""
         match = _HOST_HEADER.fullmatch(host_header.lower())
         if match is None:
             return False
@@ -61,15 +61,15 @@ class Access:
         return self.token is not None and _address(name) is not None
 
 
-class Guard:
+class AccessGuard:
     """ASGI middleware that checks every request and hardens every response."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
-        # The browser keeps a digest, since it sends its cookies to every port of a host.
-        self._pass = _digest(access.token or "", "cookie")
-        self._cookie = "replay_engine_" + _digest(access.token or "", "name")[:8]
+        # The cookie is a digest of the token, since a browser sends it to every port of a host.
+        self._cookie_value = _digest(access.token or "", "cookie")
+        self._cookie_name = "replay_engine_" + _digest(access.token or "", "name")[:8]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -85,7 +85,7 @@ class Guard:
         await answer(scope, receive, send_hardened)
 
     def _intercept(self, request: Request) -> Response | None:
-        if not self._access.answers_to(request.headers.get("host", "")):
+        if not self._access.accepts_host(request.headers.get("host", "")):
             return PlainTextResponse(
                 "The dashboard does not answer to this host name. If the name is yours, start it "
                 "with --allowed-host NAME.\n",
@@ -96,12 +96,12 @@ class Guard:
         token = self._access.token
         if token is None or request.scope["path"] == "/healthz":
             return None
-        if _same(request.query_params.get("token", ""), token):
-            return self._admit(request)
+        if _same_secret(request.query_params.get("token", ""), token):
+            return self._set_cookie(request)
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(offered.strip(), token):
+        if scheme.lower() == "bearer" and _same_secret(offered.strip(), token):
             return None
-        if _same(request.cookies.get(self._cookie, ""), self._pass):
+        if _same_secret(request.cookies.get(self._cookie_name, ""), self._cookie_value):
             return None
         return PlainTextResponse(
             "The dashboard needs its token. Add ?token=TOKEN to the address, or send the header "
@@ -110,7 +110,7 @@ class Guard:
             {"www-authenticate": "Bearer"},
         )
 
-    def _admit(self, request: Request) -> Response:
+    def _set_cookie(self, request: Request) -> Response:
         """Trades the token for a cookie, so that it does not stay in the address bar."""
         query = urlencode(
             [item for item in request.query_params.multi_items() if item[0] != "token"]
@@ -119,7 +119,9 @@ class Guard:
         path = "/" + quote(request.scope["path"].lstrip("/"))
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         secure = request.scope["scheme"] == "https"
-        response.set_cookie(self._cookie, self._pass, httponly=True, samesite="lax", secure=secure)
+        response.set_cookie(
+            self._cookie_name, self._cookie_value, httponly=True, samesite="lax", secure=secure
+        )
         return response
 
 
@@ -139,7 +141,7 @@ def _digest(token: str, purpose: str) -> str:
     return hmac.new(_bytes(token), purpose.encode(), hashlib.sha256).hexdigest()
 
 
-def _same(offered: str, secret: str) -> bool:
+def _same_secret(offered: str, secret: str) -> bool:
     return hmac.compare_digest(_bytes(offered), _bytes(secret))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -13,16 +13,16 @@ from starlette.routing import Route
 
 from replay_engine.consumers.dashboard.requests import dashboard_of
 from replay_engine.consumers.dashboard.state import Dashboard
+from replay_engine.consumers.metrics import gauge
 from replay_engine.results.index import VERDICTS
 
-_PREFIX = "replay_engine_dashboard_"
 # What `generate_latest` writes. prometheus-client has a name for it only from 0.23 on.
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass(frozen=True)
-class _Figures(Collector):
-    """Gauges, not counters: they are read from the log, and a retry replaces a verdict."""
+class _DashboardCollector(Collector):
+    """Reports gauges only, since the figures come from the log and a retry replaces a verdict."""
 
     dashboard: Dashboard
 
@@ -30,31 +30,31 @@ class _Figures(Collector):
         dashboard = self.dashboard
         counts: Counter[tuple[str, str]] = Counter()
         with dashboard.results.lock:
-            for replay in dashboard.board.replays.values():
+            for replay in dashboard.results_index.replays.values():
                 counts.update(replay.by_agent)
-        verdicts = _gauge("verdicts", "Verdicts that stand, in all replays.", "agent", "verdict")
+        meaning = "Verdicts that stand, in all replays."
+        verdicts = gauge("dashboard_verdicts", meaning, labels=["agent", "verdict"])
         for agent in sorted({agent for agent, _ in counts}):
             for verdict in VERDICTS:
                 verdicts.add_metric([agent, verdict], counts[agent, verdict])
-        current = _gauge("current", "1 if the dashboard has caught up with the topic.", "topic")
-        unreadable = _gauge("unreadable_records", "Records that were skipped.", "topic")
-        for follower in (dashboard.results, dashboard.traces):
-            current.add_metric([follower.topic], follower.state in ("live", "waiting"))
-            unreadable.add_metric([follower.topic], follower.unreadable)
+        meaning = "1 if the dashboard has caught up with the topic."
+        current = gauge("dashboard_current", meaning, labels=["topic"])
+        unreadable = gauge(
+            "dashboard_unreadable_records", "Records that were skipped.", labels=["topic"]
+        )
+        for indexer in (dashboard.results, dashboard.traces):
+            current.add_metric([indexer.topic], indexer.state in ("live", "waiting"))
+            unreadable.add_metric([indexer.topic], indexer.unreadable)
         yield from (verdicts, current, unreadable)
 
 
-def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(_PREFIX + name, meaning, labels=labels)
-
-
 def _metrics(request: Request) -> Response:
-    text = generate_latest(_Figures(dashboard_of(request)))
+    text = generate_latest(_DashboardCollector(dashboard_of(request)))
     return Response(text, media_type=_MEDIA_TYPE)
 
 
 async def _health(request: Request) -> Response:
-    """Needs no token, so it gives no names and no reasons."""
+    """Answers without a token, and so gives no names and no reasons."""
     dashboard = dashboard_of(request)
     states = {"results": dashboard.results.state, "traces": dashboard.traces.state}
     failing = "failing" in states.values()

@@ -1,10 +1,10 @@
-"""Reads what an address asks for. What is wrong with it is a `UsageError`."""
+"""Reads the path and the parameters of a request. Raises `UsageError` for one that is wrong."""
 
 from urllib.parse import unquote
 
 from starlette.requests import Request
 
-from replay_engine.consumers.dashboard.board import NotFoundError
+from replay_engine.consumers.dashboard import NotFoundError
 from replay_engine.consumers.dashboard.state import Dashboard
 from replay_engine.consumers.pages.views import group_key
 from replay_engine.errors import UsageError
@@ -21,16 +21,16 @@ def dashboard_of(request: Request) -> Dashboard:
 
 
 def segment(request: Request, name: str) -> str:
-    """Undoes the inner layer of the escaping that `links.address` gives an id."""
+    """An id from the path. `links.address` escapes it twice, and the server has undone one."""
     return unquote(request.path_params[name])
 
 
-def given(request: Request, name: str) -> str | None:
+def parameter(request: Request, name: str) -> str | None:
     return request.query_params.get(name) or None
 
 
 def whole_number(request: Request, name: str, default: int = 0, most: int = 10**9) -> int:
-    text = given(request, name)
+    text = parameter(request, name)
     if text is None:
         return default
     if not (text.isdecimal() and len(text) <= 10 and int(text) <= most):
@@ -39,7 +39,7 @@ def whole_number(request: Request, name: str, default: int = 0, most: int = 10**
 
 
 def verdict_of(request: Request) -> str | None:
-    verdict = given(request, "verdict")
+    verdict = parameter(request, "verdict")
     if verdict not in (None, *VERDICTS):
         raise UsageError(f"There is no verdict {verdict!r}. Use one of {', '.join(VERDICTS)}.")
     return verdict
@@ -47,13 +47,13 @@ def verdict_of(request: Request) -> str | None:
 
 def selection_of(request: Request) -> Selection:
     return Selection(
-        name=given(request, "name"),
-        status=given(request, "status"),
-        tool=given(request, "tool"),
-        model=given(request, "model"),
-        text=(given(request, "text") or "").strip() or None,
+        name=parameter(request, "name"),
+        status=parameter(request, "status"),
+        tool=parameter(request, "tool"),
+        model=parameter(request, "model"),
+        text=(parameter(request, "text") or "").strip() or None,
         tags=parse_tags(filter(None, request.query_params.getlist("tag"))),
-        since_us=parse_time(given(request, "since"), "since"),
+        since_us=parse_time(parameter(request, "since"), "since"),
     )
 
 

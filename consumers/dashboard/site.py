@@ -1,4 +1,4 @@
-"""The pages. Each looks something up, and hands it to a view."""
+"""The routes of the pages. Each looks something up, and hands it to a view."""
 
 from contextlib import suppress
 
@@ -7,29 +7,41 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from replay_engine.consumers.command_lines import TOPICS, command_line, log_flags
-from replay_engine.consumers.dashboard import requests
-from replay_engine.consumers.dashboard.board import NotFoundError
-from replay_engine.consumers.dashboard.following import Follower
-from replay_engine.consumers.dashboard.requests import dashboard_of, given, segment, whole_number
+from replay_engine.consumers.dashboard import NotFoundError, requests
+from replay_engine.consumers.dashboard.indexer import TopicIndexer
+from replay_engine.consumers.dashboard.requests import (
+    dashboard_of,
+    parameter,
+    segment,
+    whole_number,
+)
 from replay_engine.consumers.dashboard.state import Dashboard
 from replay_engine.consumers.demo import demo_settings
 from replay_engine.consumers.pages import plots, views
 from replay_engine.consumers.pages.links import ServerLinks, address
-from replay_engine.consumers.pages.paging import Page, page_of
-from replay_engine.consumers.pages.rendering import View, asset, render, view
-from replay_engine.consumers.pages.views import RUNS_A_PAGE
+from replay_engine.consumers.pages.render import (
+    ListPage,
+    PageContent,
+    asset,
+    page_content,
+    page_of,
+    render,
+)
+from replay_engine.consumers.pages.views import RUNS_PER_PAGE
 from replay_engine.consumers.text import counted
 from replay_engine.errors import LogError
 from replay_engine.runs.selection import STATUSES
 
 _LINKS = ServerLinks()
-_REPLAYS_A_PAGE = 20
+_REPLAYS_PER_PAGE = 20
 _PLOTTED_REPLAYS = 100
 _ASSETS = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def framed(request: Request, shown: View, status: int = 200, **watch: object) -> Response:
-    """A whole page. It stays up to date with what `watch` names, as `/changes` takes it."""
+def page_response(
+    request: Request, shown: PageContent, status: int = 200, **watch: object
+) -> Response:
+    """Frames a view as a page. With `watch`, the query of `/changes`, it keeps itself current."""
     dashboard = dashboard_of(request)
     section = "runs" if request.url.path.startswith("/runs") else "replays"
     page = render(
@@ -43,16 +55,16 @@ def framed(request: Request, shown: View, status: int = 200, **watch: object) ->
     return HTMLResponse(page, status)
 
 
-def _notices(follower: Follower) -> list[str]:
+def _notices(indexer: TopicIndexer) -> list[str]:
     notices = []
-    if follower.state == "loading":
-        notices.append(f"Still reading the topic {follower.topic}. What is shown is not all of it.")
-    if follower.problem:
-        notices.append(f"What is shown may be out of date. {follower.problem}")
-    if follower.unreadable:
-        records = counted(follower.unreadable, "record")
+    if indexer.state == "loading":
+        notices.append(f"Still reading the topic {indexer.topic}. What is shown is not all of it.")
+    if indexer.problem:
+        notices.append(f"What is shown may be out of date. {indexer.problem}")
+    if indexer.unreadable:
+        records = counted(indexer.unreadable, "record")
         notices.append(
-            f"{records} in {follower.topic} could not be read. The server's log says why."
+            f"{records} in {indexer.topic} could not be read. The server's log says why."
         )
     return notices
 
@@ -61,29 +73,29 @@ def _replays(request: Request) -> Response:
     dashboard = dashboard_of(request)
     first_steps = _first_steps(dashboard)
     with dashboard.results.lock:
-        replays = dashboard.board.newest_first()
-        page = page_of(replays, len(replays), whole_number(request, "offset"), _REPLAYS_A_PAGE)
+        replays = dashboard.results_index.newest_first()
+        page = page_of(replays, len(replays), whole_number(request, "offset"), _REPLAYS_PER_PAGE)
         summarised = [(replay, replay.summary()) for replay in page.items]
         lines = [replay.rates() for replay in replays[:_PLOTTED_REPLAYS]]
-        shown = view(
+        shown = page_content(
             "Replays",
             "replays.html",
             links=_LINKS,
             topic=dashboard.results.topic,
-            page=Page(summarised, page.offset, page.limit, page.total),
+            page=ListPage(summarised, page.offset, page.limit, page.total),
             trend=plots.trend(lines),
             **first_steps,
         )
-    return framed(request, shown, of="replays")
+    return page_response(request, shown, of="replays")
 
 
 def _first_steps(dashboard: Dashboard) -> dict[str, object]:
     """The commands that the list of replays suggests while it is empty."""
     settings, demo_recorded = dashboard.settings, False
-    if not dashboard.board.replays and dashboard.results.state != "failing":
+    if not dashboard.results_index.replays and dashboard.results.state != "failing":
         with suppress(LogError):
             demo_recorded = dashboard.has_topic(demo_settings(settings).results_topic)
-    agent = settings.agent if len(dashboard.catalogue) else None
+    agent = settings.agent if len(dashboard.run_index) else None
     everywhere = log_flags(settings, *TOPICS)
     where = everywhere if demo_recorded else log_flags(settings)
     # This server may be holding the default port.
@@ -102,14 +114,14 @@ def _replay(request: Request) -> Response:
     verdict, offset = requests.verdict_of(request), whole_number(request, "offset")
     with dashboard_of(request).replay(segment(request, "replay")) as replay:
         shown = views.replay_view(replay, _LINKS, verdict, offset)
-    return framed(request, shown, replay=replay.id)
+    return page_response(request, shown, replay=replay.id)
 
 
 def _group(request: Request) -> Response:
     with dashboard_of(request).replay(segment(request, "replay")) as replay:
         group = requests.group_of(replay, segment(request, "group"))
         shown = views.group_view(replay, group, _LINKS, whole_number(request, "offset"))
-    return framed(request, shown, replay=replay.id)
+    return page_response(request, shown, replay=replay.id)
 
 
 def _comparison(request: Request) -> Response:
@@ -119,52 +131,52 @@ def _comparison(request: Request) -> Response:
     with dashboard.replay(replay_id) as replay:
         position = views.position_of(replay, run_id)
     span = range(whole_number(request, "start"), whole_number(request, "stop"))
-    return framed(request, views.comparison_view(attempt, position, _LINKS, span or None))
+    return page_response(request, views.comparison_view(attempt, position, _LINKS, span or None))
 
 
 def _runs(request: Request) -> Response:
     dashboard = dashboard_of(request)
     selection, offset = requests.selection_of(request), whole_number(request, "offset")
     scanned = None
-    if selection.text and given(request, "inside"):
-        matches, scanned = dashboard.search_inside(selection, offset, RUNS_A_PAGE)
-        page = page_of(matches, len(matches), 0, RUNS_A_PAGE)
+    if selection.text and parameter(request, "inside"):
+        matches, scanned = dashboard.search_inside(selection, offset, RUNS_PER_PAGE)
+        page = page_of(matches, len(matches), 0, RUNS_PER_PAGE)
     else:
         selected = dashboard.select(selection)
-        page = page_of(selected, len(selected), offset, RUNS_A_PAGE)
+        page = page_of(selected, len(selected), offset, RUNS_PER_PAGE)
     with dashboard.traces.lock:
-        shown = view(
+        shown = page_content(
             "Recorded runs",
             "runs.html",
             links=_LINKS,
             topic=dashboard.traces.topic,
-            recorded=len(dashboard.catalogue),
-            choices=dashboard.catalogue.choices(),
+            recorded=len(dashboard.run_index),
+            choices=dashboard.run_index.choices(),
             statuses=list(STATUSES),
-            query={name: given(request, name) or "" for name in requests.FILTERS},
+            query={name: parameter(request, name) or "" for name in requests.FILTERS},
             page=page,
             scanned=scanned,
             command=command_line("import", *log_flags(dashboard.settings, "topic"), "traces.jsonl"),
         )
-    return framed(request, shown) if scanned else framed(request, shown, of="runs")
+    return page_response(request, shown) if scanned else page_response(request, shown, of="runs")
 
 
 def _timeline(request: Request) -> Response:
-    context = {"replay": given(request, "replay")}
+    context = {"replay": parameter(request, "replay")}
     run = dashboard_of(request).run(segment(request, "run"), context["replay"])
     shown = views.timeline_view(run, _LINKS, context, whole_number(request, "offset"))
-    return framed(request, shown)
+    return page_response(request, shown)
 
 
 def _step(request: Request) -> Response:
-    context = {"replay": given(request, "replay")}
+    context = {"replay": parameter(request, "replay")}
     run = dashboard_of(request).run(segment(request, "run"), context["replay"])
     index = segment(request, "step")
     step = next((step for step in run.steps if str(step.index) == index), None)
     if step is None:
         raise NotFoundError(f"The run has no step {index}. It has {len(run.steps):,}.")
-    offset = whole_number(request, "offset") if given(request, "offset") else None
-    return framed(request, views.step_view(run, step, _LINKS, context, offset))
+    offset = whole_number(request, "offset") if parameter(request, "offset") else None
+    return page_response(request, views.step_view(run, step, _LINKS, context, offset))
 
 
 def _asset(request: Request) -> Response:

@@ -1,16 +1,18 @@
-"""All that the server knows, and the look-ups that its pages and its API share."""
+"""The dashboard's state, and the look-ups that its pages and its API share."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from replay_engine.consumers.command_lines import reproduce_command
-from replay_engine.consumers.dashboard.board import Board, NotFoundError
-from replay_engine.consumers.dashboard.catalogue import Catalogue, Listed
-from replay_engine.consumers.dashboard.following import Connection, Follower
-from replay_engine.consumers.pages.paging import Page
-from replay_engine.consumers.pages.views import Attempt
+from replay_engine.consumers.dashboard import NotFoundError
+from replay_engine.consumers.dashboard.indexer import LogConnection, TopicIndexer
+from replay_engine.consumers.dashboard.indexes import ResultsIndex, RunIndex, RunListing
+from replay_engine.consumers.pages.render import ListPage
+from replay_engine.consumers.pages.views import AttemptDetails
 from replay_engine.errors import RunNotFoundError, UnknownTopicError
 from replay_engine.options import ReplayPlan
 from replay_engine.results.index import ReplayIndex, read_current_verdict
@@ -29,32 +31,33 @@ class Dashboard:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.connection = Connection(settings)
-        self.board = Board()
-        self.catalogue = Catalogue()
-        self.results = Follower(self.connection, settings.results_topic, self.board)
-        self.traces = Follower(self.connection, settings.topic, self.catalogue)
-        self._latest_attempt: Attempt | None = None
+        self.connection = LogConnection(settings)
+        self.results_index = ResultsIndex()
+        self.run_index = RunIndex()
+        self._stop = threading.Event()
+        indexer = partial(TopicIndexer, self.connection, stop=self._stop)
+        self.results = indexer(settings.results_topic, self.results_index)
+        self.traces = indexer(settings.topic, self.run_index)
+        self._latest_attempt: AttemptDetails | None = None
         self.closing = False
         """Tells the event streams to end, since they never would by themselves."""
 
     def start(self) -> None:
-        self.results.start()
-        self.traces.start()
+        self.results.thread.start()
+        self.traces.thread.start()
 
     def stop(self) -> None:
         self.closing = True
-        for follower in (self.results, self.traces):
-            follower.stop()
-        for follower in (self.results, self.traces):
-            follower.join(5)
+        self._stop.set()
+        self.results.thread.join(5)
+        self.traces.thread.join(5)
         self.connection.close()
 
     @contextmanager
     def replay(self, replay_id: str) -> Iterator[ReplayIndex]:
-        """The replay, which stays still until the block ends."""
+        """Yields the replay with the lock held, so that it does not change during the block."""
         with self.results.lock:
-            yield self.board.replay(replay_id)
+            yield self.results_index.replay(replay_id)
 
     def current_verdict(self, replay_id: str, run_id: str) -> CurrentVerdict:
         with self.replay(replay_id) as replay:
@@ -63,24 +66,24 @@ class Dashboard:
             row, offsets = replay.tally.rows[run_id], replay.offsets[run_id]
         return read_current_verdict(self.connection.log(), self.results.topic, row, offsets)
 
-    def attempt(self, replay_id: str, run_id: str) -> Attempt:
-        """The latest is kept, since opening each of its folds asks for it again."""
+    def attempt(self, replay_id: str, run_id: str) -> AttemptDetails:
+        """Reads a verdict and its runs. The latest is cached, since unfolding rows asks again."""
         current, latest = self.current_verdict(replay_id, run_id), self._latest_attempt
         if latest and latest.current == current and latest.rows:
             return latest
-        sources = self._sources(replay_id)
-        self._latest_attempt = attempt = Attempt(
+        replay_runs = self._replay_runs(replay_id)
+        self._latest_attempt = attempt = AttemptDetails(
             current,
-            sources.baseline(run_id),
-            sources.candidate(current.verdict.attempt_id),
-            reproduce_command(sources.plan, run_id, self.settings),
+            replay_runs.baseline(run_id),
+            replay_runs.candidate(current.verdict.attempt_id),
+            reproduce_command(replay_runs.plan, run_id, self.settings),
         )
         return attempt
 
     def run(self, run_id: str, replay_id: str | None) -> Run:
         """A recorded run, or either run of one of this replay's attempts."""
         if replay_id is not None:
-            runs = self._sources(replay_id)
+            runs = self._replay_runs(replay_id)
             if isinstance(baseline := runs.baseline(run_id), Run):
                 return baseline
             if candidate := runs.candidate(run_id):
@@ -89,27 +92,27 @@ class Dashboard:
         topics = (self.settings.topic, self.settings.replay_topic)
         return find_run(self.connection.log(), topics, run_id, self.settings.rules)
 
-    def select(self, selection: Selection) -> list[Listed]:
+    def select(self, selection: Selection) -> list[RunListing]:
         with self.traces.lock:
-            return self.catalogue.select(selection)
+            return self.run_index.select(selection)
 
     def search_inside(
         self, selection: Selection, offset: int, limit: int
-    ) -> tuple[Sequence[Listed], Page[Listed]]:
+    ) -> tuple[Sequence[RunListing], ListPage[RunListing]]:
         """Reads whole runs for a bounded time. Returns the matches, and the runs that it read."""
         runs = self.select(replace(selection, text=None))
-        holding = Selection(text=selection.text)
-        sources = ReplayRuns(self.connection.log(), self.settings, ReplayPlan(replay_id=""))
+        containing = Selection(text=selection.text)
+        replay_runs = ReplayRuns(self.connection.log(), self.settings, ReplayPlan(replay_id=""))
         deadline = time.monotonic() + _SEARCH_S
-        matches: list[Listed] = []
-        read: list[Listed] = []
+        matches: list[RunListing] = []
+        read: list[RunListing] = []
         for listed in runs[offset:]:
             read.append(listed)
-            if isinstance(run := sources.baseline(listed.id), Run) and holding.matches(run):
+            if isinstance(run := replay_runs.baseline(listed.id), Run) and containing.matches(run):
                 matches.append(listed)
             if len(matches) == limit or time.monotonic() > deadline:
                 break
-        return matches, Page(read, offset, limit, len(runs))
+        return matches, ListPage(read, offset, limit, len(runs))
 
     def has_topic(self, topic: str) -> bool:
         try:
@@ -118,7 +121,7 @@ class Dashboard:
             return False
         return True
 
-    def _sources(self, replay_id: str) -> ReplayRuns:
+    def _replay_runs(self, replay_id: str) -> ReplayRuns:
         with self.replay(replay_id) as replay:
             plan = replay.plan
         return ReplayRuns(self.connection.log(), self.settings, plan)

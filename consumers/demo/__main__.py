@@ -7,7 +7,7 @@ import click
 
 from replay_engine import flush
 from replay_engine.consumers.demo.agents import support
-from replay_engine.consumers.demo.customers import questions
+from replay_engine.consumers.demo.shop import questions
 from replay_engine.consumers.signals import on_signals
 
 

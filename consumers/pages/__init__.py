@@ -1,1 +1,1 @@
-"""The views that the dashboard serves and the HTML report holds. Needs no web framework."""
+"""The HTML that the dashboard serves and a report holds. Start at `views`. Needs no server."""

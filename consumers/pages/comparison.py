@@ -1,4 +1,4 @@
-"""A recording and a candidate's run as aligned rows, with the quiet stretches folded."""
+"""A recording and a candidate's run as aligned rows, with the unchanged stretches folded."""
 
 import json
 from collections import Counter, defaultdict
@@ -31,21 +31,21 @@ UNFOLDED_ROWS = 40
 """The most that one click unfolds."""
 
 _MARKED_ROWS = 12
-_FINDINGS_A_ROW = 8
+_FINDINGS_PER_ROW = 8
 _CALLS = "calls "
 _ADDITIONS = ("tool_added", "model_call_added")
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
-    """A labelled value on both sides, or with no `field` a remark on what is left out."""
+class ComparisonLine:
+    """A labelled value on both sides. With no `field`, the label says what is left out."""
 
     label: str
     field: Field | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class ComparisonRow:
     """A pair of steps, or with a `title` the start or the end of both runs."""
 
     recorded: Step | None = None
@@ -78,11 +78,11 @@ class Row:
 
     @property
     def findings(self) -> list[Divergence]:
-        return sorted(self.divergences, key=lambda one: not one.counts)[:_FINDINGS_A_ROW]
+        return sorted(self.divergences, key=lambda one: not one.counts)[:_FINDINGS_PER_ROW]
 
     @property
     def sample(self) -> Sample | None:
-        """In a stepwise replay the run goes on with the recorded answer. This is the real one."""
+        """The live model's answer in a stepwise replay, whose run goes on with the recorded one."""
         if not isinstance(self.candidate, ModelStep):
             return None
         # Of several, the one that the divergences describe: the commonest that differs.
@@ -92,31 +92,31 @@ class Row:
 
     @property
     def unsampled(self) -> bool:
-        """No real model made this decision, so the recorded answer must not pass for its own."""
+        """Whether no live model made this decision, and the answer is only the recorded one."""
         step = self.candidate
         return (
             self.stepwise and isinstance(step, ModelStep) and not self.sample and step.is_decision
         )
 
     @property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[ComparisonLine]:
         recorded, candidate = self.ends or (_content(self.recorded), _content(self.candidate))
         if self.sample:
-            candidate = _said(self.sample.reply)
+            candidate = _reply_content(self.sample.reply)
         if self.unreached or self.unsampled or (self.recorded and not self.candidate):
-            return _only("recorded", recorded)
+            return _one_sided("recorded", recorded)
         if self.candidate and not self.recorded:
-            return _only("candidate", candidate)
+            return _one_sided("candidate", candidate)
         if self.candidate and self.candidate.status == "missed":
             asked = {label: value for label, value in recorded.items() if label in candidate}
             answer = {label: value for label, value in recorded.items() if label not in candidate}
-            return [*_lines(asked, candidate), *_only("recorded", answer)]
+            return [*_lines(asked, candidate), *_one_sided("recorded", answer)]
         return list(_lines(recorded, candidate))
 
 
 @dataclass(frozen=True, slots=True)
-class Fold:
-    """The rows from `start` up to `stop`, left out."""
+class HiddenRows:
+    """The rows from `start` up to `stop`, folded into one line."""
 
     start: int
     stop: int
@@ -125,17 +125,17 @@ class Fold:
     unsampled: int = 0
 
 
-def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]:
-    """Every divergence lands on exactly one row."""
+def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[ComparisonRow]:
+    """Aligns the two runs, and puts each divergence on exactly one row."""
     verdict, divergences = current
     outcomes = {one["step"]: one["candidate"] for one in labels_of(verdict)}
     pairs = align(recorded, candidate)
     reached = max((at for at, pair in enumerate(pairs) if pair.candidate), default=-1)
     stopped = candidate.status != "ok" or candidate.stop is not None
     rows = [
-        Row(title="Input", ends=({"": recorded.input}, {"": candidate.input})),
+        ComparisonRow(title="Input", ends=({"": recorded.input}, {"": candidate.input})),
         *(
-            Row(
+            ComparisonRow(
                 before,
                 after,
                 outcomes=outcomes.get(before.index, ()) if before else (),
@@ -144,7 +144,7 @@ def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]
             )
             for at, (before, after) in enumerate(pairs)
         ),
-        _end(recorded, candidate),
+        _end_row(recorded, candidate),
     ]
     by_recorded = {row.recorded.index: at for at, row in enumerate(rows) if row.recorded}
     by_candidate = {row.candidate.index: at for at, row in enumerate(rows) if row.candidate}
@@ -161,15 +161,17 @@ def rows_of(recorded: Run, candidate: Run, current: CurrentVerdict) -> list[Row]
     return rows
 
 
-def folded(rows: Sequence[Row], span: range | None = None) -> list[Row | Fold]:
-    """The rows worth a first look, or those that unfolding `span` brings out."""
+def folded(
+    rows: Sequence[ComparisonRow], span: range | None = None
+) -> list[ComparisonRow | HiddenRows]:
+    """The rows to show at first, or with `span` those that unfolding it reveals."""
     if span is None:
-        span, shown = range(len(rows)), _worth_showing(rows)
+        span, shown = range(len(rows)), _initially_shown(rows)
     else:
         span = range(max(span.start, 0), min(span.stop, len(rows)))
         half = UNFOLDED_ROWS // 2
         shown = {*span[:half], *span[-half:]}
-    result: list[Row | Fold] = []
+    result: list[ComparisonRow | HiddenRows] = []
     for visible, stretch in groupby(span, key=shown.__contains__):
         positions = list(stretch)
         held = [rows[at] for at in positions]
@@ -179,11 +181,13 @@ def folded(rows: Sequence[Row], span: range | None = None) -> list[Row | Fold]:
             differing = sum(row.differs for row in held)
             unreached = all(row.unreached for row in held)
             unsampled = sum(row.unsampled for row in held)
-            result.append(Fold(positions[0], positions[-1] + 1, differing, unreached, unsampled))
+            result.append(
+                HiddenRows(positions[0], positions[-1] + 1, differing, unreached, unsampled)
+            )
     return result
 
 
-def value_lines(divergence: Divergence) -> list[Line]:
+def value_lines(divergence: Divergence) -> list[ComparisonLine]:
     """The two values that a divergence carries."""
     label = dotted(divergence.path)
     sides = (divergence.recorded, divergence.candidate)
@@ -191,7 +195,7 @@ def value_lines(divergence: Divergence) -> list[Line]:
     return list(_lines(recorded, candidate))
 
 
-def _worth_showing(rows: Sequence[Row]) -> set[int]:
+def _initially_shown(rows: Sequence[ComparisonRow]) -> set[int]:
     opening = next((at for at, row in enumerate(rows) if row.opening), 0)
     counting = [at for at, row in enumerate(rows) if row.counts]
     marked = counting or [at for at, row in enumerate(rows) if row.divergences]
@@ -201,20 +205,20 @@ def _worth_showing(rows: Sequence[Row]) -> set[int]:
     return {0, last_reached, len(rows) - 1, *marked, *before}
 
 
-def _end(recorded: Run, candidate: Run) -> Row:
+def _end_row(recorded: Run, candidate: Run) -> ComparisonRow:
     def outcome(run: Run) -> dict[str, Json]:
         ending = {"error": str(run.error)} if run.error else {"output": run.output}
         return {"status": run.status, **ending}
 
     ends = outcome(recorded), outcome(candidate)
-    return Row(title="End", ends=ends, unreached=candidate.stop is not None)
+    return ComparisonRow(title="End", ends=ends, unreached=candidate.stop is not None)
 
 
 def _content(step: Step | None) -> dict[str, Json]:
     if step is None:
         return {}
     if isinstance(step, ModelStep):
-        return _said(step.reply) if step.status != "missed" else {}
+        return _reply_content(step.reply) if step.status != "missed" else {}
     content = {"": step.arguments}
     if step.error and step.status != "missed":
         content["error"] = str(step.error)
@@ -223,7 +227,7 @@ def _content(step: Step | None) -> dict[str, Json]:
     return content
 
 
-def _said(reply: Reply) -> dict[str, Json]:
+def _reply_content(reply: Reply) -> dict[str, Json]:
     content: dict[str, Json] = {"says": reply.text} if reply.text else {}
     seen: Counter[str] = Counter()
     for call in (*reply.tool_calls, *reply.provider_calls):
@@ -233,7 +237,7 @@ def _said(reply: Reply) -> dict[str, Json]:
     return content | ({"error": reply.error} if reply.error else {})
 
 
-def _lines(recorded: dict[str, Json], candidate: dict[str, Json]) -> Iterator[Line]:
+def _lines(recorded: dict[str, Json], candidate: dict[str, Json]) -> Iterator[ComparisonLine]:
     for label in recorded | candidate:
         sides = [side[label] for side in (recorded, candidate) if label in side]
         if not label and all(side in ({}, None) for side in sides):
@@ -247,33 +251,42 @@ def _lines(recorded: dict[str, Json], candidate: dict[str, Json]) -> Iterator[Li
         if fields is None:
             spans = (TextSpan("changed", readable(shown)),)
             before, after = (spans if label in side else None for side in (recorded, candidate))
-            yield Line(heading, Field("", before, after, changed=True))
+            yield ComparisonLine(heading, Field("", before, after, changed=True))
         elif same and label:
-            yield Line(heading, Field("", unchanged(shown), unchanged(shown), changed=False))
+            yield ComparisonLine(
+                heading, Field("", unchanged(shown), unchanged(shown), changed=False)
+            )
         elif name is None:
             yield from _field_lines(label, fields)
         else:
-            yield Line(heading, Field("", unchanged(name), unchanged(name), changed=False))
+            yield ComparisonLine(
+                heading, Field("", unchanged(name), unchanged(name), changed=False)
+            )
             yield from _field_lines("", fields)
 
 
-def _field_lines(label: str, fields: Fields) -> Iterator[Line]:
+def _field_lines(label: str, fields: Fields) -> Iterator[ComparisonLine]:
     for field in fields.shown:
-        yield Line(".".join(filter(None, (label, dotted(field.path)))), field)
+        yield ComparisonLine(".".join(filter(None, (label, dotted(field.path)))), field)
     for count, kind in ((fields.more_changed, "changed"), (fields.more_same, "unchanged")):
         if count:
-            yield Line(f"and {count:,} more {kind}")
+            yield ComparisonLine(f"and {count:,} more {kind}")
 
 
-def _only(side: Literal["recorded", "candidate"], content: dict[str, Json]) -> list[Line]:
-    """Lines that have nothing to be compared with."""
+def _one_sided(
+    side: Literal["recorded", "candidate"], content: dict[str, Json]
+) -> list[ComparisonLine]:
+    """Lines for a step that only one of the runs has."""
 
     def alone(field: Field) -> Field:
         return (
             replace(field, candidate=None) if side == "recorded" else replace(field, recorded=None)
         )
 
-    return [Line(line.label, line.field and alone(line.field)) for line in _lines(content, content)]
+    return [
+        ComparisonLine(line.label, line.field and alone(line.field))
+        for line in _lines(content, content)
+    ]
 
 
 def _parsed(text: str) -> Json:

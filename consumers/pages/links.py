@@ -3,23 +3,8 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TypeAlias
 from urllib.parse import quote, urlencode
-
-
-class Links(Protocol):
-    """`None` means that the view is not there to link to."""
-
-    @property
-    def home(self) -> str | None: ...
-
-    def replay(self, replay_id: str, **query: object) -> str | None: ...
-
-    def group(self, replay_id: str, key: str, **query: object) -> str | None: ...
-
-    def comparison(self, replay_id: str, run_id: str, **query: object) -> str | None: ...
-
-    def run(self, run_id: str, step: int | None = None, **query: object) -> str | None: ...
 
 
 def address(*segments: str, **query: object) -> str:
@@ -54,7 +39,7 @@ class ServerLinks:
 
 @dataclass(frozen=True, slots=True)
 class ReportLinks:
-    """Fragments of one file, which holds these groups and runs."""
+    """Links within a report's one file. A view that the file does not hold has the link `None`."""
 
     groups: Collection[str]
     runs: Collection[str]
@@ -73,6 +58,9 @@ class ReportLinks:
     def run(self, run_id: str, step: int | None = None, **query: object) -> str | None:
         held = run_id in self.recordings and not step and "offset" not in query
         return f"#recording-{digest(run_id)}" if held else None
+
+
+Links: TypeAlias = ServerLinks | ReportLinks
 
 
 def digest(text: str) -> str:

@@ -8,8 +8,7 @@ from itertools import groupby
 from replay_engine.consumers.command_lines import PROMPT_FILE
 from replay_engine.consumers.pages import comparison, plots, timeline
 from replay_engine.consumers.pages.links import Links, digest
-from replay_engine.consumers.pages.paging import page_of
-from replay_engine.consumers.pages.rendering import View, view
+from replay_engine.consumers.pages.render import PageContent, page_content, page_of
 from replay_engine.consumers.text import measures, short_id
 from replay_engine.diffing.headlines import contrast, headline
 from replay_engine.results.groups import Group, UnjudgedGroup
@@ -20,11 +19,11 @@ from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.schemas.results import Summary
 from replay_engine.store.baselines import MissingBaseline
 
-RUNS_A_PAGE = 50
-STEPS_A_PAGE = 100
+RUNS_PER_PAGE = 50
+STEPS_PER_PAGE = 100
 GROUPS_SHOWN = 25
 
-_MESSAGES_A_PAGE = 100
+_MESSAGES_PER_PAGE = 100
 _HEADINGS = {
     "diverged": ("How runs diverged", "By first divergence: writes first, then by runs affected"),
     "unjudged": ("Why runs could not be judged", "They neither pass nor fail"),
@@ -34,8 +33,8 @@ _HEADINGS = {
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A verdict that stands, and those of its runs that could be found."""
+class AttemptDetails:
+    """A run's current verdict, the two runs if they could be found, and how to reproduce it."""
 
     current: CurrentVerdict
     baseline: Run | MissingBaseline
@@ -47,15 +46,15 @@ class Attempt:
         return self.baseline if isinstance(self.baseline, Run) else None
 
     @cached_property
-    def rows(self) -> list[comparison.Row]:
-        """Empty unless both runs were found."""
+    def rows(self) -> list[comparison.ComparisonRow]:
+        """The side-by-side rows, or none unless both runs were found."""
         if self.recorded is None or self.candidate is None:
             return []
         return comparison.rows_of(self.recorded, self.candidate, self.current)
 
 
 @dataclass(frozen=True, slots=True)
-class Position:
+class GroupPosition:
     """Where a run lies in its group."""
 
     key: str
@@ -102,14 +101,16 @@ def section_heading(kind: str, summary: Summary) -> tuple[str, str]:
     return "Changed consistently" if repeated else heading, remark
 
 
-def position_of(replay: ReplayIndex, run_id: str) -> Position | None:
+def position_of(replay: ReplayIndex, run_id: str) -> GroupPosition | None:
     group = replay.tally.rows[run_id].group
     if group is None:
         return None
     ids = group.run_ids
     at = ids.index(run_id)
     previous, following = ids[at - 1] if at else None, ids[at + 1] if at + 1 < len(ids) else None
-    return Position(group_key(group), group_title(group), at + 1, len(ids), previous, following)
+    return GroupPosition(
+        group_key(group), group_title(group), at + 1, len(ids), previous, following
+    )
 
 
 def replay_view(
@@ -117,12 +118,12 @@ def replay_view(
     links: Links,
     verdict: str | None = None,
     offset: int = 0,
-    limit: int = RUNS_A_PAGE,
-) -> View:
+    limit: int = RUNS_PER_PAGE,
+) -> PageContent:
     summary, tally = replay.summary(), replay.tally
     answer = replay.answer(summary)
     rates = {"Candidate": summary.candidate_rate, "Control": summary.control_rate}
-    return view(
+    return page_content(
         f"{answer.word.capitalize()}: replay {short_id(replay.id)}",
         "replay.html",
         links=links,
@@ -148,10 +149,10 @@ def group_view(
     group: Group | UnjudgedGroup,
     links: Links,
     offset: int = 0,
-    limit: int = RUNS_A_PAGE,
-) -> View:
+    limit: int = RUNS_PER_PAGE,
+) -> PageContent:
     rows = (replay.tally.rows[run_id] for run_id in group.run_ids)
-    return view(
+    return page_content(
         group_title(group),
         "group.html",
         links=links,
@@ -165,10 +166,10 @@ def group_view(
 
 
 def comparison_view(
-    attempt: Attempt, position: Position | None, links: Links, span: range | None = None
-) -> View:
+    attempt: AttemptDetails, position: GroupPosition | None, links: Links, span: range | None = None
+) -> PageContent:
     verdict, divergences = attempt.current
-    return view(
+    return page_content(
         f"{verdict.verdict.capitalize()}: run {short_id(verdict.run_id)}",
         "comparison.html",
         links=links,
@@ -187,19 +188,19 @@ def timeline_view(
     links: Links,
     context: Mapping[str, str | None],
     offset: int = 0,
-    limit: int = STEPS_A_PAGE,
-) -> View:
-    """`context` names the replay through which the run was found, if it was."""
+    limit: int = STEPS_PER_PAGE,
+) -> PageContent:
+    """Shows one run. `context` names the replay through which it was found, if any."""
     page = page_of(run.steps, len(run.steps), offset, limit)
     usages = [step.usage for step in run.steps if isinstance(step, ModelStep)]
-    return view(
+    return page_content(
         f"{run.name} {short_id(run.id)}",
         "timeline.html",
         links=links,
         run=run,
         context=context,
         page=page,
-        moments=timeline.moments(run, page.items),
+        steps=timeline.timeline_steps(run, page.items),
         input_tokens=sum(usage.input or 0 for usage in usages),
         output_tokens=sum(usage.output or 0 for usage in usages),
     )
@@ -207,13 +208,13 @@ def timeline_view(
 
 def step_view(
     run: Run, step: Step, links: Links, context: Mapping[str, str | None], offset: int | None
-) -> View:
-    """With no `offset`, a long conversation opens at its end, where the news is."""
+) -> PageContent:
+    """Shows one step. With no `offset`, a long conversation opens at its newest messages."""
     prompt = timeline.prompt_of(step) if isinstance(step, ModelStep) else None
     messages = prompt.messages if prompt else ()
     if offset is None:
-        offset = max(len(messages) - _MESSAGES_A_PAGE, 0)
-    return view(
+        offset = max(len(messages) - _MESSAGES_PER_PAGE, 0)
+    return page_content(
         f"Step {step.index} of {run.name} {short_id(run.id)}",
         "step.html",
         links=links,
@@ -222,6 +223,6 @@ def step_view(
         context=context,
         prompt=prompt,
         parts_shown=list(timeline.parts_of(step)),
-        page=page_of(messages, len(messages), offset, _MESSAGES_A_PAGE),
-        timeline_offset=(step.index - 1) // STEPS_A_PAGE * STEPS_A_PAGE or None,
+        page=page_of(messages, len(messages), offset, _MESSAGES_PER_PAGE),
+        timeline_offset=(step.index - 1) // STEPS_PER_PAGE * STEPS_PER_PAGE or None,
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from replay_engine.consumers.pytest_plugin.cases import Replay
+    from replay_engine.consumers.pytest_plugin.cases import ReplayCase
 
 MARKER = "replay_suite"
 ARGUMENT = "replay"
@@ -46,7 +46,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """A test that never replays its run has checked nothing, and may not pass."""
+    """Fails a test that never replays its run, since it has checked nothing."""
     if (case := _case(item)) is None:
         return (yield)
     with case.required():
@@ -65,8 +65,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     return True
 
 
-def _case(item: pytest.Item) -> "Replay | None":
+def _case(item: pytest.Item) -> "ReplayCase | None":
     if item.get_closest_marker(MARKER) is None or not hasattr(item, "callspec"):
         return None
-    case: Replay | None = item.callspec.params.get(ARGUMENT)
+    case: ReplayCase | None = item.callspec.params.get(ARGUMENT)
     return case

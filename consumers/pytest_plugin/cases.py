@@ -12,8 +12,8 @@ import pytest
 from rich.console import Console
 
 from replay_engine.consumers.command_lines import command_line, nearby
-from replay_engine.consumers.terminal.divergences import print_result
 from replay_engine.consumers.terminal.printer import Printer
+from replay_engine.consumers.terminal.verdicts import print_result
 from replay_engine.consumers.text import one_line, safe, short_id
 from replay_engine.diffing.verdicts import Result
 from replay_engine.errors import ReplayEngineError, UsageError
@@ -28,10 +28,8 @@ from replay_engine.store.reader import select_runs
 _SHOWN_DIVERGENCES = 5
 _WIDTH = 100
 
-Agent = Callable[..., Any] | str | None
 
-
-class Replay:
+class ReplayCase:
     """Call it with the agent to replay this case's run. In an async test, await the call."""
 
     def __init__(self, run: Run, suite: Path, options: Mapping[str, Any], *, awaited: bool) -> None:
@@ -41,9 +39,9 @@ class Replay:
         self._suite = suite
         self._options = options
         self._awaited = awaited
-        self._judged = False
+        self._has_verdict = False
 
-    def __call__(self, agent: Agent = None, **options: Any) -> Any:
+    def __call__(self, agent: Callable[..., Any] | str | None = None, **options: Any) -> Any:
         """Returns the `Result`, and fails the test unless that is identical or equivalent.
 
         `agent` may be `"module:function"`, which is imported as a replay would import it: with
@@ -56,8 +54,8 @@ class Replay:
                 agent = pkgutil.resolve_name(agent)
         assert not isinstance(agent, str)
         if self._awaited:
-            return self._replay_later(agent, options)
-        return self._judge(replay_run(self.run, agent, **options))
+            return self._replay_async(agent, options)
+        return self._check(replay_run(self.run, agent, **options))
 
     def __repr__(self) -> str:
         return f"<Replay of {self.label}>"
@@ -65,24 +63,24 @@ class Replay:
     @contextmanager
     def required(self) -> Iterator[None]:
         """Fails the test that runs inside it, if that ends without a verdict."""
-        self._judged = False
+        self._has_verdict = False
         yield
-        if not self._judged:
+        if not self._has_verdict:
             call = "await replay(agent)" if self._awaited else "replay(agent)"
             pytest.fail(f"The test never replayed its run. Add `{call}`.", pytrace=False)
 
-    async def _replay_later(
+    async def _replay_async(
         self, agent: Callable[..., Any] | None, options: Mapping[str, Any]
     ) -> Result:
-        return self._judge(await areplay_run(self.run, agent, **options))
+        return self._check(await areplay_run(self.run, agent, **options))
 
-    def _judge(self, result: Result) -> Result:
-        self._judged = True
+    def _check(self, result: Result) -> Result:
+        self._has_verdict = True
         if result.verdict not in ("identical", "equivalent"):
-            pytest.fail(self._message(result), pytrace=False)
+            pytest.fail(self._failure_message(result), pytrace=False)
         return result
 
-    def _message(self, result: Result) -> str:
+    def _failure_message(self, result: Result) -> str:
         text = io.StringIO()
         printer = Printer(Console(file=text, width=_WIDTH, color_system=None))
         print_result(printer, result, most=_SHOWN_DIVERGENCES)
@@ -92,7 +90,7 @@ class Replay:
         return text.getvalue().rstrip()
 
 
-class _Unusable:
+class _UnusableSuite:
     """Stands for a suite that cannot be used, so that one test fails and not the whole session."""
 
     label = "unusable"
@@ -107,7 +105,7 @@ class _Unusable:
 
 def cases(
     folders: Sequence[Path], awaited: bool, marker: pytest.Mark
-) -> Sequence[Replay | _Unusable]:
+) -> Sequence[ReplayCase | _UnusableSuite]:
     """The runs that a marker selects. A relative path is tried from each of `folders`."""
     options = dict(marker.kwargs)
     try:
@@ -127,7 +125,7 @@ def cases(
         options.setdefault("rules", settings.rules)
         runs = list(select_runs(settings, selection))
     except ReplayEngineError as error:
-        return [_Unusable(str(error))]
+        return [_UnusableSuite(str(error))]
     if not runs:
-        return [_Unusable(f"The marker selects no run of {suite}, so nothing is tested.")]
-    return [Replay(run, suite, options, awaited=awaited) for run in runs]
+        return [_UnusableSuite(f"The marker selects no run of {suite}, so nothing is tested.")]
+    return [ReplayCase(run, suite, options, awaited=awaited) for run in runs]

@@ -1,17 +1,42 @@
 """A replay as a file: HTML to read, Markdown for a pull request, JUnit for a CI server."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from replay_engine.consumers.command_lines import reproduce_command
 from replay_engine.errors import UsageError
+from replay_engine.log.protocol import Log
+from replay_engine.results.index import ReplayIndex, read_current_verdict, read_index
+from replay_engine.results.tally import CurrentVerdict
 from replay_engine.settings import Settings
-
-if TYPE_CHECKING:
-    from replay_engine.consumers.reports.data import ReportData
-    from replay_engine.log.protocol import Log
+from replay_engine.store.records import ReadStats
 
 Target: TypeAlias = str | Path | None
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """The replay that a report is about. Its log must stay open while the report is made."""
+
+    log: Log
+    settings: Settings
+    replay: ReplayIndex
+
+    def current_verdict(self, run_id: str) -> CurrentVerdict:
+        row, offsets = self.replay.tally.rows[run_id], self.replay.offsets[run_id]
+        return read_current_verdict(self.log, self.settings.results_topic, row, offsets)
+
+    def command(self, run_id: str) -> str:
+        return reproduce_command(self.replay.plan, run_id, self.settings, portable=True)
+
+
+def read_report_data(
+    log: Log, settings: Settings, replay_id: str, stats: ReadStats | None = None
+) -> ReportData:
+    replay = read_index(log, settings.results_topic, replay_id, stats or ReadStats())
+    return ReportData(log, settings, replay)
 
 
 def check_paths(*, html: Target = None, markdown: Target = None, junit: Target = None) -> None:
@@ -32,31 +57,15 @@ def check_paths(*, html: Target = None, markdown: Target = None, junit: Target =
 
 
 def write_reports(
-    log: "Log",
-    settings: Settings,
-    replay_id: str,
-    *,
-    html: Target = None,
-    markdown: Target = None,
-    junit: Target = None,
+    data: ReportData, *, html: Target = None, markdown: Target = None, junit: Target = None
 ) -> None:
-    """Writes each report that has a path, from what the results topic holds of the replay."""
-    if (html, markdown, junit) != (None, None, None):
-        from replay_engine.consumers.reports.data import read_report_data
-
-        write(read_report_data(log, settings, replay_id), html=html, markdown=markdown, junit=junit)
-
-
-def write(
-    subject: "ReportData", *, html: Target = None, markdown: Target = None, junit: Target = None
-) -> None:
-    """`write_reports`, for a replay that has been read already."""
+    """Writes each report that has a path, and creates the folders on that path."""
     from replay_engine.consumers.reports.html import html_report
     from replay_engine.consumers.reports.junit import junit_report
     from replay_engine.consumers.reports.markdown import markdown_report
 
     for target, report in ((markdown, markdown_report), (junit, junit_report), (html, html_report)):
         if target is not None:
-            text, path = report(subject), Path(target)
+            text, path = report(data), Path(target)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")

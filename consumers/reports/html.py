@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.links import ReportLinks, digest
-from replay_engine.consumers.pages.rendering import asset, render
-from replay_engine.consumers.reports.data import ReportData
+from replay_engine.consumers.pages.render import asset, render
+from replay_engine.consumers.reports import ReportData
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import ReplayIndex
 from replay_engine.runs.run import Run
@@ -20,14 +20,14 @@ HELD_RUNS = 60
 LISTED_RUNS = 500
 
 
-def html_report(subject: ReportData) -> str:
-    replay = subject.replay
+def html_report(data: ReportData) -> str:
+    replay = data.replay
     groups = [
         group for held in views.sections(replay).values() for group in held[: views.GROUPS_SHOWN]
     ]
-    held = list(islice(_by_turns(replay, groups), HELD_RUNS))
-    sources = ReplayRuns(subject.log, subject.settings, subject.plan)
-    baselines = sources.baselines(held)
+    held = list(islice(_round_robin(replay, groups), HELD_RUNS))
+    replay_runs = ReplayRuns(data.log, data.settings, replay.plan)
+    baselines = replay_runs.baselines(held)
     recordings = {run.id: run for run in baselines.values() if isinstance(run, Run)}
     links = ReportLinks({views.group_key(group) for group in groups}, set(held), recordings.keys())
 
@@ -35,9 +35,9 @@ def html_report(subject: ReportData) -> str:
     for group in groups:
         shown[f"group-{digest(views.group_key(group))}"] = views.group_view(replay, group, links)
     for run_id in held:
-        current, recorded = subject.current_verdict(run_id), recordings.get(run_id)
-        candidate = sources.candidate(current.verdict.attempt_id)
-        attempt = views.Attempt(current, baselines[run_id], candidate, subject.command(run_id))
+        current, recorded = data.current_verdict(run_id), recordings.get(run_id)
+        candidate = replay_runs.candidate(current.verdict.attempt_id)
+        attempt = views.AttemptDetails(current, baselines[run_id], candidate, data.command(run_id))
         position = views.position_of(replay, run_id)
         shown[f"run-{digest(run_id)}"] = views.comparison_view(attempt, position, links)
         if recorded:
@@ -54,18 +54,18 @@ def html_report(subject: ReportData) -> str:
         style=Markup(style),
         script=Markup(script),
         policy=(
-            f"default-src 'none'; style-src {_allowing(style)}; script-src {_allowing(script)}; "
+            f"default-src 'none'; style-src {_csp_hash(style)}; script-src {_csp_hash(script)}; "
             "base-uri 'none'; form-action 'none'"
         ),
     )
 
 
-def _by_turns(replay: ReplayIndex, groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:
-    """Each group's first run, then each one's second, so that every cause can be seen."""
+def _round_robin(replay: ReplayIndex, groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:
+    """Yields each group's first run, then each one's second, so that every cause is included."""
     for turn in zip_longest(*(group.run_ids for group in groups)):
         yield from (run_id for run_id in turn if run_id is not None)
     yield from (row.run_id for row in replay.rows() if row.group is None)
 
 
-def _allowing(source: str) -> str:
+def _csp_hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

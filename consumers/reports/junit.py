@@ -3,8 +3,8 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.reports.data import ReportData
-from replay_engine.consumers.text import moment, safe
+from replay_engine.consumers.reports import ReportData
+from replay_engine.consumers.text import safe, utc_time
 from replay_engine.results.answers import exit_code
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import VerdictRow
@@ -12,12 +12,12 @@ from replay_engine.results.tally import VerdictRow
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
-def junit_report(subject: ReportData) -> str:
-    replay = subject.replay
+def junit_report(data: ReportData) -> str:
+    replay = data.replay
     summary = replay.summary()
     answer = replay.answer(summary)
     root = Element("testsuites", name="replay-engine")
-    began = moment(replay.latest_us, "%Y-%m-%dT%H:%M:%S")
+    began = utc_time(replay.latest_us, "%Y-%m-%dT%H:%M:%S")
     suite = SubElement(root, "testsuite", name=_text(f"replay {replay.id}"), timestamp=began)
     properties = SubElement(suite, "properties")
     facts = {name: getattr(summary, name) for name in ("agent", "mode", "compare", "p_value")}
@@ -25,7 +25,7 @@ def junit_report(subject: ReportData) -> str:
         if value is not None:
             SubElement(properties, "property", name=name, value=_text(str(value)))
     for row in sorted(replay.tally.rows.values(), key=lambda row: (row.name, row.run_id)):
-        _add_case(suite, subject, row, within_noise=summary.changed is False)
+        _add_case(suite, data, row, within_noise=summary.changed is False)
 
     # Some answers belong to no one run: too few samples, or a change spread thinly over many.
     code = exit_code(summary) or (exits.OK if replay.ended else exits.NO_ANSWER)
@@ -42,20 +42,20 @@ def junit_report(subject: ReportData) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _add_case(suite: Element, subject: ReportData, row: VerdictRow, within_noise: bool) -> None:
+def _add_case(suite: Element, data: ReportData, row: VerdictRow, within_noise: bool) -> None:
     case = SubElement(suite, "testcase", classname=_text(row.name), name=_text(row.run_id))
     if row.verdict not in ("diverged", "unjudged"):
         return
-    headline = _text(subject.replay.offsets[row.run_id].headline)
+    headline = _text(data.replay.offsets[row.run_id].headline)
     if row.verdict == "diverged" and within_noise:
         SubElement(case, "skipped", message=f"Within the model's own noise: {headline}")
         return
     kind = row.group.example.type if isinstance(row.group, Group) else row.verdict
     outcome = "failure" if row.verdict == "diverged" else "error"
-    body = f"{headline}\n\nReproduce it with:\n{_text(subject.command(row.run_id))}"
+    body = f"{headline}\n\nReproduce it with:\n{_text(data.command(row.run_id))}"
     SubElement(case, outcome, type=kind, message=headline).text = body
 
 
 def _text(text: str) -> str:
-    """XML has no way at all to write most control characters."""
+    """Escapes control characters, most of which XML cannot hold in any form."""
     return safe(text).translate(_NOT_IN_XML)

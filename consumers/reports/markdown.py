@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from replay_engine.consumers.pages import views
-from replay_engine.consumers.reports.data import ReportData
+from replay_engine.consumers.reports import ReportData
 from replay_engine.consumers.text import counted, measures, one_line, percent, safe, short_id
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import VERDICTS
@@ -22,10 +22,10 @@ _FENCED_LINES = 30
 _COMMAND_LENGTH = 2000
 
 
-def markdown_report(subject: ReportData) -> str:
+def markdown_report(data: ReportData) -> str:
     kept: list[str] = []
     room = MAX_BYTES - 100
-    for block in _blocks(subject):
+    for block in _blocks(data):
         room -= len(block.encode()) + 2
         if room < 0:
             kept.append("The rest does not fit in a comment. The HTML report has it.")
@@ -34,8 +34,8 @@ def markdown_report(subject: ReportData) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _blocks(subject: ReportData) -> Iterator[str]:
-    replay = subject.replay
+def _blocks(data: ReportData) -> Iterator[str]:
+    replay = data.replay
     summary = replay.summary()
     answer = replay.answer(summary)
     yield f"## Replay: {answer.word}"
@@ -55,7 +55,7 @@ def _blocks(subject: ReportData) -> Iterator[str]:
     if summary.notes:
         yield "### Notes\n\n" + "\n".join(f"- {_code(note, 400)}" for note in summary.notes[:10])
     first = next((groups[0].run_ids[0] for groups in sections.values()), None)
-    if first is not None and len(command := safe(subject.command(first))) <= _COMMAND_LENGTH:
+    if first is not None and len(command := safe(data.command(first))) <= _COMMAND_LENGTH:
         yield "### Reproduce the first\n\n" + _fence(command, "sh")
     spent = _table(["", "Recorded", "Candidate", "Change"], measures(summary))
     yield f"<details><summary>Tokens, cost and latency</summary>\n\n{spent}\n\n</details>"
@@ -95,7 +95,7 @@ def _rate(interval: Sequence[float]) -> str:
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Only for our own words and figures: a cell has no safe place for a `|`."""
+    """Never give it recorded text, since a cell cannot safely hold a `|`."""
     rule = ["--:" if heading else "---" for heading in headings]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows))
 

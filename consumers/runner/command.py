@@ -1,4 +1,4 @@
-"""What a command was asked to replay, and how its work is laid out in processes."""
+"""What a command was asked to replay, and the workers and the plan that follow from it."""
 
 import os
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class ReplayCommand:
         return self.timeout or (_OFFLINE_TIMEOUT_S if offline else _LIVE_TIMEOUT_S)
 
     def layout(self, cores: int | None = None) -> WorkerLayout:
-        """A live attempt mostly waits, so workers beyond the cores share a process."""
+        """Spreads the workers over processes. Live attempts mostly wait, so they can share one."""
         workers = self.workers or 1
         if self.interactive:
             return WorkerLayout(1, 1, 1)
@@ -80,7 +80,7 @@ class ReplayCommand:
         return WorkerLayout(processes, -(-workers // processes), workers)
 
     def start_workers(self, budget: Budget) -> WorkerPool:
-        """Returns at once. The workers import the candidate while the caller opens the log."""
+        """Starts the workers, which import the candidate while the caller opens the log."""
         settings, layout = self.settings, self.layout()
         if settings.agent is None and self.options.mode != "stepwise":
             raise UsageError(
@@ -108,7 +108,7 @@ class ReplayCommand:
         return WorkerPool(config, layout.processes, layout.limit, budget)
 
     def plan(self, code_digest: str, planned: int | None) -> ReplayPlan:
-        """Members of a group arrive at the same replay id, and a new candidate at a new one."""
+        """Makes the plan. Its id is the same for a group's members, and new for a new candidate."""
         settings, suite = self.settings, self.selection.suite
         digest = fingerprint(settings.agent, settings.setup, code_digest, self.options)
         return ReplayPlan(

@@ -1,4 +1,4 @@
-"""What a replay has already answered, and whether it may be resumed with this candidate."""
+"""Resuming a replay: which runs it has judged, and whether its candidate is still the same."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ def check_attempts(log: Log, topic: str, plan: ReplayPlan) -> None:
 
 
 class ReplayedRuns:
-    """Runs that a long-lived consumer need not replay. Forgetting one costs only a repeat."""
+    """The recent runs that a consumer need not replay again. Forgetting one costs only a repeat."""
 
     def __init__(self, log: Log, topic: str, plan: ReplayPlan) -> None:
         self._log = log
@@ -62,6 +62,7 @@ class ReplayedRuns:
 
 
 def _tail(held: dict[int, range], read_to: dict[int, int]) -> dict[int, range]:
+    """The last records of each partition, from no earlier than `read_to`."""
     return {
         partition: range(
             max(span.start, span.stop - _TAIL_RECORDS, read_to.get(partition, 0)), span.stop

@@ -218,7 +218,7 @@ class ReplaySession:
         return replays.plan, tally, selection
 
     def _replay_consumer(self, pool: WorkerPool, planned: int | None = None) -> ReplayConsumer:
-        plan, settings = self.command.plan(pool.ready().code, planned), self.command.settings
+        plan, settings = self.command.plan(pool.ready().code_digest, planned), self.command.settings
         if plan.suite is None:
             check_topic(settings.topic, self.log.describe(settings.topic))
         self._create_output_topics()

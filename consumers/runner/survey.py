@@ -102,7 +102,7 @@ def estimate_replay(
 
 
 def count_by_name(log: Log | None, settings: Settings, selection: Selection) -> Counter[str]:
-    """The selected runs of each agent, whatever the selection's own name and limit."""
+    """Counts the selected runs of each agent, ignoring the selection's own name and limit."""
     selection = replace(selection, name=None, limit=None)
     if log is None or not _quick_to_count(selection):
         runs = select_runs(settings, selection, ReadStats.quiet(), log)
@@ -121,7 +121,7 @@ def _quick_to_count(selection: Selection) -> bool:
 
 
 def only_name(names: Counter[str], agent: str) -> str | None:
-    """The name of the runs that a wrapper replays, if there are any runs."""
+    """The agent that a wrapper with no name of its own replays. Raises if there are several."""
     if len(names) > 1:
         raise UsageError(
             f"{agent} is not itself an @agent, and the selection holds runs of {_listed(names)}. "

@@ -1,3 +1,3 @@
-"""How runs look in a terminal, and as JSON."""
+"""How runs, results and replays look in a terminal. Start at `printer`, which the rest use."""
 
 STATUS_STYLES = {"ok": "green", "failed": "red", "incomplete": "yellow"}

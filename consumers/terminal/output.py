@@ -1,7 +1,5 @@
 """Where commands write: data to standard output, and all else to standard error."""
 
-import json
-import math
 import shutil
 import sys
 from typing import TYPE_CHECKING
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.text import counted, safe
+from replay_engine.consumers.text import counted, safe, strict_json
 from replay_engine.jsontext import Json
 
 if TYPE_CHECKING:
@@ -44,11 +42,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 def print_json(document: Json) -> None:
     """Writes one line of JSON Lines. It is ASCII, so no terminal or locale can misread it."""
-    try:
-        line = json.dumps(document, allow_nan=False)
-    except ValueError:
-        line = json.dumps(_finite(document))
-    sys.stdout.write(line + "\n")
+    sys.stdout.write(strict_json(document) + "\n")
     sys.stdout.flush()
 
 
@@ -60,20 +54,12 @@ def print_events(*events: "ResultEvent") -> None:
         print_json(codec.to_record(event))
 
 
-def _finite(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: _finite(member) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def warn(message: str) -> None:
     """Tells the user something that is not the command's data."""
     click.echo(safe(message), err=True)
 
 
-def reporting() -> "ReadStats":
+def read_stats() -> "ReadStats":
     """A `ReadStats` that tells the user of each record that cannot be read."""
     from replay_engine.store.records import ReadStats
 
@@ -81,7 +67,7 @@ def reporting() -> "ReadStats":
 
 
 def exit_code(stats: "ReadStats") -> int:
-    """Tells the user of runs that a reading left out, and returns the exit code that it earns."""
+    """Warns of the runs that were skipped. Returns 3 if a record was unreadable, and else 0."""
     if stats.skipped:
         warn(f"Skipped {counted(stats.skipped, 'run')} only partly in the range read.")
     return exits.NO_ANSWER if stats.undecodable else exits.OK

@@ -27,12 +27,13 @@ class Printer:
         self._console.print()
 
     def finish(self) -> None:
+        """Mentions `--full` if any text was cut short."""
         if self._shortened:
             self.gap()
             self.line(("Long texts are shortened. Add --full to see all of them.", "dim"))
 
     def line(self, *parts: Styled) -> None:
-        """A line that is never cut or broken, so that the ids in it can be copied."""
+        """Prints a line that is never cut or wrapped, so that the ids in it can be copied."""
         self._console.print(_text(parts), soft_wrap=True)
 
     def command(self, command: str) -> None:
@@ -41,12 +42,12 @@ class Printer:
     def row(
         self, margin: list[Styled], *body: Styled, lines: int | None = 2, aside: str = ""
     ) -> None:
-        """`aside` follows the body, and stays when that is cut."""
+        """Wraps `body` to at most `lines`. `aside` follows it, and stays when it is cut."""
         left = _text(tuple(margin))
         width = max(self._console.width - left.cell_len, _NARROWEST)
         limit = None if self._full else lines
         if limit is not None:
-            body = tuple(_flattened(part, (limit + 1) * width) for part in body)
+            body = tuple(_on_one_line(part, (limit + 1) * width) for part in body)
         wrapped = list(_text((*body, (aside, "dim"))).wrap(self._console, width))
         if limit is not None and len(wrapped) > limit:
             self._shortened = True
@@ -66,13 +67,13 @@ def as_json(value: Json) -> str:
 
 
 def as_result(value: Json) -> str:
-    """JSON, except for text that would drown in escapes."""
+    """A value as JSON, except for text that escapes would make hard to read."""
     text = as_json(value)
     return value if isinstance(value, str) and value.strip() and "\\" in text else text
 
 
 def as_arguments(arguments: Json) -> str:
-    """As they would be written in a call."""
+    """Arguments as they would be written in a call."""
     if isinstance(arguments, dict):
         return ", ".join(f"{name}={as_json(value)}" for name, value in arguments.items())
     return "" if arguments is None else as_json(arguments)
@@ -82,7 +83,7 @@ def as_call(name: str, arguments: Json) -> list[Styled]:
     return [(name, "bold"), f"({as_arguments(arguments)})"]
 
 
-def _flattened(part: Styled, limit: int) -> Styled:
+def _on_one_line(part: Styled, limit: int) -> Styled:
     text, style = (part, "") if isinstance(part, str) else part
     # Spaces at either end set the part off from its neighbours.
     before, after = " " * text.startswith(" "), " " * text.endswith(" ")

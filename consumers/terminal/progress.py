@@ -16,7 +16,7 @@ from replay_engine.schemas.results import Summary
 
 
 class ReplayDisplay:
-    """The terminal's `ReplayObserver`. Close it, to clear the bar, before `print_summary`."""
+    """The terminal's `ReplayObserver`. Close it, which clears the bar, before `print_summary`."""
 
     def __init__(self, command: ReplayCommand, *, log_kept: bool) -> None:
         self._command = command

@@ -155,7 +155,7 @@ class TerminalReport:
         self._printer.line((title, "bold underline"))
 
     def _prose(self, margin: str, *parts: Styled) -> None:
-        """Wrapped on a terminal only, so that a CI log can be searched."""
+        """Prints text, wrapped only on a terminal so that a CI log can be searched."""
         if self._console.is_terminal:
             self._printer.row([margin], *parts, lines=None)
         else:

@@ -43,13 +43,13 @@ def _cells(run: Run, whole_ids: bool) -> dict[str, str]:
         str(entry.step_count),
         "" if entry.duration_us is None else duration(entry.duration_us),
         one_line(" ".join(f"{key}={value}" for key, value in run.tags.items())),
-        one_line(", ".join(map(_gist, values))),
+        one_line(", ".join(map(_input_preview, values))),
     )
     return dict(zip(_HEADINGS, cells, strict=True))
 
 
-def _gist(value: Json) -> str:
-    """Of a chat, its latest message."""
+def _input_preview(value: Json) -> str:
+    """The latest message if the value is a chat, and otherwise the whole value."""
     match value:
         case [*_, {"content": str(text)}] | {"messages": [*_, {"content": str(text)}]}:
             return text
@@ -57,6 +57,7 @@ def _gist(value: Json) -> str:
 
 
 def _widths(rows: list[dict[str, str]], room: int, *, more: bool) -> dict[str, int]:
+    """Fits the columns into `room`, dropping some if need be. `more` says that rows follow."""
     widths = {name: max(len(name), *(cell_len(row[name]) for row in rows)) for name in _HEADINGS}
     if more:
         widths["STATUS"] = len("incomplete")

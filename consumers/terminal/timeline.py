@@ -1,4 +1,4 @@
-"""A run from input to output, with sub-agents and the children of tools nested."""
+"""One run in a terminal: its timeline from input to output, or its state at one step."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,16 +9,17 @@ from replay_engine.consumers.terminal.printer import (
     Styled,
     as_arguments,
     as_call,
+    as_json,
     as_result,
 )
 from replay_engine.consumers.text import counted, duration, local_time, one_line, readable
-from replay_engine.providers.neutral import Reply, Usage
+from replay_engine.providers.neutral import Message, Reply, Usage
 from replay_engine.runs.run import Run
-from replay_engine.runs.snapshot import usage_of
+from replay_engine.runs.snapshot import RunSnapshot, usage_of
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 
 _KIND_STYLES = {"model": "magenta", "tool": "cyan", "value": "blue"}
-_TROUBLE = {
+_STATUS_NOTES = {
     "unanswered": "no answer was recorded",
     "cut": "the stream was cut off",
     "abandoned": "the agent left it early",
@@ -51,7 +52,7 @@ def print_timeline(printer: Printer, run: Run) -> None:
 
 
 def tokens(usage: Usage) -> str:
-    """Empty if the provider gave no counts."""
+    """Such as `tokens 120 in, 8 out`, or empty if the provider gave no counts."""
     counts = {"in": usage.input, "out": usage.output}
     text = ", ".join(f"{count:,} {way}" for way, count in counts.items() if count is not None)
     return text and f"tokens {text}"
@@ -108,8 +109,8 @@ def _print_steps(printer: Printer, steps: list[Step]) -> None:
         nested = step.parent is not None and step.parent < step.index and step.parent in known
         children[step.parent if nested else None].append(step)
     digits = len(str(max(known, default=0))) + 1
-    # Each level holds its owner, the depth of its steps, those still to come, and the sub-agents
-    # whose headings stand above the latest of them.
+    # A stack with an entry for each step whose children are being printed: that step, their depth,
+    # those still to come, and the sub-agents whose headings were printed last.
     levels: list[tuple[Step | None, int, Iterator[Step], list[str]]] = [
         (None, 0, iter(children[None]), [])
     ]
@@ -167,7 +168,71 @@ def _print_outcome(printer: Printer, margin: list[Styled], step: Step) -> None:
         printer.row([*margin, ("raised ", "red")], str(step.error))
     elif step.status == "ok":
         printer.row([*margin, ("→ ", "dim")], as_result(step.result))
-    if step.status in _TROUBLE:
-        printer.row([*margin, ("! ", "yellow")], (_TROUBLE[step.status], "yellow"))
+    if step.status in _STATUS_NOTES:
+        printer.row([*margin, ("! ", "yellow")], (_STATUS_NOTES[step.status], "yellow"))
     for note in step.answer.notes if step.answer else ():
         printer.row([*margin, ("note  ", "dim")], note, lines=4)
+
+
+_ROLE_STYLES = {"system": "yellow", "user": "green", "assistant": "magenta", "tool": "cyan"}
+_LINES = 6
+
+
+def print_state(printer: Printer, run: Run, snapshot: RunSnapshot) -> None:
+    """Prints what the model saw as a step began, what was pending, and the tracked state."""
+    print_heading(printer, run)
+    so_far = tokens(snapshot.usage) or "no token counts"
+    printer.line(
+        (f"As step {snapshot.step.index} of {len(run.steps)} began · {so_far} so far", "dim")
+    )
+    if (model_step := snapshot.model_step) is not None:
+        _print_conversation(printer, model_step)
+        if model_step is not snapshot.step:
+            _section(printer, "It answered")
+            print_reply(printer, ["  "], model_step.reply, _LINES)
+    _section(printer, "Pending")
+    for step in snapshot.in_flight:
+        title: list[Styled] = [(step.name, "bold")]
+        if not isinstance(step, ModelStep):
+            title = as_call(step.name, step.arguments)
+        printer.row(_label(f"step {step.index}"), *title, lines=_LINES)
+    for call in snapshot.requested:
+        printer.row(_label("not begun"), *as_call(call.name, call.arguments), lines=_LINES)
+    if snapshot.state:
+        _section(printer, "Tracked state")
+        for name, value in snapshot.state.items():
+            printer.row(_label(one_line(name, 30)), as_json(value), lines=_LINES)
+
+
+def _print_conversation(printer: Printer, step: ModelStep) -> None:
+    prompt = step.prompt
+    _section(printer, f"What {one_line(step.model or 'the model')} saw at step {step.index}")
+    if step.parameters:
+        printer.row(_label("settings"), as_arguments(step.parameters))
+    if prompt.tools:
+        printer.row(_label("tools"), ", ".join(tool.name for tool in prompt.tools), lines=_LINES)
+    system = [Message("system", prompt.system)] if prompt.system else []
+    for message in (*system, *prompt.messages):
+        _print_message(printer, message)
+
+
+def _print_message(printer: Printer, message: Message) -> None:
+    margin = _label(message.role, _ROLE_STYLES[message.role])
+    if message.text or not (message.tool_calls or message.attachments):
+        printer.row(margin, message.text or ("(empty)", "dim"), lines=_LINES)
+        margin = _label("")
+    for attachment in message.attachments:
+        printer.row(margin, (attachment, "dim"))
+        margin = _label("")
+    for call in message.tool_calls:
+        print_reply(printer, margin, Reply(tool_calls=(call,)), _LINES)
+        margin = _label("")
+
+
+def _section(printer: Printer, title: str) -> None:
+    printer.gap()
+    printer.line((title, "bold"))
+
+
+def _label(text: str, style: str = "dim") -> list[Styled]:
+    return [(f"  {text:<10} ", style)]

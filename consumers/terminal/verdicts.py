@@ -1,14 +1,15 @@
-"""Result events, a line each."""
+"""Results in a terminal: a line for each verdict, or one run's divergences in full."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from replay_engine.consumers.terminal.output import console, print_events
 from replay_engine.consumers.terminal.printer import Printer, Styled
-from replay_engine.consumers.text import one_line, short_id
+from replay_engine.consumers.text import counted, one_line, short_id
 from replay_engine.diffing.headlines import headline
+from replay_engine.diffing.verdicts import Result
 from replay_engine.results.answers import answer
 from replay_engine.results.tally import CurrentVerdict
-from replay_engine.schemas.results import Summary, Verdict, VerdictName
+from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
 
 VERDICT_STYLES: dict[VerdictName, str] = {
     "identical": "green",
@@ -29,7 +30,7 @@ def print_verdict(printer: Printer, verdict: Verdict, *, reason: bool = True) ->
 
 
 class ResultPrinter:
-    """Prints what stands, under a heading wherever the replay changes."""
+    """Prints verdicts and summaries, under a heading wherever the replay changes."""
 
     def __init__(self, as_json: bool) -> None:
         self._printer = None if as_json else Printer(console())
@@ -66,3 +67,54 @@ def counts(summary: Summary) -> list[Styled]:
         if runs := getattr(summary, name):
             parts += [", ", (f"{runs:,} {name}", style)]
     return parts[1:] or ["no runs"]
+
+
+_VERDICT_STYLES = {"identical": "green", "equivalent": "green", "diverged": "red"}
+_LINE_STYLES = {"-": "red", "+": "green"}
+_INDENT = " " * 4
+
+
+def print_result(printer: Printer, result: Result, *, most: int | None = None) -> None:
+    """Prints the verdict, then up to `most` divergences, starting with those that count."""
+    style = _VERDICT_STYLES.get(result.verdict, "yellow")
+    reason = f": {one_line(result.reason, 600)}" if result.reason else ""
+    printer.line((result.verdict, f"bold {style}"), reason)
+    ranked = sorted(result.divergences, key=lambda divergence: not divergence.counts)
+    for divergence in ranked[:most]:
+        printer.gap()
+        _print_divergence(printer, divergence, None if most is None else 2 * most)
+    remarks = list(_remarks(result, len(ranked[most:]) if most else 0))
+    if remarks:
+        printer.gap()
+    for remark in remarks:
+        printer.row([], remark, lines=4)
+
+
+def _print_divergence(printer: Printer, divergence: Divergence, most_lines: int | None) -> None:
+    aside = "" if divergence.counts else ", does not count"
+    title = headline(divergence, values=False, step=False)
+    where = f"step {divergence.step}  " if divergence.step else ""
+    printer.row([(where, "bold")], title, (f"  [{divergence.type}{aside}]", "dim"))
+    detail = (divergence.detail or "").splitlines()
+    changed_lines = divergence.type.endswith("_changed") and any(
+        line[:1] in _LINE_STYLES for line in detail
+    )
+    if not changed_lines:
+        if divergence.recorded is not None:
+            printer.row([_INDENT, ("recorded   ", "red")], divergence.recorded, lines=3)
+        if divergence.candidate is not None:
+            printer.row([_INDENT, ("candidate  ", "green")], divergence.candidate, lines=3)
+    for line in detail[:most_lines]:
+        printer.row([_INDENT], (line, _LINE_STYLES.get(line[:1], "dim")), lines=6)
+    if most_lines and len(detail) > most_lines:
+        printer.row([_INDENT], (f"and {counted(len(detail) - most_lines, 'more line')}", "dim"))
+
+
+def _remarks(result: Result, left_out: int) -> Iterator[str]:
+    if left_out:
+        yield f"And {counted(left_out, 'more divergence')}."
+    if unchecked := result.event.unchecked_texts:
+        yield f"No judge read {counted(unchecked, 'reworded text')}, whose meaning may differ."
+    if result.event.confounded:
+        yield "The model's revision changed too, unasked."
+    yield from result.event.notes

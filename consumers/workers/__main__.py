@@ -28,7 +28,7 @@ def main(parent: int, incoming: int, outgoing: int) -> None:
 
 
 def _die_with(parent: int) -> None:
-    """The end of the pipe tells a worker too, unless the candidate never lets a thread run."""
+    """Has Linux kill this process when its parent dies, even if no thread can see the pipe end."""
     if sys.platform == "linux":
         import ctypes
 

@@ -16,19 +16,19 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def fingerprint(agent: str | None, setup: str | None, code: str, options: ReplayOptions) -> str:
-    """Equal on any machine for the same candidate, code and options."""
+    """A digest of the candidate, its code and the options, which is the same on any machine."""
     parts = [agent, setup, code, options.model_dump(mode="json", exclude_defaults=True)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager
-def watching_prompts() -> Iterator[set[str]]:
+def collect_prompt_files() -> Iterator[set[str]]:
     """Collects the text and template files that are read inside the block."""
     paths: set[str] = set()
-    watching = True
+    collecting = True
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if watching and event == "open" and arguments[1] == "r":
+        if collecting and event == "open" and arguments[1] == "r":
             path = str(arguments[0])
             if path.endswith(_PROMPT_SUFFIXES):
                 paths.add(os.path.abspath(path))
@@ -37,11 +37,11 @@ def watching_prompts() -> Iterator[set[str]]:
     try:
         yield paths
     finally:
-        watching = False
+        collecting = False
 
 
 def code_digest(module_names: list[str], prompts: set[str], folder: Path) -> str:
-    """Covers the named modules' whole packages, and what was loaded from under `folder`.
+    """Digests the named modules' whole packages, and what was loaded from under `folder`.
 
     Only contents count, so that members of a group agree wherever the code is checked out.
     """
@@ -53,7 +53,7 @@ def code_digest(module_names: list[str], prompts: set[str], folder: Path) -> str
         and name.partition(".")[0] not in ("replay_engine", "__main__")
     }
     inside = (file for file in loaded | prompts if file.startswith(str(folder)))
-    paths = {path for path in map(Path, inside) if _is_own(path, folder)}
+    paths = {path for path in map(Path, inside) if _is_project_file(path, folder)}
     for name in module_names:
         paths.update(_sources(name))
     digests = set()
@@ -63,7 +63,7 @@ def code_digest(module_names: list[str], prompts: set[str], folder: Path) -> str
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
-def _is_own(path: Path, folder: Path) -> bool:
+def _is_project_file(path: Path, folder: Path) -> bool:
     interpreter = Path(os.__file__).parent
     return (
         path.is_relative_to(folder)

@@ -22,7 +22,7 @@ class WorkerConfig:
     """How many attempts may be in flight."""
     timeout: float | None = None
     capped: bool = False
-    """Whether each live call needs the parent's leave."""
+    """Whether the worker must ask its parent before each live call."""
     break_at: int | None = None
     break_on_divergence: bool = False
     keeps_stdout: bool = False
@@ -45,14 +45,14 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class CallPermit:
-    """The answer to `CallRequest`."""
+    """The answer to a `CallRequest`."""
 
     allowed: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Shutdown:
-    """No more jobs will come: leave the set-up and exit."""
+    """No more jobs will come, so the worker closes its set-up and exits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +61,7 @@ class WorkerReady:
 
     name: str | None
     """The name that it records under, or `None` for a wrapper."""
-    code: str
-    """A digest of its code."""
+    code_digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,14 +116,14 @@ class Channel:
         self._lock = threading.Lock()
 
     def send(self, message: ToWorker | ToParent) -> None:
-        """Returns once the message would survive the sender's death."""
+        """Blocks until the message is in the pipe, where it survives the sender's death."""
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self._lock:
             self.outgoing.write(data)
             self.outgoing.flush()
 
     def __iter__(self) -> Iterator[Any]:
-        """Ends when the other side has gone, even in the middle of a message."""
+        """Yields messages until the other side has gone, even in the middle of one."""
         while True:
             try:
                 yield pickle.load(self.incoming)

@@ -1,4 +1,4 @@
-"""The parent's handle on one worker process."""
+"""The parent's side: shares runs among workers, so that a hang or a crash costs only its run."""
 
 import logging
 import os
@@ -14,21 +14,8 @@ from queue import Empty, SimpleQueue
 from typing import Self, TypeAlias
 
 from replay_engine.clock import new_id
-from replay_engine.consumers.workers.messages import (
-    AttemptOverdue,
-    AttemptStarted,
-    CallPermit,
-    CallRequest,
-    Channel,
-    DebuggerQuit,
-    Job,
-    LoadFailed,
-    Shutdown,
-    ToWorker,
-    WorkerConfig,
-    WorkerReady,
-    WorkerStatus,
-)
+from replay_engine.consumers.workers import messages
+from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig, WorkerStatus
 from replay_engine.errors import UsageError
 from replay_engine.options import ReplayPlan
 from replay_engine.replaying.attempt import abort_events
@@ -37,21 +24,29 @@ from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import RunEnded, TraceEvent
 from replay_engine.settings import PREFIX
 
-_STDERR = 2
+_log = logging.getLogger(__name__)
 
-_Inbox: TypeAlias = tuple["WorkerProcess", WorkerStatus | None]
-"""`None` says that the worker is gone."""
+_STDERR = 2
+_START_S = 300.0
+_GRACE_S = 2.0
+_SHUTDOWN_S = 10.0
+_PREFETCH_S = 0.2
+_MAX_PREFETCH = 16
+_MAX_REQUEUES = 3
+
+_Notice: TypeAlias = tuple["WorkerProcess", WorkerStatus | None]
+"""A message from a worker, or `None` once the worker is gone."""
 
 
 @dataclass(slots=True)
 class PendingJob:
-    """A job on its way through the pool."""
+    """A job that is queued or in a worker, with the events that its attempt has made so far."""
 
     job: Job
     alone: bool = False
-    """It was in a worker that died, and will now show by itself whether it is the cause."""
-    bounces: int = 0
-    began: float | None = None
+    """Its worker died, so it is tried again in a worker of its own to see if it is the cause."""
+    requeues: int = 0
+    started_at: float | None = None
     events: list[TraceEvent] = field(default_factory=list)
 
 
@@ -61,20 +56,20 @@ class WorkerProcess:
     Create it in the main thread: Linux ties the worker's life to the thread that started it.
     """
 
-    def __init__(self, config: WorkerConfig, budget: Budget, news: SimpleQueue[_Inbox]) -> None:
+    def __init__(self, config: WorkerConfig, budget: Budget, inbox: SimpleQueue[_Notice]) -> None:
         self.jobs: dict[str, PendingJob] = {}
-        self.active = time.monotonic()
-        """When it was started, or last had reason to begin a job."""
+        self.last_active = time.monotonic()
+        """When it was started, last reported, or was given a job while idle."""
         self.ready = False
-        self.begun = 0
+        self.started_jobs = 0
         self.retiring = False
         """It is given no more jobs, and is killed once those that it has begun are over."""
-        self.hung = False
+        self.has_overdue = False
         """It holds an attempt that was given up and may still be running."""
-        self.stuck = False
+        self.unresponsive = False
         """It was killed because it no longer responded."""
         self._interactive = config.interactive
-        self._outbox: SimpleQueue[ToWorker | None] = SimpleQueue()
+        self._outbox: SimpleQueue[messages.ToWorker | None] = SimpleQueue()
         (its_input, our_output), (our_input, its_output) = os.pipe(), os.pipe()
         ends = (its_input, its_output)
         # -P keeps a project's own `json.py` or `click.py` from shadowing what the worker needs.
@@ -93,18 +88,18 @@ class WorkerProcess:
         self._channel = Channel(os.fdopen(our_input, "rb"), os.fdopen(our_output, "wb"))
         self.send(config)
         threading.Thread(target=self._write, daemon=True).start()
-        threading.Thread(target=self._read, args=(budget, news), daemon=True).start()
+        threading.Thread(target=self._read, args=(budget, inbox), daemon=True).start()
 
     @property
     def exited(self) -> bool:
         return self._process.poll() is not None
 
-    def send(self, message: ToWorker) -> None:
+    def send(self, message: messages.ToWorker) -> None:
         self._outbox.put(message)
 
-    def give(self, pending: PendingJob) -> None:
+    def assign(self, pending: PendingJob) -> None:
         if not self.jobs:
-            self.active = time.monotonic()
+            self.last_active = time.monotonic()
         self.jobs[pending.job.attempt_id] = pending
         self.send(pending.job)
 
@@ -126,33 +121,23 @@ class WorkerProcess:
             for message in iter(self._outbox.get, None):
                 self._channel.send(message)
 
-    def _read(self, budget: Budget, news: SimpleQueue[_Inbox]) -> None:
+    def _read(self, budget: Budget, inbox: SimpleQueue[_Notice]) -> None:
         try:
             for message in self._channel:
                 if isinstance(message, WorkerStatus):
-                    self.active = time.monotonic()
-                    news.put((self, message))
-                elif isinstance(message, CallRequest):
-                    self.send(CallPermit(budget.take()))
-                elif isinstance(message, AttemptStarted):
-                    self.begun += 1
+                    self.last_active = time.monotonic()
+                    inbox.put((self, message))
+                elif isinstance(message, messages.CallRequest):
+                    self.send(messages.CallPermit(budget.take()))
+                elif isinstance(message, messages.AttemptStarted):
+                    self.started_jobs += 1
                     if pending := self.jobs.get(message.attempt_id):
-                        pending.began = time.monotonic()
+                        pending.started_at = time.monotonic()
                 elif pending := self.jobs.get(message.run_id):
                     pending.events.append(message)
         finally:
             self._channel.incoming.close()
-            news.put((self, None))
-
-
-_log = logging.getLogger(__name__)
-
-_START_S = 300.0
-_GRACE_S = 2.0
-_LEAVE_S = 10.0
-_AHEAD_S = 0.2
-_MAX_AHEAD = 16
-_MAX_BOUNCES = 3
+            inbox.put((self, None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,30 +149,34 @@ class AttemptEvents:
 
 
 class WorkerPool:
-    """Use from the main thread. `limit` caps the attempts in flight in all workers together."""
+    """Makes up to `limit` attempts at once in worker processes, and replaces those that fail.
+
+    Use it from the main thread. Leaving the block may wait. So may `ready` and `collect`, which
+    raise `UsageError` if a worker cannot load the candidate.
+    """
 
     def __init__(self, config: WorkerConfig, processes: int, limit: int, budget: Budget) -> None:
         self._config = config
         self._processes = processes
         self._limit = limit
         self._budget = budget
-        self._news: SimpleQueue[_Inbox] = SimpleQueue()
+        self._inbox: SimpleQueue[_Notice] = SimpleQueue()
         self._queue: deque[PendingJob] = deque()
         self._done: list[AttemptEvents] = []
-        self._ready: WorkerReady | None = None
-        self._ahead = 0
+        self._ready: messages.WorkerReady | None = None
+        self._prefetch = 0
         """Jobs that wait in each worker, so that quick ones do not wait for the parent."""
-        self._workers = [WorkerProcess(config, budget, self._news) for _ in range(processes)]
+        self._workers = [WorkerProcess(config, budget, self._inbox) for _ in range(processes)]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Idle workers leave their set-up in good order. Attempts in flight are dropped."""
+        """Lets idle workers close their set-up, then kills all. Attempts in flight are dropped."""
         idle = [w for w in self._workers if w.ready and not w.jobs and not w.retiring]
         for worker in idle:
-            worker.send(Shutdown())
-        deadline = time.monotonic() + _LEAVE_S
+            worker.send(messages.Shutdown())
+        deadline = time.monotonic() + _SHUTDOWN_S
         try:
             for worker in idle:
                 worker.wait(deadline - time.monotonic())
@@ -198,14 +187,14 @@ class WorkerPool:
     @property
     def pending(self) -> int:
         """Runs submitted and not yet collected."""
-        return len(self._queue) + len(self._done) + self._flying()
+        return len(self._queue) + len(self._done) + self._assigned()
 
     @property
     def full(self) -> bool:
-        return len(self._queue) >= self._limit + self._processes * self._ahead
+        return len(self._queue) >= self._limit + self._processes * self._prefetch
 
-    def ready(self) -> WorkerReady:
-        """Waits for a worker to load the candidate. Raises `UsageError` if it cannot."""
+    def ready(self) -> messages.WorkerReady:
+        """Waits until a worker has loaded the candidate."""
         while self._ready is None:
             self._step(0.2)
         return self._ready
@@ -221,7 +210,7 @@ class WorkerPool:
         return taken
 
     def collect(self, timeout: float) -> list[AttemptEvents]:
-        """The attempts that are over. Waits up to `timeout` seconds for news from a worker."""
+        """Waits up to `timeout` seconds for a message, and returns the attempts that are over."""
         self._step(timeout)
         done, self._done = self._done, []
         return done
@@ -229,22 +218,22 @@ class WorkerPool:
     def _step(self, timeout: float) -> None:
         try:
             while True:
-                self._hear(*self._news.get(timeout=timeout))
+                self._handle(*self._inbox.get(timeout=timeout))
                 timeout = 0
         except Empty:
             pass
         for worker in self._workers:
-            self._inspect(worker)
+            self._kill_if_useless(worker)
         while self._queue and sum(not w.retiring for w in self._workers) < self._processes:
-            self._workers.append(WorkerProcess(self._config, self._budget, self._news))
+            self._workers.append(WorkerProcess(self._config, self._budget, self._inbox))
         self._dispatch()
 
-    def _flying(self) -> int:
+    def _assigned(self) -> int:
         return sum(len(worker.jobs) for worker in tuple(self._workers))
 
     def _dispatch(self) -> None:
-        while self._queue and self._flying() < self._limit + self._processes * self._ahead:
-            room = 1 if self._queue[0].alone else self._config.slots + self._ahead
+        while self._queue and self._assigned() < self._limit + self._processes * self._prefetch:
+            room = 1 if self._queue[0].alone else self._config.slots + self._prefetch
             free = [
                 worker
                 for worker in self._workers
@@ -253,18 +242,18 @@ class WorkerPool:
             ]
             if not free:
                 return
-            min(free, key=lambda worker: len(worker.jobs)).give(self._queue.popleft())
+            min(free, key=lambda worker: len(worker.jobs)).assign(self._queue.popleft())
 
-    def _hear(self, worker: WorkerProcess, message: WorkerStatus | None) -> None:
+    def _handle(self, worker: WorkerProcess, message: WorkerStatus | None) -> None:
         if message is None:
-            self._bury(worker)
-        elif isinstance(message, DebuggerQuit):
+            self._handle_exit(worker)
+        elif isinstance(message, messages.DebuggerQuit):
             raise KeyboardInterrupt
-        elif isinstance(message, LoadFailed):
+        elif isinstance(message, messages.LoadFailed):
             raise UsageError(message.reason)
-        elif isinstance(message, WorkerReady):
+        elif isinstance(message, messages.WorkerReady):
             self._ready = self._ready or message
-            if message.code != self._ready.code:
+            if message.code_digest != self._ready.code_digest:
                 raise UsageError(
                     "The candidate's code changed during the replay, and a new worker has loaded "
                     "the new code. Start the replay again."
@@ -272,62 +261,65 @@ class WorkerPool:
             worker.ready = True
         elif (pending := worker.jobs.pop(message.attempt_id, None)) is None:
             return
-        elif isinstance(message, AttemptOverdue):
-            worker.retiring = worker.hung = True
-            self._abort(pending, self._timed_out(message.where))
-        elif message.failure or not _ended(pending.events):
+        elif isinstance(message, messages.AttemptOverdue):
+            worker.retiring = worker.has_overdue = True
+            self._abort(pending, self._timeout_stop(message.where))
+        elif message.failure or not _has_ended(pending.events):
             self._abort(pending, Stop("crashed", message.failure or "the attempt did not end"))
         else:
             self._done.append(AttemptEvents(pending.job.baseline, pending.events))
             if self._config.slots == 1 and not self._config.interactive:
-                self._ahead = min(int(_AHEAD_S / max(message.seconds, 1e-6)), _MAX_AHEAD)
+                self._prefetch = min(int(_PREFETCH_S / max(message.seconds, 1e-6)), _MAX_PREFETCH)
 
-    def _inspect(self, worker: WorkerProcess) -> None:
-        """Kills a worker that is of no more use. Its pipe then ends, which `_bury` hears."""
+    def _kill_if_useless(self, worker: WorkerProcess) -> None:
+        """Kills a worker that is stuck, retired or dead. The end of its pipe then reports that."""
         now, timeout = time.monotonic(), self._config.timeout
-        begun = [pending.began for pending in worker.jobs.values() if pending.began is not None]
+        starts = [one.started_at for one in worker.jobs.values() if one.started_at is not None]
         if timeout is None:
             pass
-        elif not worker.ready and now - worker.active > (allowed := max(timeout, _START_S)):
+        elif not worker.ready and now - worker.last_active > (allowed := max(timeout, _START_S)):
             raise UsageError(
-                f"{self._loaded()} did not finish importing and setting up in {allowed:g} s. "
+                f"{self._target()} did not finish importing and setting up in {allowed:g} s. "
                 "Does it start a server or wait for input at import?"
             )
-        elif worker.jobs and now - min(begun, default=worker.active) > timeout + _GRACE_S:
-            worker.stuck = True
+        elif worker.jobs and now - min(starts, default=worker.last_active) > timeout + _GRACE_S:
+            worker.unresponsive = True
         # A process that the candidate forked can hold the pipe open after the worker has exited.
-        if worker.stuck or (worker.retiring and not begun) or worker.exited:
+        if worker.unresponsive or (worker.retiring and not starts) or worker.exited:
             worker.retiring = True
             worker.kill()
 
-    def _bury(self, worker: WorkerProcess) -> None:
+    def _handle_exit(self, worker: WorkerProcess) -> None:
+        """Settles each job of a worker that is gone: it is finished, queued again or given up."""
         worker.wait(1)
         status = worker.kill()
         self._workers.remove(worker)
-        death = f"was killed by {_signal(-status)}" if status < 0 else f"exited with code {status}"
-        killed = status == -signal.SIGKILL and not worker.stuck
+        death = _describe_exit(status)
+        killed = status == -signal.SIGKILL and not worker.unresponsive
         if not worker.ready and not (killed and self._ready):
-            raise UsageError(f"The worker {death} while it was loading {self._loaded()}.")
-        stop = self._timed_out(None) if worker.stuck else Stop("crashed", f"the worker {death}")
-        begun = sum(pending.began is not None for pending in worker.jobs.values())
+            raise UsageError(f"The worker {death} while it was loading {self._target()}.")
+        crashed = Stop("crashed", f"the worker {death}")
+        stop = self._timeout_stop(None) if worker.unresponsive else crashed
+        running = sum(pending.started_at is not None for pending in worker.jobs.values())
         for pending in reversed(worker.jobs.values()):
-            if _ended(pending.events):
+            if _has_ended(pending.events):
                 self._done.append(AttemptEvents(pending.job.baseline, pending.events))
-            elif pending.began is None:
+            elif pending.started_at is None:
                 # A worker that dies before it begins anything must not be replaced forever.
-                bounces = pending.bounces + (not worker.begun)
-                if bounces < _MAX_BOUNCES:
-                    self._queue.appendleft(replace(pending, bounces=bounces))
+                requeues = pending.requeues + (not worker.started_jobs)
+                if requeues < _MAX_REQUEUES:
+                    self._queue.appendleft(replace(pending, requeues=requeues))
                 else:
                     self._abort(pending, stop)
-            elif pending.alone or (begun == 1 and not killed and not worker.hung):
+            elif pending.alone or (running == 1 and not killed and not worker.has_overdue):
                 self._abort(pending, stop)
             else:
-                # Another attempt, or someone outside, may be the cause.
+                # Another attempt, or a kill from outside, may be the cause.
                 job = replace(pending.job, attempt_id=new_id())
                 self._queue.appendleft(PendingJob(job, alone=True))
 
     def _abort(self, pending: PendingJob, stop: Stop) -> None:
+        """Ends the attempt with `stop`, and keeps the steps that it has made."""
         job, kept = pending.job, [e for e in pending.events if not isinstance(e, RunEnded)]
         _log.info("attempt stopped", extra={"run_id": job.baseline.id, "reason": stop.message})
         *start, end = abort_events(job.baseline, job.plan, job.attempt_id, stop)
@@ -335,7 +327,7 @@ class WorkerPool:
         events.append(end.model_copy(update={"seq": max(event.seq for event in events) + 1}))
         self._done.append(AttemptEvents(job.baseline, events))
 
-    def _timed_out(self, where: str | None) -> Stop:
+    def _timeout_stop(self, where: str | None) -> Stop:
         at = f", at {where}" if where else ""
         return Stop(
             "timeout",
@@ -343,16 +335,18 @@ class WorkerPool:
             "Raise --timeout if it needs longer.",
         )
 
-    def _loaded(self) -> str:
+    def _target(self) -> str:
         return self._config.agent or self._config.setup or "replay-engine"
 
 
-def _ended(events: list[TraceEvent]) -> bool:
+def _has_ended(events: list[TraceEvent]) -> bool:
     return any(isinstance(event, RunEnded) for event in reversed(events))
 
 
-def _signal(number: int) -> str:
+def _describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with code {status}"
     try:
-        return signal.Signals(number).name
+        return f"was killed by {signal.Signals(-status).name}"
     except ValueError:
-        return f"signal {number}"
+        return f"was killed by signal {-status}"

@@ -18,20 +18,9 @@ from typing import Any
 
 from replay_engine.calls import AmbientAnswers
 from replay_engine.capture.ambient import answer_outside_runs_from
-from replay_engine.consumers.workers.fingerprint import code_digest, watching_prompts
-from replay_engine.consumers.workers.messages import (
-    AttemptFinished,
-    AttemptOverdue,
-    AttemptStarted,
-    CallPermit,
-    CallRequest,
-    Channel,
-    DebuggerQuit,
-    Job,
-    LoadFailed,
-    WorkerConfig,
-    WorkerReady,
-)
+from replay_engine.consumers.workers import messages
+from replay_engine.consumers.workers.fingerprint import code_digest, collect_prompt_files
+from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.recording.agents import agent_name
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
@@ -42,7 +31,7 @@ _WATCH_S = 0.1
 
 
 def serve(channel: Channel) -> None:
-    """Works until the parent says to leave."""
+    """Makes attempts until the parent sends `Shutdown`."""
     config = next(iter(channel), None)
     if not isinstance(config, WorkerConfig):
         return
@@ -51,9 +40,9 @@ def serve(channel: Channel) -> None:
     except UsageError as error:
         if config.debug:
             traceback.print_exc()
-        channel.send(LoadFailed(str(error)))
+        channel.send(messages.LoadFailed(str(error)))
     except KeyboardInterrupt:
-        channel.send(DebuggerQuit())
+        channel.send(messages.DebuggerQuit())
 
 
 class _Worker:
@@ -61,25 +50,25 @@ class _Worker:
         self._config = config
         self._channel = channel
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._grants: SimpleQueue[bool] = SimpleQueue()
+        self._permits: SimpleQueue[bool] = SimpleQueue()
         self._deadlines: dict[str, tuple[float, int, Attempt]] = {}
         """By attempt: when it is overdue, and the thread that it runs in."""
         self._loop: asyncio.AbstractEventLoop | None = None
         """The event loop, if attempts share it."""
         self._announced = False
-        self._heard = threading.Event()
+        self._first_job = threading.Event()
         self._ambient: Sequence[AmbientAnswers] = ()
-        """Those of the first run that this worker was given."""
+        """Answers for calls outside any run, from the first run that this worker is given."""
         enter_replay(config.options)
-        threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._receive, daemon=True).start()
+        threading.Thread(target=self._watch_deadlines, daemon=True).start()
 
         sys.path.insert(0, os.getcwd())
-        with watching_prompts() as prompts:
-            self._candidate = load_candidate(config.agent) if config.agent else None
-            self._setup: Any = load_setup(config.setup) if config.setup else None
+        with collect_prompt_files() as prompts:
+            self._candidate = _load_candidate(config.agent) if config.agent else None
+            self._setup: Any = _load_setup(config.setup) if config.setup else None
         modules = [target.partition(":")[0] for target in (config.agent, config.setup) if target]
-        self._ready = WorkerReady(
+        self._ready = messages.WorkerReady(
             agent_name(self._candidate) if self._candidate else None,
             code_digest(modules, prompts, Path.cwd()),
         )
@@ -89,7 +78,7 @@ class _Worker:
         async_setup = hasattr(type(self._setup), "__aenter__")
         with ExitStack() as stack:
             if self._setup is not None and not async_setup:
-                with self._setting_up():
+                with self._setup_errors():
                     stack.enter_context(self._setup)
             if async_setup or _is_async(self._candidate):
                 # Not `asyncio.run`, which waits for whatever the candidate has left behind.
@@ -100,27 +89,27 @@ class _Worker:
                 self._work_in_threads()
 
     def take(self) -> bool:
-        """Claims a live call. Claims are alike, so it does not matter who gets which answer."""
-        self._channel.send(CallRequest())
-        return self._grants.get()
+        """Asks the parent for a live call. Requests are alike, so any thread may get any permit."""
+        self._channel.send(messages.CallRequest())
+        return self._permits.get()
 
-    def _announce(self) -> None:
+    def _announce_ready(self) -> None:
         if not self._announced:
             self._announced = True
             self._channel.send(self._ready)
 
     def _first_ambient(self) -> Sequence[AmbientAnswers]:
-        """A set-up that connects to an MCP server cannot finish until it has seen a run."""
-        self._announce()
-        self._heard.wait()
+        """Waits for the first job, whose run answers a set-up that connects to an MCP server."""
+        self._announce_ready()
+        self._first_job.wait()
         return self._ambient
 
     def _work_in_threads(self) -> None:
-        self._announce()
+        self._announce_ready()
         threads = ThreadPoolExecutor(self._config.slots)
         for job in iter(self._jobs.get, None):
             if self._config.slots == 1:
-                # The main thread, for a set-up that made objects which are tied to it.
+                # In the main thread, because the set-up may have made objects that are tied to it.
                 contextvars.copy_context().run(self._attempt, job)
             else:
                 threads.submit(contextvars.copy_context().run, self._attempt, job)
@@ -131,13 +120,13 @@ class _Worker:
         running: set[asyncio.Future[None]] = set()
         async with AsyncExitStack() as stack:
             if async_setup:
-                with self._setting_up():
+                with self._setup_errors():
                     await stack.enter_async_context(self._setup)
             if _is_async(self._candidate):
                 self._loop = loop if self._config.slots > 1 else None
             elif self._candidate is not None and self._ready.name is None:
-                self._candidate = _awaiting_on(loop, self._candidate)
-            self._announce()
+                self._candidate = _with_results_awaited_on(loop, self._candidate)
+            self._announce_ready()
             while job := await loop.run_in_executor(waiter, self._jobs.get):
                 if _is_async(self._candidate):
                     running.add(loop.create_task(self._attempt_on_loop(job)))
@@ -149,16 +138,16 @@ class _Worker:
                     await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
 
     def _attempt(self, job: Job) -> None:
-        with self._attempting(job) as attempt:
+        with self._attempt_scope(job) as attempt:
             drive(attempt, self._candidate)
 
     async def _attempt_on_loop(self, job: Job) -> None:
-        with self._attempting(job) as attempt:
+        with self._attempt_scope(job) as attempt:
             await adrive(attempt, self._candidate)
 
     @contextmanager
-    def _attempting(self, job: Job) -> Iterator[Attempt]:
-        config, began, failure = self._config, time.monotonic(), None
+    def _attempt_scope(self, job: Job) -> Iterator[Attempt]:
+        config, started, failure = self._config, time.monotonic(), None
         attempt = Attempt(
             job.baseline,
             job.plan,
@@ -167,40 +156,47 @@ class _Worker:
             budget=self if config.capped else None,
             breaks=Breakpoints(config.break_at, config.break_on_divergence),
         )
-        self._channel.send(AttemptStarted(job.attempt_id))
+        self._channel.send(messages.AttemptStarted(job.attempt_id))
         if config.timeout is not None:
-            self._deadlines[job.attempt_id] = began + config.timeout, threading.get_ident(), attempt
+            self._deadlines[job.attempt_id] = (
+                started + config.timeout,
+                threading.get_ident(),
+                attempt,
+            )
         try:
             yield attempt
         except BaseException as error:
             if config.interactive and isinstance(error, KeyboardInterrupt):
-                self._channel.send(DebuggerQuit())
+                self._channel.send(messages.DebuggerQuit())
             elif config.debug:
                 traceback.print_exc()
             failure = f"the attempt {raised(error)}"
         self._deadlines.pop(job.attempt_id, None)
-        self._channel.send(AttemptFinished(job.attempt_id, time.monotonic() - began, failure))
+        self._channel.send(
+            messages.AttemptFinished(job.attempt_id, time.monotonic() - started, failure)
+        )
 
     @contextmanager
-    def _setting_up(self) -> Iterator[None]:
+    def _setup_errors(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             raise UsageError(f"--setup {self._config.setup} {raised(error)}") from error
 
-    def _listen(self) -> None:
+    def _receive(self) -> None:
         for message in self._channel:
-            if isinstance(message, CallPermit):
-                self._grants.put(message.allowed)
+            if isinstance(message, messages.CallPermit):
+                self._permits.put(message.allowed)
             else:
-                if isinstance(message, Job) and not self._heard.is_set():
+                if isinstance(message, Job) and not self._first_job.is_set():
                     with suppress(CorruptRunError):  # its attempt will report that
                         self._ambient = message.baseline.typed_details.ambient
-                self._heard.set()
+                self._first_job.set()
                 self._jobs.put(message if isinstance(message, Job) else None)
         os._exit(1)
 
-    def _watch(self) -> None:
+    def _watch_deadlines(self) -> None:
+        """Gives up each attempt that outlasts the time-out. Runs in a thread of its own."""
         pause = threading.Event()
         while not pause.wait(_WATCH_S):
             for attempt_id, (deadline, thread, attempt) in self._deadlines.copy().items():
@@ -208,19 +204,19 @@ class _Worker:
                     continue
                 if self._loop is not None:
                     # If another attempt is blocking the loop, this one is not to blame.
-                    self._loop.call_soon_threadsafe(self._give_up, attempt, None)
+                    self._loop.call_soon_threadsafe(self._time_out, attempt, None)
                 else:
                     frame = sys._current_frames().get(thread)
-                    self._give_up(attempt, frame and own_line(traceback.extract_stack(frame)))
+                    self._time_out(attempt, frame and own_line(traceback.extract_stack(frame)))
 
-    def _give_up(self, attempt: Attempt, where: str | None) -> None:
-        self._channel.send(AttemptOverdue(attempt.attempt_id, where))
+    def _time_out(self, attempt: Attempt, where: str | None) -> None:
+        self._channel.send(messages.AttemptOverdue(attempt.attempt_id, where))
         # It may wake before this worker is replaced, and must then make no more calls.
         attempt.give_up("it outlasted --timeout")
 
 
-def _awaiting_on(loop: asyncio.AbstractEventLoop, wrapper: Callable[..., Any]) -> Any:
-    """A plain wrapper may return a coroutine, which belongs on the loop of the set-up."""
+def _with_results_awaited_on(loop: asyncio.AbstractEventLoop, wrapper: Callable[..., Any]) -> Any:
+    """If the plain `wrapper` returns a coroutine, runs that on `loop`, which has the set-up."""
 
     @functools.wraps(wrapper)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -237,7 +233,7 @@ def _is_async(candidate: Callable[..., Any] | None) -> bool:
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in functions)
 
 
-def load_candidate(target: str) -> Callable[..., Any]:
+def _load_candidate(target: str) -> Callable[..., Any]:
     candidate: Callable[..., Any] = load("--agent", target)
     if not callable(candidate):
         kind = type(candidate).__name__
@@ -247,7 +243,7 @@ def load_candidate(target: str) -> Callable[..., Any]:
     return candidate
 
 
-def load_setup(target: str) -> Any:
+def _load_setup(target: str) -> Any:
     """A context manager, sync or async, that is not entered yet."""
     setup = load("--setup", target)
     if inspect.isgeneratorfunction(setup):

@@ -38,8 +38,8 @@ def test_a_short_token_is_refused(command):
 )
 def test_host_names(header, on_loopback, with_token):
     allowed = ("Board.example",)
-    assert Access(allowed_hosts=allowed).answers_to(header) is on_loopback
-    assert Access(token=TOKEN, allowed_hosts=allowed).answers_to(header) is with_token
+    assert Access(allowed_hosts=allowed).accepts_host(header) is on_loopback
+    assert Access(token=TOKEN, allowed_hosts=allowed).accepts_host(header) is with_token
 
 
 def test_the_server_checks_the_host_is_read_only_and_hardens_every_response(serve):

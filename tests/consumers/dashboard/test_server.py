@@ -15,7 +15,7 @@ from unittest.mock import Mock
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from replay_engine.consumers.dashboard import following
+from replay_engine.consumers.dashboard import indexer
 from replay_engine.consumers.demo import demo_settings
 from replay_engine.errors import LogError
 from replay_engine.log import open_log
@@ -307,7 +307,7 @@ def test_a_record_that_does_not_belong_or_is_malformed_is_counted_and_skipped(se
 
 def test_an_outage_that_a_subscriber_cannot_see_is_reported_until_it_ends(serve, monkeypatch):
     mixed_replay()
-    monkeypatch.setattr(following, "_QUIET_S", 0)
+    monkeypatch.setattr(indexer, "_QUIET_S", 0)
     client = serve()
     with monkeypatch.context() as outage:
         outage.setattr(EmbeddedLog, "spans", Mock(side_effect=LogError("The broker is gone.")))

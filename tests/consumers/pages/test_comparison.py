@@ -4,9 +4,9 @@ import weakref
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine.consumers.pages.comparison import Fold, folded, rows_of
+from replay_engine.consumers.pages.comparison import HiddenRows, folded, rows_of
 from replay_engine.consumers.pages.links import ServerLinks
-from replay_engine.consumers.pages.views import Attempt, comparison_view, timeline_view
+from replay_engine.consumers.pages.views import AttemptDetails, comparison_view, timeline_view
 from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.results.tally import CurrentVerdict
 from tests.support.scripted_runs import Script
@@ -33,7 +33,9 @@ def test_each_step_and_divergence_has_one_row_and_the_first_divergence_is_shown(
     assert sum(row.candidate is not None for row in rows) == len(new)
     assert sum(len(row.divergences) for row in rows) == len(result.divergences)
     shown = folded(rows)
-    assert sum(one.stop - one.start if isinstance(one, Fold) else 1 for one in shown) == len(rows)
+    assert sum(one.stop - one.start if isinstance(one, HiddenRows) else 1 for one in shown) == len(
+        rows
+    )
     assert sum(getattr(one, "opening", False) for one in shown) == bool(result.divergences)
 
 
@@ -55,20 +57,22 @@ def test_a_long_run_opens_small_and_unfolds_a_bounded_piece_at_a_time():
     first = shown[1]
     unfolded = folded(rows, range(first.start, first.stop))
     assert len(unfolded) == 41
-    assert unfolded[20] == Fold(21, 679, differing=0, unreached=False)
+    assert unfolded[20] == HiddenRows(21, 679, differing=0, unreached=False)
 
 
 def test_steps_that_a_failed_candidate_never_made_are_not_folded_as_unchanged():
     candidate = Script().tool("a", {"number": 0}).fail().run
     rows, _ = compared(calling([("a", number) for number in range(9)]), candidate)
-    [fold] = [one for one in folded(rows) if isinstance(one, Fold)]
+    [fold] = [one for one in folded(rows) if isinstance(one, HiddenRows)]
     assert fold.unreached
 
 
 def test_a_page_lets_go_of_its_runs_without_a_collection():
     recorded, candidate = calling([("a", 1)]), calling([("a", 2)])
     result = diff_runs(recorded, candidate)
-    attempt = Attempt(CurrentVerdict(result.event, result.divergences), recorded, candidate, "")
+    attempt = AttemptDetails(
+        CurrentVerdict(result.event, result.divergences), recorded, candidate, ""
+    )
     runs = weakref.WeakSet([recorded, candidate])
     gc.disable()
     try:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from replay_engine.consumers.pages.differences import compare_fields, compare_words
 from replay_engine.consumers.pages.links import ServerLinks
-from replay_engine.consumers.pages.views import Attempt, comparison_view
+from replay_engine.consumers.pages.views import AttemptDetails, comparison_view
 from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.results.tally import CurrentVerdict
 from tests.support.scripted_runs import Script
@@ -91,7 +91,9 @@ def test_one_inserted_list_item_is_one_change_on_the_page_among_its_unchanged_ne
     items = ["hat", "map", "pen", "tent"]
     recorded, candidate = packing(items), packing(["rope", *items])
     result = diff_runs(recorded, candidate)
-    attempt = Attempt(CurrentVerdict(result.event, result.divergences), recorded, candidate, "")
+    attempt = AttemptDetails(
+        CurrentVerdict(result.event, result.divergences), recorded, candidate, ""
+    )
 
     html = comparison_view(attempt, None, ServerLinks()).html
 

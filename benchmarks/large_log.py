@@ -14,7 +14,7 @@ from replay_engine.schemas.trace import TraceEvent
 from replay_engine.settings import Settings
 from tests.kafka.servers import Broker
 
-AGENT = "benchmarks.filling:clerk"
+AGENT = "benchmarks.large_log:clerk"
 
 
 @replay_engine.tool(effect="read")

@@ -1,27 +1,109 @@
-"""A small index of the recorded runs, for listing and searching without reading the log."""
+"""The dashboard's two indexes: the replays in the results topic, and the recorded runs."""
 
 import json
+import os
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import attrgetter
-from typing import cast
+from typing import NamedTuple, cast
 
+from replay_engine.consumers.dashboard import NotFoundError
 from replay_engine.consumers.text import readable
 from replay_engine.jsontext import Json
 from replay_engine.log.protocol import Entry
+from replay_engine.results.index import ReplayIndex
 from replay_engine.runs.selection import Selection
+from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import UNSEQUENCED, RunStatus, TraceEvent
 
-_EXCERPT = 240
-_PARSED = 200_000
-_CHOICES = 200
+_HISTORY_CHARACTERS = 16 << 20
+
+
+def event_document(event: ResultEvent) -> Json:
+    """A result event as JSON, with the keys that `--json` prints."""
+    return event.model_dump(mode="json")
+
+
+class StreamEvent(NamedTuple):
+    id: str
+    replay_id: str
+    kind: str
+    data: str
+
+
+class EventHistory:
+    """The latest result events, numbered so that a listener to `/api/events` can resume."""
+
+    def __init__(self) -> None:
+        self._items: deque[StreamEvent] = deque()
+        self._characters = 0
+        self._count = 0
+        # Numbers start again with the process, and with each fresh reading of the topic.
+        self._epoch = os.urandom(4).hex()
+
+    @property
+    def last_id(self) -> str:
+        return f"{self._epoch}-{self._count}"
+
+    def add(self, event: ResultEvent) -> None:
+        self._count += 1
+        data = json.dumps(event_document(event))
+        self._items.append(StreamEvent(self.last_id, event.replay_id, event.kind, data))
+        self._characters += len(data)
+        while self._characters > _HISTORY_CHARACTERS:
+            self._characters -= len(self._items.popleft().data)
+
+    def after(self, last_id: str) -> list[StreamEvent] | None:
+        """The events since `last_id`, or `None` if some of them are no longer held."""
+        epoch, _, number = last_id.partition("-")
+        if epoch != self._epoch or not number.isdecimal() or len(number) > 18:
+            return None
+        behind = self._count - int(number)
+        if not 0 <= behind <= len(self._items):
+            return None
+        return list(islice(reversed(self._items), behind))[::-1]
+
+
+class ResultsIndex:
+    kinds = frozenset({"divergence", "verdict", "summary"})
+
+    def __init__(self) -> None:
+        self.replays: dict[str, ReplayIndex] = {}
+        self.history = EventHistory()
+
+    def clear(self) -> None:
+        if self.replays:
+            self.replays, self.history = {}, EventHistory()
+
+    def add(self, entry: Entry, live: bool) -> None:
+        replay_id = cast(ResultEvent, entry.event).replay_id
+        if replay_id not in self.replays:
+            self.replays[replay_id] = ReplayIndex(replay_id)
+        events = self.replays[replay_id].add(entry)
+        for event in events if live else ():
+            self.history.add(event)
+
+    def newest_first(self) -> list[ReplayIndex]:
+        known = (replay for replay in self.replays.values() if replay.revision)
+        return sorted(known, key=lambda replay: replay.latest_us, reverse=True)
+
+    def replay(self, replay_id: str) -> ReplayIndex:
+        if replay_id not in self.replays:
+            raise NotFoundError(f"There is no replay {replay_id!r} in the results topic.")
+        return self.replays[replay_id]
+
+
+_EXCERPT_LENGTH = 240
+_MAX_PARSED_LENGTH = 200_000
+_MAX_CHOICES = 200
 
 
 @dataclass(slots=True)
-class Listed:
-    """What the list says of a run, which may still be going on."""
+class RunListing:
+    """A row of the list of runs. The run may still be going on."""
 
     id: str
     started_us: int
@@ -39,12 +121,14 @@ class Listed:
     whole: bool = True
 
 
-class Catalogue:
+class RunIndex:
+    """A short listing of each recorded run, for searching without reading the log."""
+
     kinds = frozenset({"run_started", "call", "response", "sample", "run_ended", "tags"})
 
     def __init__(self) -> None:
-        self._by_id: dict[str, Listed] = {}
-        self._started: list[Listed] = []
+        self._by_id: dict[str, RunListing] = {}
+        self._started: list[RunListing] = []
         self._sorted = True
         self._seen: dict[str, Counter[str]] = {}
         self.clear()
@@ -60,23 +144,23 @@ class Catalogue:
         event = cast(TraceEvent, entry.event)
         run = self._by_id.get(event.run_id)
         if run is None:
-            run = self._by_id[event.run_id] = Listed(event.run_id, event.timestamp_us)
+            run = self._by_id[event.run_id] = RunListing(event.run_id, event.timestamp_us)
         if event.seq != UNSEQUENCED:
             if event.seq < run.next_seq:
                 return
             run.whole &= event.seq == run.next_seq
             run.next_seq = event.seq + 1
-        self._note(run, event)
+        self._update(run, event)
 
     def choices(self) -> dict[str, list[str]]:
         """The commonest agents, tools and models, to filter by."""
         return {
-            what: sorted(name for name, _ in seen.most_common(_CHOICES))
+            what: sorted(name for name, _ in seen.most_common(_MAX_CHOICES))
             for what, seen in self._seen.items()
         }
 
-    def select(self, selection: Selection) -> list[Listed]:
-        """Newest first. Text is sought in the id, the name, the tags and the excerpts."""
+    def select(self, selection: Selection) -> list[RunListing]:
+        """The matching runs, newest first. Text is sought in the id, name, tags and excerpts."""
         if not self._sorted:
             self._started.sort(key=attrgetter("started_us"))
             self._sorted = True
@@ -97,7 +181,7 @@ class Catalogue:
             runs = [run for run in runs if text in run.searchable]
         return runs
 
-    def _note(self, run: Listed, event: TraceEvent) -> None:
+    def _update(self, run: RunListing, event: TraceEvent) -> None:
         if event.kind == "call":
             run.step_count += 1
             if event.step_kind == "tool":
@@ -129,21 +213,21 @@ class Catalogue:
 
 
 def _excerpt(payload: str | None) -> str:
-    if payload is None or len(payload) > _PARSED:
-        return (payload or "")[:_EXCERPT]
+    if payload is None or len(payload) > _MAX_PARSED_LENGTH:
+        return (payload or "")[:_EXCERPT_LENGTH]
     try:
         value = json.loads(payload)
     except (ValueError, RecursionError):
-        return payload[:_EXCERPT]
+        return payload[:_EXCERPT_LENGTH]
     value = _last_question(value) or value
     if isinstance(value, dict):
         named = (f"{name}: {readable(member)}" for name, member in value.items())
         value = next(iter(value.values())) if len(value) == 1 else ", ".join(named)
-    return "" if value is None else readable(value)[:_EXCERPT]
+    return "" if value is None else readable(value)[:_EXCERPT_LENGTH]
 
 
 def _last_question(value: Json) -> str | None:
-    """If the value holds a chat, the user's last message says more than its system prompt."""
+    """The user's last message, if the value holds a chat. It says more than the prompt."""
     members = value.values() if isinstance(value, dict) else ()
     messages = [item for member in members if isinstance(member, list) for item in member]
     asked = (

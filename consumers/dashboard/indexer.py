@@ -1,4 +1,4 @@
-"""Follows a topic in the background, from before it exists and through outages."""
+"""Keeps an index of a topic current in a thread, from before it exists and through outages."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from replay_engine.log.protocol import BadRecord, Entry, Log
 from replay_engine.settings import Settings
 from replay_engine.store.records import ReadStats
 
-State: TypeAlias = Literal["loading", "waiting", "live", "failing"]
+IndexerState: TypeAlias = Literal["loading", "waiting", "live", "failing"]
 
 _POLL_S = 0.25
 _RETRY_S = 1.0
@@ -23,8 +23,8 @@ _QUIET_S = 5.0
 logger = logging.getLogger("replay_engine.dashboard")
 
 
-class Fold(Protocol):
-    """State that is rebuilt from a topic."""
+class TopicIndex(Protocol):
+    """What the dashboard keeps in memory about one topic."""
 
     kinds: frozenset[str]
 
@@ -34,7 +34,7 @@ class Fold(Protocol):
         """`live` is false for what the topic held when the reading began."""
 
 
-class Connection:
+class LogConnection:
     """The log, opened once it exists, and again when its file is replaced. It creates nothing."""
 
     def __init__(self, settings: Settings) -> None:
@@ -64,97 +64,90 @@ class Connection:
             log.close()
 
 
-class Follower:
-    """Feeds a fold. Hold `lock` to read the fold."""
+class TopicIndexer:
+    """Fills an index from a topic, in `thread`, until `stop`. Hold `lock` to read the index."""
 
-    def __init__(self, connection: Connection, topic: str, fold: Fold) -> None:
+    def __init__(
+        self, connection: LogConnection, topic: str, index: TopicIndex, stop: threading.Event
+    ) -> None:
         self.topic = topic
         self.lock = threading.Lock()
-        self.state: State = "loading"
+        self.state: IndexerState = "loading"
         self.problem: str | None = None
         self.changes = 0
-        self._stats = ReadStats(_report)
+        self._stats = ReadStats(_log_bad_record)
         self._connection = connection
-        self._fold = fold
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"follow {topic}", daemon=True)
+        self._index = index
+        self._stop = stop
+        self.thread = threading.Thread(target=self._run, name=f"follow {topic}", daemon=True)
 
     @property
     def unreadable(self) -> int:
         return self._stats.undecodable
 
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-
-    def join(self, timeout: float) -> None:
-        self._thread.join(timeout)
-
     def _run(self) -> None:
-        while not self._stopping.is_set():
+        while not self._stop.is_set():
             try:
                 self._follow()
             except UnknownTopicError:
                 if self.state != "waiting":
                     self._clear()
-                    self._enter("waiting")
-                self._stopping.wait(_POLL_S)
+                    self._set_state("waiting")
+                self._stop.wait(_POLL_S)
             except Exception as error:
                 # A thread that died would leave the pages stale without a word.
                 expected = isinstance(error, ReplayEngineError | OSError)
-                self._enter("failing", str(error) if expected else f"unexpected {error!r}")
-                self._stopping.wait(_RETRY_S)
+                self._set_state("failing", str(error) if expected else f"unexpected {error!r}")
+                self._stop.wait(_RETRY_S)
 
     def _follow(self) -> None:
-        """Reads from the start, for the topic may not be the one that was read before."""
+        """Reads from the start, because the topic may have been replaced since the last reading."""
         log = self._connection.log()
         spans = log.spans(self.topic)
-        # All that a topic holds is news to those who were waiting for it.
+        # If the topic has only just appeared, all of it counts as live.
         backlog = {} if self.state == "waiting" else {at: span.stop for at, span in spans.items()}
         start = {partition: span.start for partition, span in spans.items()}
         unread = {at: stop for at, stop in backlog.items() if spans[at]}
         with closing(log.subscribe(self.topic, start, None)) as subscription:
-            self._enter("loading")
+            self._set_state("loading")
             self._clear()
-            heard = time.monotonic()
-            while not self._stopping.is_set() and self._connection.log() is log:
+            last_contact = time.monotonic()
+            while not self._stop.is_set() and self._connection.log() is log:
                 records = subscription.poll(_POLL_S)
                 with self.lock:
                     for record in records:
-                        self._feed(record, record.offset >= backlog.get(record.partition, 0))
+                        self._add(record, record.offset >= backlog.get(record.partition, 0))
                         if record.offset + 1 >= unread.get(record.partition, 0):
                             unread.pop(record.partition, None)
                 self.changes += bool(records)
-                if records or (time.monotonic() - heard > _QUIET_S and self._reachable(log)):
-                    heard = time.monotonic()
+                if records or (time.monotonic() - last_contact > _QUIET_S and self._reachable(log)):
+                    last_contact = time.monotonic()
                 elif self.state == "failing":
                     continue
                 # The last offset may belong to a chunk or a marker, and so never be seen.
                 if unread and not records and not any(subscription.lag().values()):
                     unread.clear()
-                self._enter("loading" if unread else "live")
+                self._set_state("loading" if unread else "live")
 
     def _reachable(self, log: Log) -> bool:
-        """To a subscriber, a broker that is down looks like a quiet topic."""
+        """Asks the log directly, because to a subscriber an outage looks like a quiet topic."""
         try:
             log.spans(self.topic)
         except UnknownTopicError:
             raise
         except LogError as error:
-            self._enter("failing", str(error))
+            self._set_state("failing", str(error))
             return False
         return True
 
-    def _feed(self, record: Entry | BadRecord, live: bool) -> None:
+    def _add(self, record: Entry | BadRecord, live: bool) -> None:
         if isinstance(record, BadRecord):
             reason = record.reason
-        elif record.event.kind not in self._fold.kinds:
+        elif record.event.kind not in self._index.kinds:
             reason = f"a {record.event.kind} event belongs in another topic"
         else:
             try:
-                self._fold.add(record, live)
+                self._index.add(record, live)
                 return
             except (ValueError, LookupError, TypeError) as error:
                 reason = f"one of its fields is malformed ({error!r:.200})"
@@ -162,10 +155,10 @@ class Follower:
 
     def _clear(self) -> None:
         with self.lock:
-            self._fold.clear()
-        self._stats = ReadStats(_report)
+            self._index.clear()
+        self._stats = ReadStats(_log_bad_record)
 
-    def _enter(self, state: State, problem: str | None = None) -> None:
+    def _set_state(self, state: IndexerState, problem: str | None = None) -> None:
         if (state, problem) != (self.state, self.problem):
             self.state, self.problem = state, problem
             self.changes += 1
@@ -173,5 +166,5 @@ class Follower:
                 logger.error("Cannot follow %s: %s", self.topic, safe(problem))
 
 
-def _report(record: BadRecord) -> None:
+def _log_bad_record(record: BadRecord) -> None:
     logger.warning("Skipped a record that cannot be read: %s", safe(str(record)))
