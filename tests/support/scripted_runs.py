@@ -116,6 +116,15 @@ def healthy(*tools, **start):
     return script.model("It has shipped.").end()
 
 
+def nested_run():
+    """A failed run with a tool that has a child step, and two sub-agents."""
+    script = Script("planner").model(calls=[("research", {"q": "May"}), ("mail", {"to": "ann"})])
+    research = script.begin("research", {"q": "May"})
+    script.model("Warm.", parent=2, agent="researcher")
+    script.finish(research, "warm", state={"cart": Stored(["hat"])})
+    return script.model("Go.", agent="writer").fail()
+
+
 def store(*items, **flags):
     """Appends scripts and events to the log, and returns the settings that name it."""
     settings = load_settings(**flags)

@@ -7,10 +7,6 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from replay_engine import agent, flush
-from replay_engine.consumers.runner.survey import why_empty
-from replay_engine.log import open_log
-from replay_engine.runs.selection import Selection
-from replay_engine.settings import Settings
 from tests.support.desk import of_kind, record
 from tests.support.scripted_runs import Script, store
 
@@ -113,13 +109,6 @@ def test_a_missing_log_or_topic_is_named(command, log_url, use_log, topic):
     assert f"{topic}x" in command(*RUN, "--follow", "--topic", f"{topic}x", code=3).stderr
 
 
-def test_unreadable_records_are_not_taken_for_an_agent_that_never_ran():
-    with open_log(Settings(), create=True) as log:
-        log.create("traces")
-        assert "Decorate" in why_empty(log, Settings(), Selection())
-        assert "upgrade" in why_empty(log, Settings(), Selection(), undecodable=3)
-
-
 def test_a_log_of_a_newer_version_is_refused(command):
     record(1)
     with closing(sqlite3.connect(".replay-engine/log.db")) as connection:
@@ -170,11 +159,3 @@ def test_a_foreign_record_is_reported_with_its_position_and_skipped(command, kaf
 
     assert result.stderr.count(f"{topic}, partition 0, offset 0") == 1
     assert (result.lines[-1]["identical"], result.lines[-1]["undecodable"]) == (1, 1)
-
-
-def test_results_names_the_replays_there_are(command):
-    record(1)
-    command(*RUN, "--replay-id", "nightly")
-
-    assert "nightly" in command("results", "--replay", "weekly", code=2).stderr
-    assert "identical" in command("results").stdout

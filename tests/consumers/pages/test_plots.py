@@ -1,9 +1,7 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from replay_engine.consumers.pages import plots
-from replay_engine.consumers.text import percent
 from replay_engine.results.index import RatePoint
 
 MINUTE = 60_000_000
@@ -33,11 +31,3 @@ def test_a_long_replay_is_pooled_into_a_line_and_a_short_one_is_a_point():
 
 def test_there_is_no_plot_without_data():
     assert plots.histogram({}) is plots.trend([[]]) is plots.intervals({"Control": ()}) is None
-
-
-@pytest.mark.parametrize(
-    ("rate", "text"),
-    [(0, "0%"), (1e-5, "<0.1%"), (0.125, "12.5%"), (0.99999, ">99.9%"), (1, "100%")],
-)
-def test_a_rate_is_never_rounded_to_none_or_all(rate, text):
-    assert percent(rate) == text

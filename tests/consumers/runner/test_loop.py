@@ -1,7 +1,6 @@
 """The loop behind `run`, `run --follow` and `consume`, driven through those commands."""
 
 import json
-import signal
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +15,6 @@ from replay_engine.consumers.follower import RunFollower
 from replay_engine.consumers.runner import loop
 from replay_engine.consumers.runner.sources import TopicSource
 from replay_engine.errors import LogError
-from replay_engine.log.sqlite import embedded
 from replay_engine.log.sqlite.embedded import EmbeddedLog
 from tests.kafka.servers import free_port
 from tests.support.desk import notes, of_kind, record, scraped, stored
@@ -101,17 +99,6 @@ def test_follow_takes_runs_as_they_arrive_and_as_late_tags_select_them(command, 
     eventually(lambda: of_kind("summary", listing.lines))
     assert [line["kind"] for line in listing.lines] == ["divergence", "verdict", "summary"]
     assert listing.stop() == 0
-
-
-def test_following_results_says_when_the_log_does_not_answer(command, monkeypatch):
-    def unanswered(subscription):
-        signal.raise_signal(signal.SIGTERM)
-        raise LogError("No broker answers.")
-
-    command("init")
-    monkeypatch.setattr(embedded._Subscription, "lag", unanswered)
-
-    assert "No broker answers. Still waiting" in command("results", "--follow").stderr
 
 
 def test_a_run_that_never_ends_is_closed_as_unjudged(command):

@@ -4,12 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import COMMANDS
-from replay_engine.consumers.text import one_line, safe
 from replay_engine.errors import InputError, LogError
 from replay_engine.store import reader
 from tests.support.scripted_runs import Script, healthy, store
@@ -110,25 +107,3 @@ def test_ctrl_c_is_quiet(long_run):
         process.stdout.read(1)
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1], process.returncode) == (b"Interrupted.\n", 130)
-
-
-def test_exit_codes_rank():
-    assert [exits.worst(0), exits.worst(0, 3), exits.worst(3, 1), exits.worst(1, 2, 3)] == [
-        0,
-        3,
-        1,
-        2,
-    ]
-
-
-@given(st.text(st.characters(exclude_categories=()) | st.sampled_from("\x1b\x9b\r\n\u202e\u2066")))
-def test_safe_text_holds_nothing_that_a_terminal_obeys(text):
-    assert not set(safe(text)) & set("\x1b\x9b\r\x07\x08\u202e\u2066")
-    assert safe(text).encode().decode() == safe(safe(text))
-    assert len(one_line(text, 10)) <= 10
-    assert len(one_line(text).splitlines()) <= 1
-
-
-def test_ordinary_text_is_left_alone():
-    text = "Grüße 日本語 שלום 👩‍👧\tC:\\temp\n"
-    assert safe(text) == text

@@ -1,0 +1,53 @@
+from kafka import KafkaAdminClient
+
+from replay_engine import log
+from replay_engine.log.spool.status import Backlog, SpoolStatus
+from tests.support.scripted_runs import Script, healthy, store
+
+
+def test_doctor_exits_1_for_a_fault_and_0_for_advice(command):
+    store(healthy(), Script().tool("mail", effect=None).end())
+    assert "no faults, 1 piece of advice" in command("doctor").stdout
+
+    key = "sk-" + "a1" * 15
+    store(leaky := Script().tool("env", result=key).end())
+    command("export", "suite.avro")
+    for source in ([], ["--suite", "suite.avro", "--log", "off"]):
+        fault, advice = command("doctor", "--json", *source, code=1).lines
+        assert (fault["check"], fault["examples"], advice["level"]) == (
+            "secret",
+            [leaky.id],
+            "advice",
+        )
+        text = command("doctor", *source, code=1).output
+        assert "Remedy: Revoke it" in text
+        assert key not in text
+
+
+def test_doctor_reads_a_real_topics_settings(command, kafka, topic):
+    configs = {"cleanup.policy": "compact,delete", "retention.ms": str(7 * 86_400_000)}
+    with KafkaAdminClient(bootstrap_servers=kafka) as admin:
+        wanted = {"num_partitions": 1, "replication_factor": 1, "configs": configs}
+        admin.create_topics({topic: wanted}, wait_for_metadata=True)
+
+    def checks(*flags):
+        where = ("--bootstrap-servers", kafka, "--topic", topic)
+        return [line["check"] for line in command("doctor", "--json", *where, *flags, code=1).lines]
+
+    assert checks() == ["compacted", "retention"]
+    assert checks("--debug-cycle", "3d") == ["compacted"]
+
+
+def test_doctor_does_not_pass_what_it_has_not_seen(command):
+    assert "There is no log" in command("doctor", code=3).stderr
+    store(healthy())
+    assert "No run was selected" in command("doctor", "--name", "x", code=3).stderr
+    assert "such as 12h" in command("doctor", "--debug-cycle", "soon", code=2).stderr
+
+
+def test_doctor_reports_the_spool_although_the_log_cannot_be_read(command, monkeypatch):
+    stuck = SpoolStatus("spool", (Backlog("kafka://broker:9092", 8, 0, "timed out"),))
+    monkeypatch.setattr(log, "spool_status", lambda settings: stuck)
+    result = command("doctor", code=1)
+    assert "replay-engine ship" in result.stdout
+    assert "There is no log" in result.stderr
