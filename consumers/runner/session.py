@@ -95,7 +95,7 @@ class ReplaySession:
     """One command's replay. Get it from `open_session`, and use it from the main thread.
 
     Call `replay` for `run`. For `consume`, call one of the `subscribe_` methods, then `consume`.
-    Each blocks until its work is over, and raises `UsageError` if the candidate cannot be loaded.
+    All of them block, and those that replay raise `UsageError` if the candidate cannot be loaded.
     """
 
     command: ReplayCommand
@@ -264,6 +264,7 @@ class ReplaySession:
         command = self.command
         if command.options.mode != "offline":
             prices.preload()
+        limit_given = command.workers or command.concurrency
         self.runner.diffs = DiffConsumer(
             self.log,
             command.settings.results_topic,
@@ -271,9 +272,7 @@ class ReplaySession:
             wanted=wanted,
             compare=command.options.compare,
             judge=judge,
-            threads=command.layout().limit
-            if command.workers or command.concurrency
-            else _JUDGE_THREADS,
+            threads=command.layout().limit if limit_given else _JUDGE_THREADS,
         )
 
 
