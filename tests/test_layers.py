@@ -1,4 +1,4 @@
-"""Imports point down only."""
+"""The shape of the source: imports point down only, and each name means one thing."""
 
 import ast
 from functools import cache
@@ -86,3 +86,7 @@ def test_runs_are_folded_without_the_log():
     users = {layer for _, layer, name in imports() if name[:2] == ["replay_engine", "log"]}
     assert "store" in users
     assert "runs" not in users
+
+
+def test_no_module_is_named_for_an_activity():
+    assert ["/".join(path) for path in modules() if path[-1].endswith("ing")] == []
