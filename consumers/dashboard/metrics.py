@@ -16,8 +16,8 @@ from replay_engine.consumers.dashboard.state import Dashboard
 from replay_engine.consumers.metrics import gauge
 from replay_engine.results.index import VERDICTS
 
-# What `generate_latest` writes. prometheus-client has a name for it only from 0.23 on.
-_MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# The format of `generate_latest`. Starlette adds the charset.
+_MEDIA_TYPE = "text/plain; version=0.0.4"
 
 
 @dataclass(frozen=True)

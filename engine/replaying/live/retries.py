@@ -124,17 +124,17 @@ def _try(provider: str, request: Request, transport: Send) -> _TryResult:
     return _TryResult(outcome, why if status in why else f"{status}: {why}")
 
 
-def _latest(state: tenacity.RetryCallState) -> _TryResult:
-    assert state.outcome is not None
-    attempt: _TryResult = state.outcome.result()
+def _latest(retry_state: tenacity.RetryCallState) -> _TryResult:
+    assert retry_state.outcome is not None
+    attempt: _TryResult = retry_state.outcome.result()
     return attempt
 
 
-def _should_stop(state: tenacity.RetryCallState) -> bool:
-    rate_limited = _latest(state).http_status == 429
-    return state.attempt_number >= (RATE_LIMITED_TRIES if rate_limited else TRIES)
+def _should_stop(retry_state: tenacity.RetryCallState) -> bool:
+    rate_limited = _latest(retry_state).http_status == 429
+    return retry_state.attempt_number >= (RATE_LIMITED_TRIES if rate_limited else TRIES)
 
 
-def _wait_seconds(state: tenacity.RetryCallState) -> float:
-    asked = _latest(state).retry_after
-    return _BACKOFF(state) if asked is None else asked
+def _wait_seconds(retry_state: tenacity.RetryCallState) -> float:
+    asked = _latest(retry_state).retry_after
+    return _BACKOFF(retry_state) if asked is None else asked
