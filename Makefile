@@ -4,7 +4,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test pytest lint fault-test bench constraints
+# A quick choice of tests that between them exercise every dependency, for `make test-lowest`.
+LOWEST_TESTS := tests/floors.py tests/test_first_use.py tests/schemas \
+	tests/consumers/cli/test_main.py tests/consumers/cli/test_import.py \
+	tests/consumers/cli/test_show.py tests/consumers/dashboard/test_guard.py \
+	tests/consumers/dashboard/test_app.py tests/consumers/test_metrics.py \
+	tests/engine/adapters/http/test_models.py tests/engine/adapters/http/test_sdks.py \
+	tests/engine/adapters/http/test_tool_steps.py tests/engine/capture/test_values.py \
+	tests/engine/log/kafka/test_registry.py tests/engine/replaying/live/test_live.py \
+	tests/engine/replaying/live/test_retries.py tests/engine/replaying/sandbox/test_clock.py \
+	tests/engine/store/test_suite.py tests/consumers/cli/test_list.py
+LOWEST := .venv/lowest
+
+.PHONY: demo test test-lowest pytest lint fault-test bench constraints
 
 demo: .venv/.core
 	$(BIN)/replay-engine demo
@@ -14,6 +26,11 @@ test: lint pytest
 pytest: .venv/.dev
 	$(BIN)/python -m compileall -q engine schemas consumers
 	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+# google-genai needs a newer pydantic than we do. urllib3 1.26 does not close its pools at exit.
+test-lowest: .venv/.lowest
+	$(LOWEST)/bin/pytest --numprocesses auto --dist loadfile \
+		-k 'not genai and not gemini' -W 'ignore:unclosed <socket' $(LOWEST_TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -41,6 +58,14 @@ constraints: .venv/.uv
 
 .venv/.dev: .venv/.core
 	$(INSTALL) --requirement pyproject.toml --all-extras --group dev
+	touch $@
+
+# The tests' tools come first. Then our dependencies go down to what pyproject.toml allows.
+.venv/.lowest: .venv/.core
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint constraints.txt --group dev
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
+		--upgrade --resolution lowest-direct --editable '.[dashboard]'
 	touch $@
 
 .venv/.bench: .venv/.dev

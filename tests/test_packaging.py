@@ -1,6 +1,7 @@
 """The installed package works beside a user's own `schemas.py` and `engine.py`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,3 +75,8 @@ def test_it_records_and_replays_with_only_its_own_dependencies(packaged, source,
     replay = ["run", "--topic", "traces", "--from-offset", "--html", "report.html"]
     assert "1 identical" in run(programs / "replay-engine", *replay, env=environment)
     assert "identical" in Path("report.html").read_text()
+
+
+def test_the_tests_that_the_makefile_names_exist():
+    named = re.findall(r"\btests/\S+", (ROOT / "Makefile").read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []

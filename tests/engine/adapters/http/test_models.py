@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import zlib
+from contextlib import closing
 
 import httpx
 import httpx2
@@ -374,9 +375,9 @@ def anthropic_on_bedrock():
 
 
 def titan_embeddings():
-    client = next(sdk for sdk in SDKS if sdk.name == "boto3").client()
-    response = client.invoke_model(modelId="titan-embed", body='{"inputText": "Hi"}')
-    return json.load(response["body"])["embedding"]
+    with closing(next(sdk for sdk in SDKS if sdk.name == "boto3").client()) as client:
+        response = client.invoke_model(modelId="titan-embed", body='{"inputText": "Hi"}')
+        return json.load(response["body"])["embedding"]
 
 
 def gemini_embeddings():
