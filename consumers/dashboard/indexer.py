@@ -41,6 +41,7 @@ class LogConnection:
         self._settings = settings
         self._lock = threading.Lock()
         self._log: Log | None = None
+        self._opened: list[Log] = []
         self._inode: int | None = None
 
     def log(self) -> Log:
@@ -56,11 +57,13 @@ class LogConnection:
                     raise UnknownTopicError(f"There is no log at {location} yet.")
             if self._log is None:
                 self._log = open_log(self._settings)
+                self._opened.append(self._log)
             return self._log
 
     def close(self) -> None:
-        log, self._log = self._log, None
-        if log is not None:
+        # Earlier logs too: one connects again if a thread was still using it when it was closed.
+        self._log = None
+        for log in self._opened:
             log.close()
 
 

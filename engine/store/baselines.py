@@ -1,5 +1,6 @@
 """Finds the runs that a replay refers to: its baselines and its candidate runs."""
 
+import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
@@ -76,7 +77,12 @@ class ReplayRuns:
     def _from_suite(self, path: Path, run_ids: Collection[str]) -> dict[str, Run]:
         found: dict[str, Run] = {}
         # The path comes from the log, and opening a pipe or a device could block forever.
-        if path.is_file():
+        # `is_file` would hide why a path cannot be used, from Python 3.14 on.
+        try:
+            regular = stat.S_ISREG(path.stat().st_mode)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            regular = False
+        if regular:
             with closing(read_suite(path, self._rules)) as runs:
                 for run in runs:
                     if run.id in run_ids:

@@ -122,10 +122,11 @@ class Database:
                 with self._exclusively():
                     if self._is_blank(connection):
                         self._set_up(connection)
+            self._inode = os.stat(self.path).st_ino
         except BaseException:
             connection.close()
             raise
-        self._connection, self._inode = connection, os.stat(self.path).st_ino
+        self._connection = connection
         return connection
 
     def _make_file(self) -> None:
