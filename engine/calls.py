@@ -1,4 +1,4 @@
-"""What crosses the boundary: a call, and how it turned out."""
+"""The frozen data that crosses the boundary: a `Call` goes in, and an `Outcome` comes back."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ Send: TypeAlias = Callable[[Request], Response]
 
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
-    """A call of a tool, or with kind `value` a request for some other value from outside."""
+    """A call of a tool. With kind `value`, it reads a recorded value such as the time instead."""
 
     name: str
     arguments: Stored
@@ -48,15 +48,15 @@ class ToolInvocation:
 
 @dataclass(frozen=True, slots=True)
 class ModelInvocation:
-    """A call of a model."""
+    """A call of a model. `provider` names the wire format of the request."""
 
     provider: str
     request: Request
     parsed: Json = None
-    """The body, if the adapter has parsed it already. Not to be changed."""
+    """The body as JSON, if the adapter has parsed it already. It is shared, so never change it."""
     send: Send | None = None
-    """Really sends a request, maybe a changed one, the way the agent would, and reads all of
-    the answer. It blocks, and may be called from any thread but the event loop's."""
+    """Sends a request, perhaps a changed one, through the agent's own client. It blocks, so call it
+    from any thread but the event loop's."""
 
 
 Call: TypeAlias = ToolInvocation | ModelInvocation
@@ -64,7 +64,10 @@ Call: TypeAlias = ToolInvocation | ModelInvocation
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """How a call ended. A model call has a `response`, an `error`, or, when `cut`, both."""
+    """How a call ended. A model call has a `response` or an `error`, or both if it was `cut`.
+
+    `cut`: the other side broke off a stream. `abandoned`: the agent left it, or cancelled the call.
+    """
 
     status: Literal["ok", "failed", "cut", "abandoned"] = "ok"
     result: Stored | None = None
@@ -74,7 +77,7 @@ class Outcome:
     state: Mapping[str, Stored] = field(default_factory=dict)
     """Tracked state that the call changed."""
     duration_us: int | None = None
-    """How long it took. Left out, the time since the step began."""
+    """How long it took. If `None`, the time since the step began is recorded."""
     streamed: bool = False
     """The tool is a generator, and `result` lists what it yielded."""
 
@@ -94,13 +97,14 @@ class Ending:
 
 @dataclass(frozen=True, slots=True)
 class AmbientAnswers:
-    """What a server answered to a question that programs ask once and cache. It is not a step."""
+    """A server's answers to a question that programs ask once and cache, so it is not a step."""
 
     what: str
     """The question, such as `tools/list`."""
     source: str
     """Identifies the server exactly."""
     akin: str
-    """Identifies the server without what differs between machines, such as its host."""
+    """Identifies the server loosely, leaving out what differs between machines, such as its host.
+    """
     answers: list[Json]
     """In order. There are several only if the answer changed during the run."""

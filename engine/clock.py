@@ -11,13 +11,13 @@ def now_us() -> int:
 
 
 def steady_clock() -> Callable[[], int]:
-    """A `now_us` that never runs backwards, and is cheap to ask while a replay pins the time."""
+    """Returns a `now_us` that never runs backwards, and stays fast while a replay pins the time."""
     offset = now_us() * 1000 - time.monotonic_ns()
     return lambda: (offset + time.monotonic_ns()) // 1000
 
 
 def new_id(timestamp_us: int | None = None, entropy: bytes | None = None) -> str:
-    """A UUIDv7, so that a run's id says where in a topic to look for it.
+    """A UUIDv7. It holds its own time, which tells a reader where in a topic to look for the run.
 
     The same time and the same ten bytes of `entropy` give the same id.
     """

@@ -30,7 +30,7 @@ class NewerFormatError(LogError):
 
 
 class CorruptRunError(LogError):
-    """A run's events do not add up to what was recorded."""
+    """A run's stored events are damaged, so that the run cannot be rebuilt from them."""
 
 
 class RecordingError(ReplayEngineError):
@@ -48,6 +48,6 @@ class RefusedError(ReplayEngineError):
 class ReplayStopped(BaseException):
     """Unwinds a candidate whose attempt is over.
 
-    Not an `Exception`, because frameworks swallow those. Catching it changes nothing: the stop
-    is latched on the attempt, and every later call raises it again.
+    It is not an `Exception`, because frameworks swallow those. Catching it changes nothing: the
+    attempt remembers that it has stopped, and every later call raises it again.
     """

@@ -26,7 +26,7 @@ def pointer(parent: str, key: str | int) -> str:
 
 
 def with_texts(value: Json, change: Callable[[str], str]) -> Json:
-    """The value with each of its strings changed, and its keys as they are."""
+    """A copy of the value with `change` applied to each string. Keys are left as they are."""
     if isinstance(value, dict):
         return {key: with_texts(member, change) for key, member in value.items()}
     if isinstance(value, list):

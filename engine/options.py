@@ -14,7 +14,10 @@ OnMiss: TypeAlias = Literal["stop", "error", "live"]
 
 
 class ReplayOptions(BaseModel):
-    """Everything that can change an attempt's verdict. Stored with each candidate run."""
+    """Everything that can change an attempt's verdict. It is stored with each candidate run.
+
+    Build it with `checked`. Options that do not fit together raise `UsageError`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -47,11 +50,11 @@ class ReplayOptions(BaseModel):
 
     @property
     def level(self) -> Compare:
-        """The comparison in force."""
+        """The comparison that applies: `compare`, or else the mode's default."""
         return self.compare or ("exact" if self.mode == "offline" else "decisions")
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.mode == "offline":
             for name in ("model", "system_prompt", "base_url", "set", "only"):
                 if getattr(self, name) not in (None, {}):
@@ -85,7 +88,7 @@ class ReplayPlan(BaseModel):
     setup: str | None = None
     fingerprint: str | None = None
     topic: str | None = None
-    """Where the baselines are."""
+    """The topic that holds the baselines."""
     replay_topic: str | None = None
     suite: str | None = None
     planned: int | None = None

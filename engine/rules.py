@@ -42,7 +42,7 @@ class Rules:
         return in_code + next(lists, ())
 
     def is_failure(self, tool: str, result: Json) -> bool:
-        """Whether this result says that the call did not take effect."""
+        """Whether the result matches the tool's `failure` pattern: the call did not take effect."""
         pattern = next((rule.failure for rule in self._rules(tool) if rule.failure), None)
         if pattern is None:
             return False
@@ -63,19 +63,19 @@ class Rules:
         return self._normalised(value, [path.split(".") for path in ignore])
 
     def key(self, value: Json, ignore: tuple[str, ...] = ()) -> str:
-        """Text that is equal for values that match. Unlike `==`, it tells `true` from `1`."""
+        """A text that is equal for values that match. Unlike `==`, it tells `true` from `1`."""
         return dumps(self.normalised(value, ignore))
 
     def _normalised(self, value: Json, paths: list[list[str]]) -> Json:
         if isinstance(value, str):
             return self.masked(value)
         if isinstance(value, dict):
-            members = ((key, _below(paths, key)) for key in sorted(value))
+            members = ((key, _paths_under(paths, key)) for key in sorted(value))
             return {
                 key: self._normalised(value[key], rest) for key, rest in members if [] not in rest
             }
         if isinstance(value, list):
-            items = ((item, _below(paths, str(index))) for index, item in enumerate(value))
+            items = ((item, _paths_under(paths, str(index))) for index, item in enumerate(value))
             through = [path for path in paths if path[0] != "*" and not path[0].isdigit()]
             return [
                 None if [] in rest else self._normalised(item, rest + through)
@@ -86,9 +86,9 @@ class Rules:
         return value
 
     def _rules(self, tool: str) -> list[ToolRule]:
-        """The entries that apply, the winning one first."""
+        """The entries whose pattern matches the tool, last first, since a later entry wins."""
         return [rule for rule in reversed(self.tools) if fnmatchcase(tool, rule.pattern)]
 
 
-def _below(paths: list[list[str]], key: str) -> list[list[str]]:
+def _paths_under(paths: list[list[str]], key: str) -> list[list[str]]:
     return [path[1:] for path in paths if path[0] in (key, "*")]

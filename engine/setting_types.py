@@ -55,17 +55,17 @@ def _check_regex(text: str) -> str:
 _LIST = _or_else("expected a list of texts, not {!r}.", list | tuple)
 _TABLE = _or_else("expected a table, not {!r}.", Mapping)
 
-Text: TypeAlias = Annotated[
+String: TypeAlias = Annotated[
     str,
     # `min_length=1` would refuse a file name that is not UTF-8.
     BeforeValidator(lambda text: os.fspath(text) or None),
     _or_else("expected text, not {!r}.", str | os.PathLike),
 ]
-Texts: TypeAlias = Annotated[tuple[Text, ...], _LIST]
-Regex: TypeAlias = Annotated[Text, AfterValidator(_check_regex)]
+Strings: TypeAlias = Annotated[tuple[String, ...], _LIST]
+Regex: TypeAlias = Annotated[String, AfterValidator(_check_regex)]
 Regexes: TypeAlias = Annotated[tuple[Regex, ...], _LIST]
 TopicName: TypeAlias = Annotated[
-    Text,
+    String,
     Field(pattern=r"^[A-Za-z0-9._-]{1,249}$"),
     _or_else("{!r} is no topic name. Use letters, digits, '.', '_' and '-'."),
 ]
@@ -93,8 +93,8 @@ def _table_of(**types: Any) -> Callable[[Any], dict[str, Any]]:
 
 
 _effect = AfterValidator(lambda name: _check_name(name, get_args(Effect)))
-_tool = _table_of(effect=Annotated[Text, _effect], ignore=Texts, failure=Regex)
-_redact = _table_of(paths=Texts, patterns=Regexes)
+_tool = _table_of(effect=Annotated[String, _effect], ignore=Strings, failure=Regex)
+_redact = _table_of(paths=Strings, patterns=Regexes)
 
 RedactTable: TypeAlias = Annotated[Redact, BeforeValidator(lambda table: Redact(**_redact(table)))]
 ToolsTable: TypeAlias = Annotated[

@@ -42,20 +42,20 @@ class Redact:
 class Settings:
     """Everything that `[tool.replay-engine]` can say. Paths are absolute once loaded."""
 
-    log: types.Text = f"{HOME}/log.db"
+    log: types.String = f"{HOME}/log.db"
     topic: types.TopicName = "traces"
     replay_topic: types.TopicName = "replays"
     results_topic: types.TopicName = "results"
-    kafka_config: types.Text | None = None
-    schema_registry: types.Text | None = None
-    spool: types.Text = f"{HOME}/spool"
+    kafka_config: types.String | None = None
+    schema_registry: types.String | None = None
+    spool: types.String = f"{HOME}/spool"
     spool_limit_mb: types.Size = 1024
-    agent: types.Text | None = None
-    setup: types.Text | None = None
+    agent: types.String | None = None
+    setup: types.String | None = None
     sample: types.Share = 1.0
     strict: types.Switch = False
     redact: types.RedactTable = dataclasses.field(default_factory=Redact)
-    ignore: types.Texts = ()
+    ignore: types.Strings = ()
     mask: types.Regexes = ()
     tools: types.ToolsTable = ()
     home: str = HOME

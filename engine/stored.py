@@ -11,14 +11,17 @@ MAX_VALUE_BYTES = 64 << 20
 TOO_LARGE = f"larger than {MAX_VALUE_BYTES >> 20} MiB"
 
 OPAQUE = "opaque:"
-"""Starts the type of a part that could not be stored. What it was follows."""
+"""In `types`, the prefix for a part that could not be stored. A description of the part follows."""
 AWAITED = "*"
-"""No pointer. In `types`, it says that a plain function gave the value through a coroutine."""
+"""A key of `types` that is not a pointer. It says that a plain function returned an awaitable."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """A Python value. `types` names, by JSON Pointer, each part that JSON has no type for."""
+    """A Python value. `types` names, by JSON Pointer, each part that JSON has no type for.
+
+    For example, `{"ids": (1, 2)}` is `Stored({"ids": [1, 2]}, {"/ids": "tuple"})`.
+    """
 
     value: Json = None
     types: Mapping[str, str] = field(default_factory=dict)
@@ -29,7 +32,7 @@ class Stored:
 
     @property
     def lost(self) -> dict[str, str]:
-        """The parts that could not be stored, and what each was. They equal nothing."""
+        """Describes each part that could not be stored, by pointer. Such a part never matches."""
         return {
             path: kind.removeprefix(OPAQUE)
             for path, kind in self.types.items()
@@ -56,7 +59,7 @@ def parse_state(text: str | None) -> dict[str, Stored]:
 
 @dataclass(frozen=True, slots=True)
 class Raised:
-    """An exception."""
+    """An exception, with enough of it to raise it again in a replay."""
 
     type: str
     """The class's name."""

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Iterable
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -10,7 +11,7 @@ from replay_engine.errors import UsageError
 
 
 def check_target(flag: str, target: str) -> str:
-    """The module that `module:function` names."""
+    """Checks the form of `module:function`, and returns the module's name. Raises `UsageError`."""
     module, _, attribute = target.partition(":")
     if module.endswith(".py") or os.sep in module:
         dotted = os.path.normpath(module).removesuffix(".py").replace(os.sep, ".").lstrip(".")
@@ -25,7 +26,7 @@ def check_target(flag: str, target: str) -> str:
 
 
 def load(flag: str, target: str) -> Any:
-    """The object that `module:function` names."""
+    """Imports the object that `module:function` names. Raises a `UsageError` that names `flag`."""
     name = check_target(flag, target)
     try:
         found: Any = import_module(name)
@@ -38,13 +39,15 @@ def load(flag: str, target: str) -> Any:
         raise UsageError(f"{flag} {target}: importing {name} {raised(error)}") from error
     for part in target.partition(":")[2].split("."):
         if not hasattr(found, part):
-            raise UsageError(f"{flag} {target}: {name} has no {part!r}.{_nearest(part, found)}")
+            nearest = get_close_matches(part, dir(found), n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise UsageError(f"{flag} {target}: {name} has no {part!r}.{hint}")
         found = getattr(found, part)
     return found
 
 
 def raised(error: BaseException) -> str:
-    """Such as `raised KeyError: 'URL' (app.py:3)`."""
+    """Describes an exception for a message, as in `raised KeyError: 'URL' (app.py:3)`."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]  # a task group's own message names no cause
     where = own_line(traceback.extract_tb(error.__traceback__))
@@ -60,10 +63,3 @@ def own_line(stack: Iterable[traceback.FrameSummary]) -> str | None:
         if frame.filename.startswith(folder) and "-packages" not in frame.filename
     ]
     return own[-1] if own else None
-
-
-def _nearest(name: str, owner: object) -> str:
-    from difflib import get_close_matches
-
-    nearest = get_close_matches(name, dir(owner), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""

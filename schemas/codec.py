@@ -1,4 +1,4 @@
-"""Events as Avro bytes, and as the flat records that the `.avsc` files describe.
+"""Converts events to and from Avro bytes, and the flat records that the `.avsc` files describe.
 
 A value is framed in one of two ways, which its first byte tells apart: Avro's single-object
 encoding (`C3 01`, the schema's fingerprint) or Confluent's (`00`, the schema's id in a registry).
@@ -6,8 +6,7 @@ encoding (`C3 01`, the schema's fingerprint) or Confluent's (`00`, the schema's 
 
 import io
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
@@ -30,59 +29,25 @@ class CodecError(ValueError):
     """Bytes that are no event, or an event that Avro cannot hold. The message says which."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Schema:
-    """One released `.avsc` file."""
+    """One released `.avsc` file, such as `trace.v1`, with the model for each kind of event."""
 
-    name: str
-    """The file's name without its suffix, such as `trace.v1`."""
-    text: str
-    parsed: Any
-    """What fastavro takes."""
-    header: bytes
-    """The start of every value in single-object encoding."""
-    kinds: tuple[str, ...]
-    defaults: Mapping[str, Any]
-    """Every field in order, with `None` for those that have no default."""
-    models: Mapping[str, Callable[[Any], AnyEvent]]
-    write: Callable[[Mapping[str, Any]], bytes]
+    def __init__(self, name: str, models: Any) -> None:
+        self.name = name
+        self.text = Path(__file__).with_name(f"{name}.avsc").read_text(encoding="utf-8")
+        document = json.loads(self.text)
+        self.parsed: Any = parse_schema(document)
+        self.header = header_of(document)
+        self.kinds: tuple[str, ...] = tuple(document["fields"][0]["type"]["symbols"])
+        self.defaults = {field["name"]: field.get("default") for field in document["fields"]}
+        self.models = {model.model_fields["kind"].default: model for model in get_args(models)}
+        self.write = record_writer(document, self.header)
 
 
 def header_of(schema: Any) -> bytes:
-    """The single-object header of any Avro schema."""
+    """The ten bytes that start every single-object value of an Avro schema."""
     canonical = to_parsing_canonical_form(schema)
     return SINGLE_OBJECT + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
-
-
-def _load(name: str, models: Any) -> Schema:
-    text = Path(__file__).with_name(f"{name}.avsc").read_text(encoding="utf-8")
-    document = json.loads(text)
-    header = header_of(document)
-    defaults = {field["name"]: field.get("default") for field in document["fields"]}
-    return Schema(
-        name,
-        text,
-        parse_schema(document),
-        header,
-        tuple(document["fields"][0]["type"]["symbols"]),
-        defaults,
-        {m.model_fields["kind"].default: _builder(m) for m in get_args(models)},
-        record_writer(document, header),
-    )
-
-
-def _builder(model: Any) -> Callable[[Mapping[str, Any]], AnyEvent]:
-    validate: Callable[[Any], AnyEvent] = model.__pydantic_validator__.validate_python
-    every_field = set(model.model_fields)
-
-    def build(record: Mapping[str, Any]) -> AnyEvent:
-        event = validate(record)
-        # Avro has no unset fields. Events are frozen, so all can share one set, which would
-        # otherwise be a quarter of their memory.
-        object.__setattr__(event, "__pydantic_fields_set__", every_field)
-        return event
-
-    return build
 
 
 def _encodable(value: Any) -> Any:
@@ -95,12 +60,17 @@ def _encodable(value: Any) -> Any:
     return value
 
 
-TRACE = _load("trace.v1", TraceEvent | Chunk)
-RESULT = _load("result.v1", ResultEvent)
+TRACE = Schema("trace.v1", TraceEvent | Chunk)
+RESULT = Schema("result.v1", ResultEvent)
 SCHEMAS = (TRACE, RESULT)
 
 _BY_HEADER = {schema.header: schema for schema in SCHEMAS}
 _BY_KIND = {kind: schema for schema in SCHEMAS for kind in schema.models}
+_VALIDATORS = {
+    kind: (model.__pydantic_validator__.validate_python, set(model.model_fields))
+    for schema in SCHEMAS
+    for kind, model in schema.models.items()
+}
 
 
 def schema_of(event: AnyEvent) -> Schema:
@@ -121,20 +91,25 @@ def to_record(event: AnyEvent) -> dict[str, Any]:
 
 
 def from_record(record: Mapping[str, Any]) -> AnyEvent:
-    """The event that a flat record holds. Raises `CodecError`."""
+    """The event in a record that has every field of its schema. Raises `CodecError`."""
     kind = record.get("kind")
     if not isinstance(kind, str) or kind not in _BY_KIND:
         raise CodecError(f"the kind {kind!r} is unknown; a newer replay-engine may know it")
+    validate, every_field = _VALIDATORS[kind]
     try:
-        return _BY_KIND[kind].models[kind](record)
+        event: AnyEvent = validate(record)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         raise CodecError(f"it is no valid {kind} event ({field}: {first['msg']})") from None
+    # Avro has no unset fields. Events are frozen, so all can share one set, which would otherwise
+    # be a quarter of their memory.
+    object.__setattr__(event, "__pydantic_fields_set__", every_field)
+    return event
 
 
 def encode(event: AnyEvent) -> bytes:
-    """The event in single-object encoding. Lone surrogates become `\\udXXX` escapes."""
+    """The event's single-object bytes, with lone surrogates escaped. Raises `CodecError`."""
     try:
         return _BY_KIND[event.kind].write(vars(event))
     except (ValueError, TypeError, OverflowError, KeyError, AttributeError) as error:
@@ -167,12 +142,12 @@ def peek_kind(data: bytes) -> str | None:
 
 
 def to_confluent(data: bytes, schema_id: int) -> bytes:
-    """A single-object value in Confluent framing."""
+    """Reframes a single-object value for a Confluent registry."""
     return CONFLUENT + schema_id.to_bytes(4) + data[10:]
 
 
 def from_confluent(data: bytes, schema: Schema) -> bytes:
-    """A Confluent-framed value of this schema in single-object encoding."""
+    """Reframes a Confluent value of this schema as a single-object value."""
     return schema.header + data[5:]
 
 

@@ -13,7 +13,7 @@ _Write: TypeAlias = Callable[[Any], bytes]
 
 
 def record_writer(schema: Mapping[str, Any], header: bytes) -> Callable[[Mapping[str, Any]], bytes]:
-    """A function from fields to `header` and their bytes. Lone surrogates become escapes."""
+    """Returns a function that encodes a record after `header`. Lone surrogates become escapes."""
     template = [header]
     fields: dict[str, tuple[int, Any, _Write]] = {}
     for place, field in enumerate(schema["fields"], 1):

@@ -1,6 +1,6 @@
-"""Result events: one model for each kind of the flat record in `result.v1.avsc`.
+"""The results of a replay: one frozen model for each kind of record in `result.v1.avsc`.
 
-The schema documents every field.
+The `.avsc` file documents every field.
 """
 
 from typing import Literal, TypeAlias
@@ -23,14 +23,14 @@ DivergenceType: TypeAlias = Literal[
 VerdictName: TypeAlias = Literal["identical", "equivalent", "diverged", "unjudged"]
 
 
-class _Event(BaseModel):
+class _ReplayEvent(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     replay_id: str
     timestamp_us: int
 
 
-class Divergence(_Event):
+class Divergence(_ReplayEvent):
     """One way in which a candidate's run differs from the recording."""
 
     kind: Literal["divergence"] = "divergence"
@@ -52,8 +52,8 @@ class Divergence(_Event):
     missed: bool = False
 
 
-class _Totals(_Event):
-    """What a verdict measures of one run, and a summary of all."""
+class _MeasuredEvent(_ReplayEvent):
+    """The counts and costs that a verdict gives for one run, and a summary for all of them."""
 
     decisions: int = 0
     compared: int = 0
@@ -78,8 +78,8 @@ class _Totals(_Event):
     fingerprint: str | None = None
 
 
-class Verdict(_Totals):
-    """The answer for one attempt on one run. Its divergences precede it."""
+class Verdict(_MeasuredEvent):
+    """The result of one attempt on one run. Its divergences come before it in the topic."""
 
     kind: Literal["verdict"] = "verdict"
     run_id: str
@@ -95,8 +95,8 @@ class Verdict(_Totals):
     planned: int | None = None
 
 
-class Summary(_Totals):
-    """The answer for a replay that has ended."""
+class Summary(_MeasuredEvent):
+    """The totals of a replay that has ended."""
 
     kind: Literal["summary"] = "summary"
     runs: int = 0

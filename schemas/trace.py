@@ -1,6 +1,7 @@
-"""Trace events: one model for each kind of the flat record in `trace.v1.avsc`.
+"""The events of a run: one frozen model for each kind of record in `trace.v1.avsc`.
 
-The schema documents every field.
+A run is a `RunStarted`, a `CallMade` and a `CallAnswered` for each step, and a `RunEnded`, numbered
+by `seq`. The `.avsc` file documents every field.
 """
 
 from typing import Literal, TypeAlias
@@ -19,7 +20,7 @@ UNSEQUENCED = -1
 """The `seq` of tags added after the end, whose writer cannot know the run's counter."""
 
 
-class _Event(BaseModel):
+class _RunEvent(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     run_id: str
@@ -27,15 +28,15 @@ class _Event(BaseModel):
     timestamp_us: int
 
 
-class _Carrier(_Event):
-    """An event that holds a Python value as JSON text."""
+class _PayloadEvent(_RunEvent):
+    """An event that holds a Python value: JSON text in `payload`, and its `types` beside it."""
 
     payload: str | None = None
     types: dict[str, str] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
-class RunStarted(_Carrier):
+class RunStarted(_PayloadEvent):
     """An agent was called. `payload` holds its arguments by name."""
 
     kind: Literal["run_started"] = "run_started"
@@ -48,7 +49,7 @@ class RunStarted(_Carrier):
     details: str | None = None
 
 
-class CallMade(_Carrier):
+class CallMade(_PayloadEvent):
     """A step began. Written before it executes, so a crash shows what was in flight."""
 
     kind: Literal["call"] = "call"
@@ -74,7 +75,7 @@ class CallMade(_Carrier):
     digest: bytes | None = None
 
 
-class _Answer(_Carrier):
+class _AnswerEvent(_PayloadEvent):
     step: int
     status: StepStatus
     error_type: str | None = None
@@ -93,7 +94,7 @@ class _Answer(_Carrier):
     answered_by: int | None = None
 
 
-class CallAnswered(_Answer):
+class CallAnswered(_AnswerEvent):
     """A step ended.
 
     `cut`: the other side broke off a stream. `abandoned`: the agent left it early, or cancelled
@@ -110,14 +111,14 @@ class CallAnswered(_Answer):
     source: Source = "executed"
 
 
-class Sampled(_Answer):
+class Sampled(_AnswerEvent):
     """A real model's answer to a step of a stepwise replay. The agent never saw it."""
 
     kind: Literal["sample"] = "sample"
     role: Role
 
 
-class RunEnded(_Carrier):
+class RunEnded(_PayloadEvent):
     """The agent returned or raised. With a `stop`, the first of `notes` explains it."""
 
     kind: Literal["run_ended"] = "run_ended"
@@ -131,14 +132,14 @@ class RunEnded(_Carrier):
     details: str | None = None
 
 
-class Tagged(_Event):
-    """Labels were added, during the run or after it."""
+class Tagged(_RunEvent):
+    """Tags were added, during the run or after it."""
 
     kind: Literal["tags"] = "tags"
     tags: dict[str, str]
 
 
-class Chunk(_Event):
+class Chunk(_RunEvent):
     """A piece of an encoded event that is too large for one record. Only a log sees these."""
 
     kind: Literal["chunk"] = "chunk"

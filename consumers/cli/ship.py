@@ -13,7 +13,7 @@ from replay_engine.errors import UsageError
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
-    from replay_engine.log import SpoolStatus
+    from replay_engine.log.spool.spool import SpoolStatus
 
 _PAUSE_S = 1.0
 _ROUND_S = 4.0

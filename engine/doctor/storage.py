@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from replay_engine.doctor.findings import Finding
-from replay_engine.log import SpoolStatus
 from replay_engine.log.protocol import TopicInfo
+from replay_engine.log.spool.spool import SpoolStatus
 
 _IN_TRANSIT_US = 2_000_000
 

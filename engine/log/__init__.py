@@ -1,31 +1,28 @@
-"""The event log: SQLite or Kafka behind one protocol. Each back end is imported when opened."""
+"""The event log, and the functions that open it. Each back end is imported on first use.
+
+Start at `protocol.py`. `sqlite/` and `kafka/` implement it, and `spool/` is the local file in
+which an agent's events wait for Kafka.
+"""
 
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from replay_engine.errors import UsageError
-from replay_engine.log.destination import Destination, is_kafka
-from replay_engine.log.protocol import check_topic
-from replay_engine.log.spool.status import SpoolStatus
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
     from replay_engine.log.protocol import Log, Outbox
+    from replay_engine.log.spool.spool import SpoolStatus
 
-__all__ = [
-    "SpoolStatus",
-    "check_topic",
-    "is_kafka",
-    "open_log",
-    "open_outbox",
-    "ship",
-    "spool_status",
-]
+
+def is_kafka(log: str) -> bool:
+    return log.startswith("kafka://")
 
 
 def open_log(settings: Settings, *, create: bool = False) -> "Log":
-    """The log that the settings name. A missing file is an error, unless `create`."""
+    """Opens the log that the settings name. A missing file raises `LogError`, unless `create`."""
     if is_kafka(settings.log):
+        from replay_engine.log.kafka.config import Destination
         from replay_engine.log.kafka.log import KafkaLog
 
         return KafkaLog(Destination.of(settings), (settings.replay_topic, settings.results_topic))
@@ -35,7 +32,7 @@ def open_log(settings: Settings, *, create: bool = False) -> "Log":
 
 
 def open_outbox(settings: Settings) -> "Outbox":
-    """Where a recorder puts its events: the embedded log itself, or a spool in front of Kafka."""
+    """Opens the recorder's outbox: the embedded log itself, or a spool in front of Kafka."""
     if is_kafka(settings.log):
         from replay_engine.log.spool.outbox import SpoolOutbox
 
@@ -45,11 +42,10 @@ def open_outbox(settings: Settings) -> "Outbox":
     return EmbeddedOutbox(_file(settings))
 
 
-def ship(settings: Settings, timeout: float) -> SpoolStatus:
-    """Delivers the spool, each event to the cluster that it was recorded for.
+def ship(settings: Settings, timeout: float) -> "SpoolStatus":
+    """Delivers the spool, with the events that were set aside, and returns what is left.
 
-    Returns what is left. It gives up on a cluster after `timeout` seconds without progress.
-    What was set aside gets another try.
+    It gives up on a cluster after `timeout` seconds without progress.
     """
     from replay_engine.log.spool.shipper import ship_in_rounds
 
@@ -57,11 +53,12 @@ def ship(settings: Settings, timeout: float) -> SpoolStatus:
         return next(rounds)
 
 
-def spool_status(settings: Settings) -> SpoolStatus:
+def spool_status(settings: Settings) -> "SpoolStatus":
     """What waits in the spool. Reads only the local disk, and creates nothing."""
-    from replay_engine.log.spool.queue import read_status
+    from replay_engine.log.spool.spool import Spool
 
-    return read_status(settings)
+    with closing(Spool(settings.spool, create=False)) as spool:
+        return spool.status()
 
 
 def _file(settings: Settings) -> str:

@@ -1,7 +1,7 @@
-"""Blocks: consecutive events of one key, compressed together.
+"""Blocks: consecutive events of one key, compressed together, as the SQLite files store them.
 
-A tool's result comes back in the next request, so together they take the room of one. The embedded
-log and the spool both store blocks: a zstd frame of values, each after its length in four bytes.
+A block is a zstd frame of values, each after its length in four bytes. A tool's result is repeated
+in the next request, so the two compress to little more than one.
 """
 
 import threading
@@ -28,15 +28,15 @@ _KIND_BITS = {
 }
 
 
-class _Contexts(threading.local):
-    """A zstd context is costly to make, and not safe to share between threads."""
+class _ZstdContexts(threading.local):
+    """One pair of zstd contexts for each thread. They are costly to make, and not thread-safe."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
-_zstd = _Contexts()
+_zstd = _ZstdContexts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ def single(key: str, value: bytes) -> Block:
 
 
 def by_run(events: Sequence[Event]) -> list[Event]:
-    """The events with those of each run together, and still in their order."""
+    """Groups the events by run, keeping each run's order, so that they fill fewer blocks."""
     runs: dict[str, list[Event]] = {}
     for event in events:
         runs.setdefault(codec.key_of(event), []).append(event)

@@ -1,7 +1,7 @@
 """The `Log` protocol: append-only topics of events, split into partitions by key.
 
-Nothing here updates or deletes an event. Back-end errors are raised as `LogError`. Framing,
-compression and chunks stay behind this interface: callers see whole events.
+Nothing here updates or deletes an event. Framing, compression and chunks stay behind this
+interface, so callers see whole events. Every back end passes `tests/engine/log/test_contract.py`.
 """
 
 import logging
@@ -15,12 +15,18 @@ from replay_engine.schemas.trace import TraceEvent
 
 Event: TypeAlias = TraceEvent | ResultEvent
 Spans: TypeAlias = Mapping[int, range]
-"""Offsets, by partition."""
+"""A range of offsets for each partition."""
+
+logger = logging.getLogger("replay_engine")
+
+
+class UnusableTopicError(LogError):
+    """The log answers, but refuses this topic, offset, group or event. Retrying would not help."""
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An event and where it lies. For an event in chunks, `offset` is the first chunk's."""
+    """An event and its position in the log. For an event in chunks, that is the first chunk's."""
 
     partition: int
     offset: int
@@ -46,7 +52,7 @@ class BadRecord:
 
 @dataclass(frozen=True, slots=True)
 class TopicInfo:
-    """A topic's settings. `None` means that the log would not say."""
+    """A topic's settings. One that this user is not allowed to see is `None`."""
 
     partitions: int
     compacted: bool | None = False
@@ -54,14 +60,29 @@ class TopicInfo:
     retention_bytes: int | None = -1
 
 
+def check_topic(topic: str, info: TopicInfo) -> None:
+    """Raises `UnusableTopicError` for a compacted topic, and warns of finite retention."""
+    if info.compacted:
+        raise UnusableTopicError(
+            f"The topic {topic!r} is compacted, so Kafka keeps only the last event of each run. "
+            "Set its cleanup.policy to delete, or use another topic."
+        )
+    if any(limit is not None and limit >= 0 for limit in (info.retention_ms, info.retention_bytes)):
+        logger.warning(
+            "The topic %r has finite retention, so Kafka will delete old events. "
+            "Set retention.ms and retention.bytes to -1 to keep them.",
+            topic,
+        )
+
+
 class Subscription(Protocol):
-    """One reader that follows a topic, alone or as a member of a group. Use from one thread."""
+    """Follows a topic, alone or in a group. Use it from one thread. It raises `LogError`."""
 
     def poll(self, timeout: float) -> list[Entry | BadRecord]:
-        """A bounded batch. Waits up to `timeout` seconds. Keep calling it while paused."""
+        """Returns a bounded batch, waiting up to `timeout` seconds. Call it while paused too."""
 
     def assigned(self) -> set[int]:
-        """The partitions that are this member's now."""
+        """The partitions that this member owns now."""
 
     def revoked(self) -> set[int]:
         """Partitions taken away since the last call. Forget their uncommitted work.
@@ -74,29 +95,37 @@ class Subscription(Protocol):
         """Stops or resumes fetching, for partitions assigned later too."""
 
     def commit(self, offsets: Mapping[int, int]) -> None:
-        """Stores where the group resumes. Skips partitions of others, and never waits long."""
+        """Stores where the group resumes. It skips others' partitions, and never blocks long."""
 
     def lag(self) -> dict[int, int]:
-        """Records not yet polled, by assigned partition."""
+        """How many records have not been polled yet, for each assigned partition."""
 
     def close(self) -> None:
         """Finishes the last commit and leaves the group."""
 
 
 class Log(Protocol):
-    """An immutable event log. Safe to share between threads."""
+    """An immutable event log. Threads may share it.
+
+    Any method may block on the disk or the network, and raises `LogError` if the log cannot be
+    used. Those that read raise `UnknownTopicError` for a missing topic.
+
+        with open_log(settings, create=True) as log:
+            log.append("traces", events)
+            entries = log.find("traces", run_id)
+    """
 
     def __enter__(self) -> Self:
-        """The log itself, to be closed on exit."""
+        return self
 
     def __exit__(self, *exception: object) -> None:
-        """Closes it."""
+        self.close()
 
     def create(self, topic: str, partitions: int | None = None) -> bool:
-        """Creates the topic with safe settings, unless it exists. Returns whether it did."""
+        """Creates a topic that keeps its events forever. Returns false if it exists already."""
 
     def describe(self, topic: str) -> TopicInfo:
-        """Raises `UnknownTopicError`, as every reading method does."""
+        """The topic's partition count and retention settings."""
 
     def append(self, topic: str, events: Sequence[Event]) -> None:
         """Blocks until the events are stored, in order, each under its own key.
@@ -115,7 +144,7 @@ class Log(Protocol):
     ) -> Iterator[Entry | BadRecord]:
         """Streams `spans`, by default all that is there now, in order within each partition.
 
-        With `kinds`, other events are passed over as cheaply as the back end can.
+        With `kinds`, it skips events of other kinds, where possible without decoding them.
         """
 
     def find(self, topic: str, key: str) -> list[Entry | BadRecord]:
@@ -132,38 +161,16 @@ class Log(Protocol):
 
 
 class Outbox(Protocol):
-    """Where the recorder puts events: a local disk, never the network."""
+    """Where the recorder puts events. It writes to a local disk, never to the network."""
 
     def has_room(self) -> bool:
         """Whether a new run may start. Cheap, and never blocks."""
 
     def put(self, topic: str, events: Sequence[TraceEvent]) -> None:
-        """Blocks until the events would survive `kill -9` of this process."""
+        """Blocks until the events would survive `kill -9` of this process. Raises `LogError`."""
 
     def drain(self, timeout: float) -> bool:
-        """Waits until everything put has reached the log. Returns whether it has."""
+        """Waits up to `timeout` seconds for all events to reach the log. True if they have."""
 
     def close(self) -> None:
-        """Stops background work. What is undelivered stays on disk for the next process."""
-
-
-logger = logging.getLogger("replay_engine")
-
-
-class UnusableTopicError(LogError):
-    """The log answers, but refuses this topic, offset, group or event. Retrying would not help."""
-
-
-def check_topic(topic: str, info: "TopicInfo") -> None:
-    """Refuses a compacted topic, and warns of finite retention."""
-    if info.compacted:
-        raise UnusableTopicError(
-            f"The topic {topic!r} is compacted, so Kafka keeps only the last event of each run. "
-            "Set its cleanup.policy to delete, or use another topic."
-        )
-    if any(limit is not None and limit >= 0 for limit in (info.retention_ms, info.retention_bytes)):
-        logger.warning(
-            "The topic %r has finite retention, so Kafka will delete old events. "
-            "Set retention.ms and retention.bytes to -1 to keep them.",
-            topic,
-        )
+        """Stops background work. Undelivered events stay on disk for the next process."""

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from replay_engine.log import blocks
-from replay_engine.log.destination import Destination
-from replay_engine.log.spool.queue import Spool
+from replay_engine.log.kafka.config import Destination
+from replay_engine.log.spool.spool import Spool
 from replay_engine.log.sqlite.embedded import EmbeddedLog
 from replay_engine.schemas import codec
 from tests.golden.events import CHUNK, RESULTS, TRACES

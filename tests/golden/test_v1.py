@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from replay_engine.log import blocks, open_log, spool_status
-from replay_engine.log.spool.queue import Spool
+from replay_engine.log.spool.spool import Spool
 from replay_engine.schemas import codec
 from replay_engine.settings import Settings
 from tests.golden.events import RESULTS, RUN, TRACES
@@ -35,5 +35,5 @@ def test_a_spool_is_read():
     assert spool_status(Settings(spool=".")).events == len(TRACES)
     with closing(Spool(".")) as spool:
         assert spool.destinations() == [DESTINATION]
-        [waiting] = spool.front(DESTINATION)
+        [waiting] = spool.next_blocks(DESTINATION)
     assert tuple(map(codec.decode, blocks.unpack(waiting.data, waiting.count))) == TRACES

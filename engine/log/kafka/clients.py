@@ -1,4 +1,4 @@
-"""Makes kafka-python's clients, with every default that can lose data or leak a secret changed."""
+"""Makes kafka-python's clients, with safe defaults and with patches for its faults."""
 
 import logging
 import random
@@ -13,16 +13,15 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.selector import NetworkSelector
 
 from replay_engine.errors import LogError, UsageError
-from replay_engine.log.destination import Destination
-from replay_engine.log.kafka.config import ClientConfig
+from replay_engine.log.kafka.config import ClientConfig, Destination
 from replay_engine.log.kafka.probe import require_broker
 from replay_engine.log.protocol import UnusableTopicError
 from replay_engine.permission import permitted
 
-_REACH_S = 4.0
-_SLOW_S = 30.0
+_CONNECT_TIMEOUT_S = 4.0
+_BUSY_TIMEOUT_S = 30.0
 """How long a broker that accepts the connection may take to answer, and again to log a user in."""
-_THREAD = "replay-engine-kafka"
+_THREAD_NAME = "replay-engine-kafka"
 _COMMON = {
     "client_id": "replay-engine",
     "bootstrap_timeout_ms": 6000,
@@ -32,7 +31,7 @@ _COMMON = {
 _PRODUCER = {
     "batch_size": 256 << 10,
     "compression_type": "zstd",
-    # An expired delivery can kill the producer, so `Sender` keeps its own deadline instead.
+    # An expired delivery can kill the producer, so `producer.py` keeps its own deadline.
     "delivery_timeout_ms": 2**31 - 1,
     "linger_ms": 5,
     "max_block_ms": 10_000,
@@ -51,80 +50,80 @@ _CONSUMER = {
     "metrics_enabled": False,
     "session_timeout_ms": 10_000,
 }
-_LASTING = (
+_PERMANENT_ERRORS = (
     errors.GroupAuthorizationFailedError,
     errors.InvalidGroupIdError,
     errors.InvalidTopicError,
     errors.TopicAuthorizationFailedError,
     errors.UnsupportedCodecError,
 )
-_LOGIN_REFUSALS = (
+_LOGIN_ERRORS = (
     errors.IllegalSaslStateError,
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
 )
-_LOGGERS_OF_SECRETS = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
+_LOGGERS_WITH_PASSWORDS = ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser")
 
 
 class _Selector(NetworkSelector):  # type: ignore[misc]
     def start(self) -> None:
         super().start()
-        self._io_thread.name = _THREAD
+        self._io_thread.name = _THREAD_NAME
 
     def run_forever(self) -> None:
-        """The body of a consumer's or an admin client's I/O thread."""
+        """Runs on the I/O thread of a consumer or an admin client."""
         _run_permitted(super().run_forever)
 
 
 class _NetClient(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, **configs: Any) -> None:
         super().__init__(net=_Selector(**configs), **configs)
-        # The clients' option of this name never gets here. A topic that a broker makes by itself
-        # has the default retention, which is seven days.
+        # The clients do not pass this option on. A topic that a broker creates by itself has the
+        # default retention, which is seven days.
         self.cluster.config["allow_auto_create_topics"] = False
-        self._latest: Any = None
+        self._last_connection: Any = None
         self._open, self._manager.get_connection = self._manager.get_connection, self._connection
 
     def _connection(self, *args: Any, **options: Any) -> Any:
         # kafka-python repeats a refused first login until its time is up, and then reports only
         # the time-out, so that a wrong password and a slow broker would look the same.
-        error = self._latest and self._latest.init_future.exception
-        if isinstance(error, _LOGIN_REFUSALS) and not self.cluster.brokers():
+        error = self._last_connection and self._last_connection.init_future.exception
+        if isinstance(error, _LOGIN_ERRORS) and not self.cluster.brokers():
             raise error
-        self._latest = connection = self._open(*args, **options)
+        self._last_connection = connection = self._open(*args, **options)
         return connection
 
     def connection_delay(self, node_id: object) -> float:
-        # The sender takes these seconds for milliseconds, and spins while a broker is frozen.
+        # The sender reads these seconds as milliseconds, and would spin while a broker is frozen.
         return max(float(super().connection_delay(node_id)) * 1000, 50)
 
 
-class Admin(KafkaAdminClient):  # type: ignore[misc]
-    """Asks the same broker for as long as it stays connected.
+class _PatchedAdmin(KafkaAdminClient):  # type: ignore[misc]
+    """Sends every request to the same broker, for as long as it stays connected.
 
-    Brokers hear of a new topic at different times, so the next could deny what one has confirmed.
+    Brokers learn of a new topic at different times, so another could report it as missing.
     """
 
     def __init__(self, **configs: Any) -> None:
         super().__init__(**configs)
-        self._asked: object = None
+        self._node: object = None
         self._any_node = self._manager.least_loaded_node
         self._manager.least_loaded_node = self._same_node
 
     def _same_node(self) -> object:
-        connection = self._manager._conns.get(self._asked)
+        connection = self._manager._conns.get(self._node)
         if connection is None or not connection.connected:
-            self._asked = self._any_node()
-        return self._asked
+            self._node = self._any_node()
+        return self._node
 
 
-class Producer(KafkaProducer):  # type: ignore[misc]
-    """Without the hooks that stall an exit, and that would run in a forked child too."""
+class _PatchedProducer(KafkaProducer):  # type: ignore[misc]
+    """Has no clean-up hooks, which would stall an exit and also run in a forked child."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The constructor makes the sender thread and starts it, with only this hook in between.
         if name == "_sender":
-            value.name, value.run = _THREAD, partial(_run_permitted, value.run)
+            value.name, value.run = _THREAD_NAME, partial(_run_permitted, value.run)
         super().__setattr__(name, value)
 
     def _cleanup_factory(self) -> Callable[[], None]:
@@ -134,25 +133,25 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         pass
 
     def abandon(self) -> None:
-        """Stops at once. With records pending, `close` raises and leaves the sender running."""
+        """Stops at once. With records pending, `close` would raise and leave the sender running."""
         self._unregister_cleanup()
         self._sender.force_close()
 
 
-class Consumer(KafkaConsumer):  # type: ignore[misc]
-    """Joins its group on the I/O thread, however seldom and briefly it is polled.
+class _PatchedConsumer(KafkaConsumer):  # type: ignore[misc]
+    """Finishes joining its group on the I/O thread, however seldom and briefly it is polled.
 
     kafka-python throws away a join that ends between two polls, and starts another rebalance.
     """
 
     def __init__(self, **configs: Any) -> None:
         super().__init__(**configs)
-        self._joining: Any = None
+        self._join_future: Any = None
         self._coordinator.ensure_active_group = self._join
         self._unpack, self._fetcher._append = self._fetcher._append, self._unpack_or_drop
 
     def known_partitions(self, topic: str) -> set[int]:
-        """As of the latest metadata. `partitions_for_topic` would block on a missing topic."""
+        """Reads cached metadata, because `partitions_for_topic` blocks on a missing topic."""
         return set(self._cluster.partitions_for_topic(topic) or ())
 
     def _unpack_or_drop(self, drained: Any, fetched: Any, *limits: Any) -> int:
@@ -160,53 +159,53 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
             return int(self._unpack(drained, fetched, *limits))
         except Exception:
             # kafka-python keeps a batch that it could not unpack, and the next poll spins on it
-            # for good. Dropped, it is fetched again.
+            # forever. If it is dropped, it is fetched again.
             fetched.drain()
             raise
 
     def _join(self, timeout_ms: float | None = None) -> bool:
-        if self._joining is None or self._joining.succeeded():
-            self._joining = self._manager.call_soon(self._coordinator.ensure_active_group_async)
+        if self._join_future is None or self._join_future.succeeded():
+            self._join_future = self._manager.call_soon(self._coordinator.ensure_active_group_async)
         try:
-            return bool(self._net.run(self._manager.wait_for, self._joining, timeout_ms))
+            return bool(self._net.run(self._manager.wait_for, self._join_future, timeout_ms))
         except errors.KafkaError as error:
-            if error is self._joining.exception:
-                self._joining = None
+            if error is self._join_future.exception:
+                self._join_future = None
             raise
 
 
-class Clients:
-    """Each method connects, and raises `LogError` with the cause if it cannot."""
+class ClientFactory:
+    """Makes connected clients. Each method blocks, and raises `LogError` with the cause."""
 
     def __init__(self, destination: Destination, config: ClientConfig) -> None:
         self.url = destination.url
         self._destination = destination
         self._config = config
-        _spare_global_random()
+        _isolate_random()
         if config.user:
-            for name in _LOGGERS_OF_SECRETS:
+            for name in _LOGGERS_WITH_PASSWORDS:
                 logging.getLogger(name).addFilter(_above_debug)
 
     def admin(self) -> Any:
-        return self._connect(Admin, {})
+        return self._connect(_PatchedAdmin, {})
 
     def producer(self) -> Any:
-        return self._connect(Producer, _PRODUCER)
+        return self._connect(_PatchedProducer, _PRODUCER)
 
     def consumer(self, **options: Any) -> Any:
-        return self._connect(Consumer, _CONSUMER | options)
+        return self._connect(_PatchedConsumer, _CONSUMER | options)
 
     @contextmanager
-    def translating(self, doing: str) -> Iterator[None]:
-        """Raises kafka-python's errors as `LogError`."""
+    def as_log_error(self, action: str) -> Iterator[None]:
+        """Raises kafka-python's errors as `LogError`. `action` completes "Cannot ..."."""
         try:
             yield
         except errors.KafkaError as error:
-            raise self.failure(doing, error) from error
+            raise self.explain(action, error) from error
 
-    def failure(self, doing: str, error: Exception) -> LogError:
+    def explain(self, action: str, error: Exception) -> LogError:
         if isinstance(error, errors.SaslAuthenticationFailedError):
-            return self._failed_login()
+            return self._login_error()
         if isinstance(error, errors.AuthorizationError):
             why = f"access was denied ({type(error).__name__}). Check this user's ACLs"
         elif isinstance(error, errors.UnsupportedCodecError):
@@ -221,12 +220,12 @@ class Clients:
             )
         else:
             why = str(error).rstrip(".")
-        kind = UnusableTopicError if isinstance(error, _LASTING) else LogError
-        return kind(f"Cannot {doing} at {self.url}: {why}.")
+        kind = UnusableTopicError if isinstance(error, _PERMANENT_ERRORS) else LogError
+        return kind(f"Cannot {action} at {self.url}: {why}.")
 
     def _connect(self, client: Any, defaults: dict[str, Any]) -> Any:
-        require_broker(self._destination, self._config.tls, _REACH_S, _SLOW_S)
-        login = {"bootstrap_timeout_ms": int(_SLOW_S * 1000)} if self._config.user else {}
+        require_broker(self._destination, self._config.tls, _CONNECT_TIMEOUT_S, _BUSY_TIMEOUT_S)
+        login = {"bootstrap_timeout_ms": int(_BUSY_TIMEOUT_S * 1000)} if self._config.user else {}
         options = {**_COMMON, **login, **defaults, **self._config.options}
         networks: list[_NetClient] = []
 
@@ -248,12 +247,12 @@ class Clients:
                 raise UsageError(f"The Kafka settings are wrong: {error}") from None
             if not isinstance(error, errors.KafkaError):
                 raise
-            raise self._refusal(error) from error
+            raise self._bootstrap_error(error) from error
 
-    def _refusal(self, error: Exception) -> LogError:
-        """Why a broker that has just answered would not let a client in."""
-        if isinstance(error, _LOGIN_REFUSALS):
-            return self._failed_login()
+    def _bootstrap_error(self, error: Exception) -> LogError:
+        """Explains why a client could not start, although a broker had just answered the probe."""
+        if isinstance(error, _LOGIN_ERRORS):
+            return self._login_error()
         if self._config.user:
             return LogError(
                 f"The login to {self.url} did not finish ({error}). Check that the brokers are "
@@ -264,7 +263,7 @@ class Clients:
             "If it wants a login, give the SASL settings with --kafka-config."
         )
 
-    def _failed_login(self) -> LogError:
+    def _login_error(self) -> LogError:
         mechanism = self._config.options["sasl_mechanism"]
         return LogError(
             f"The login to {self.url} failed: SASL {mechanism} authentication as "
@@ -283,8 +282,8 @@ def _above_debug(record: logging.LogRecord) -> bool:
     return record.levelno > logging.DEBUG
 
 
-def _spare_global_random() -> None:
-    """kafka-python draws from `random` in its threads, which would upset an agent that seeds it."""
+def _isolate_random() -> None:
+    """Gives kafka-python its own `random`, so that it cannot disturb an agent's seeded one."""
     for name, module in sys.modules.copy().items():
         if name.startswith("kafka.") and vars(module).get("random") is random:
             vars(module)["random"] = random.Random()

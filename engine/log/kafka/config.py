@@ -1,7 +1,7 @@
-"""Reads `--kafka-config`: a Java `.properties` file, or the same keys in JSON or TOML.
+"""How to reach a Kafka cluster: its address, and the client settings in `--kafka-config`.
 
-A key may have Java's name, librdkafka's or kafka-python's. No message quotes a value, because any
-of them could be a password.
+That file is Java `.properties`, JSON or TOML. A key may have Java's name, librdkafka's or
+kafka-python's. No message quotes a value, because any of them could be a password.
 """
 
 import json
@@ -12,11 +12,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from replay_engine.errors import InputError
+from replay_engine.errors import InputError, UsageError
+from replay_engine.settings import Settings
 from replay_engine.textfiles import read_text
 
+_SCHEME = "kafka://"
+_SERVER = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
@@ -38,20 +41,13 @@ _NUMBERS = {
 }
 _TEXTS = {"client_dns_lookup", "client_id", "client_rack", "compression_type"}
 _SECURITY = {
-    "basic_auth_user_info",
     "sasl_jaas_config",
-    "sasl_mechanism",
-    "sasl_plain_password",
-    "sasl_plain_username",
     "security_protocol",
-    "ssl_cafile",
-    "ssl_certfile",
     "ssl_check_hostname",
     "ssl_endpoint_identification_algorithm",
-    "ssl_keyfile",
-    "ssl_password",
     "ssl_truststore_certificates",
 }
+# Java's and librdkafka's names for a security key, and the name that is used here.
 _ALIASES = {
     "sasl_mechanisms": "sasl_mechanism",
     "sasl_password": "sasl_plain_password",
@@ -64,7 +60,7 @@ _ALIASES = {
     "ssl_keystore_location": "ssl_certfile",
     "ssl_truststore_location": "ssl_cafile",
 }
-# Usual in a file that other clients share, but set by a flag here, or fixed to keep a guarantee.
+# Common in a file shared with other clients. Here a flag sets each, or a guarantee depends on it.
 _IGNORED = {
     "acks",
     "auto_offset_reset",
@@ -89,17 +85,55 @@ _IGNORED = {
     "value_deserializer",
     "value_serializer",
 }
-_KNOWN = _NUMBERS | _TEXTS | _SECURITY | _IGNORED | _ALIASES.keys()
+_KNOWN = {*_NUMBERS, *_TEXTS, *_SECURITY, *_IGNORED, *_ALIASES, *_ALIASES.values()}
 
 _PROPERTY = re.compile(r"([\w.-]+)\s*[=:]\s*(.*)", re.DOTALL)
 _JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:(["'])((?:\\.|(?!\2).)*)\2|([^\s;]+))""")
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|.)")
 
 
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """A cluster, with the path of its client settings and the URL of its schema registry."""
+
+    url: str
+    """`kafka://HOST:PORT,...`, normalised so that the same servers give the same text."""
+    kafka_config: str | None = None
+    schema_registry: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        text = settings.log.removeprefix(_SCHEME).rstrip("/")
+        if "@" in text:
+            raise UsageError("A kafka:// URL takes no login. Put it in the --kafka-config file.")
+        if not re.match(r"https?://[^/]", settings.schema_registry or "http://unset"):
+            raise UsageError(
+                "--schema-registry must be a URL that starts with http:// or https://."
+            )
+        servers = sorted({_server(part.strip()) for part in text.split(",")})
+        return cls(_SCHEME + ",".join(servers), settings.kafka_config, settings.schema_registry)
+
+    @property
+    def servers(self) -> list[str]:
+        return self.url.removeprefix(_SCHEME).split(",")
+
+
+def without_login(url: str) -> str:
+    """A registry's URL without its user and password, so that it may be stored and printed."""
+    return re.sub(r"(?<=://).*@", "", url).rstrip("/")
+
+
+def _server(text: str) -> str:
+    match = _SERVER.fullmatch(text)
+    if match is None or not 0 < (port := int(match[2] or 9092)) < 65536:
+        raise UsageError(f"{text!r} is no broker address. Write kafka://HOST:PORT,HOST:PORT.")
+    return f"{match[1].lower()}:{port}"
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class ClientConfig:
     options: Mapping[str, Any] = field(default_factory=dict)
-    """By kafka-python's names."""
+    """Keyword arguments for kafka-python's clients."""
     registry_login: str | None = None
 
     @property
@@ -112,12 +146,12 @@ class ClientConfig:
 
 
 def read_config(path: str | None) -> ClientConfig:
-    """Raises `InputError`."""
+    """Reads a `--kafka-config` file. Raises `InputError`."""
     if path is None:
         return ClientConfig()
     text = read_text(path)
     try:
-        return _interpret(dict(_named(_parse(text, Path(path).suffix))), Path(path).parent)
+        return _build_config(dict(_flatten(_parse(text, Path(path).suffix))), Path(path).parent)
     except ValueError as error:
         raise InputError(f"The Kafka settings in {path} are wrong: {error}") from None
 
@@ -141,18 +175,18 @@ def _properties(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _unescape(text: str) -> str:
-    def meaning(match: re.Match[str]) -> str:
+    def character(match: re.Match[str]) -> str:
         code = match[1]
         controls = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
         return chr(int(code[1:], 16)) if len(code) > 1 else controls.get(code, code)
 
-    return _ESCAPE.sub(meaning, text)
+    return _ESCAPE.sub(character, text)
 
 
-def _named(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, dict):  # TOML reads a dotted key as tables
-            yield from _named(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
             continue
         name = re.sub("[.-]", "_", prefix + key)
         if name not in _KNOWN:
@@ -163,7 +197,7 @@ def _named(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield _ALIASES.get(name, name), str(value)
 
 
-def _interpret(values: Mapping[str, str], folder: Path) -> ClientConfig:
+def _build_config(values: Mapping[str, str], folder: Path) -> ClientConfig:
     options: dict[str, Any] = {name: values[name] for name in _TEXTS & values.keys()}
     if options.get("compression_type") == "none":
         options["compression_type"] = None

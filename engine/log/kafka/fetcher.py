@@ -1,4 +1,4 @@
-"""Bounded reads: no group, and an end that is fixed at the start."""
+"""Reads fixed ranges of offsets, without a consumer group."""
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -8,38 +8,38 @@ from typing import Any
 from kafka import TopicPartition, errors
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from replay_engine.log.kafka.clients import Clients
-from replay_engine.log.kafka.records import Decoder
+from replay_engine.log.kafka.clients import ClientFactory
+from replay_engine.log.kafka.records import RecordDecoder
 from replay_engine.log.protocol import BadRecord, Entry, Spans, UnusableTopicError
 
 _IDLE_CONSUMERS = 2
 
 
 class Fetcher:
-    """Lends each read a consumer of its own, so that reads may nest and run in threads."""
+    """Gives each read a consumer from a small pool, so that reads may nest and run in threads."""
 
-    def __init__(self, clients: Clients, patience: float) -> None:
+    def __init__(self, clients: ClientFactory, timeout: float) -> None:
         self._clients = clients
-        self._patience = patience
+        self._timeout = timeout
         self._idle: list[Any] = []
 
     def spans(self, topic: str, partitions: int) -> dict[int, range]:
         wanted = [TopicPartition(topic, partition) for partition in range(partitions)]
-        starts = self._ask(topic, lambda consumer: consumer.beginning_offsets(wanted))
-        stops = self._ask(topic, lambda consumer: consumer.end_offsets(wanted))
+        starts = self._request(topic, lambda consumer: consumer.beginning_offsets(wanted))
+        stops = self._request(topic, lambda consumer: consumer.end_offsets(wanted))
         return {at.partition: range(starts[at], stops[at]) for at in wanted}
 
     def offset_at(self, topic: str, partition: int, time_us: int) -> int | None:
         """The first offset whose log time is not before `time_us`."""
         at = TopicPartition(topic, partition)
         times = {at: max(time_us // 1000, 0)}
-        found = self._ask(topic, lambda consumer: consumer.offsets_for_times(times)).get(at)
+        found = self._request(topic, lambda consumer: consumer.offsets_for_times(times)).get(at)
         return None if found is None else int(found.offset)
 
     def records(
         self, topic: str, spans: Spans, done: Callable[[int, int], bool] = lambda *_: False
     ) -> Generator[Any, None, None]:
-        """kafka-python's records. A partition ends early once `done(partition, next offset)`."""
+        """The raw records in `spans`. `done(partition, next offset)` may end a partition early."""
         stops = {TopicPartition(topic, p): span.stop for p, span in spans.items() if span}
         if not stops:
             return
@@ -57,7 +57,7 @@ class Fetcher:
                 for at, stop in list(stops.items()):
                     batch = batches.get(at, ())
                     yield from (record for record in batch if record.offset < stop)
-                    # Transaction markers take offsets but are never seen, so ask after a lull.
+                    # Transaction markers take offsets unseen, so ask when a poll comes back empty.
                     position = batch[-1].offset + 1 if batch else positions[at]
                     if not batches:
                         position = consumer.position(at, timeout_ms=200) or position
@@ -66,22 +66,22 @@ class Fetcher:
                     if position >= stop or done(at.partition, position):
                         consumer.pause(at)
                         del stops[at]
-                if stalled > self._patience:
-                    raise errors.KafkaTimeoutError(f"nothing for {self._patience:.0f} s")
+                if stalled > self._timeout:
+                    raise errors.KafkaTimeoutError(f"nothing for {self._timeout:.0f} s")
 
     def entries(
-        self, topic: str, spans: Spans, held: Spans, decoders: Mapping[int, Decoder]
+        self, topic: str, spans: Spans, held: Spans, decoders: Mapping[int, RecordDecoder]
     ) -> Iterator[Entry | BadRecord]:
         """The events that start in `spans`. Their last chunks may lie further on in `held`."""
         for record in self.records(topic, spans):
             yield from decoders[record.partition].feed(record)
 
-        def whole(partition: int, _: int = 0) -> bool:
+        def is_complete(partition: int, _: int = 0) -> bool:
             unfinished = decoders[partition].unfinished
             return unfinished is None or unfinished >= spans[partition].stop
 
-        rest = {p: range(spans[p].stop, held[p].stop) for p in spans if not whole(p)}
-        for record in self.records(topic, rest, whole):
+        rest = {p: range(spans[p].stop, held[p].stop) for p in spans if not is_complete(p)}
+        for record in self.records(topic, rest, is_complete):
             found = decoders[record.partition].feed(record)
             yield from (entry for entry in found if entry.offset in spans[entry.partition])
 
@@ -89,16 +89,16 @@ class Fetcher:
         while self._idle:
             self._idle.pop().close()
 
-    def _ask(self, topic: str, question: Callable[[Any], Any]) -> Any:
-        """Asks again with a new consumer, because one may wait in vain for a leader that died."""
+    def _request(self, topic: str, request: Callable[[Any], Any]) -> Any:
+        """Retries with a new consumer, because the old one may keep waiting for a dead leader."""
 
         def once() -> Any:
             with self._borrow(topic) as consumer:
-                return question(consumer)
+                return request(consumer)
 
         return Retrying(
             retry=retry_if_exception(lambda e: isinstance(e.__cause__, errors.RetriableError)),
-            stop=stop_after_delay(self._patience),
+            stop=stop_after_delay(self._timeout),
             wait=wait_exponential(0.1, max=2),
             reraise=True,
         )(once)
@@ -110,16 +110,16 @@ class Fetcher:
         except IndexError:
             # A fetch that waits at the end of a partition holds up the next read's requests.
             consumer = self._clients.consumer(fetch_max_wait_ms=10)
-        sound = False
+        reusable = False
         try:
-            with self._clients.translating(f"read the topic {topic!r}"), naming_expiry():
+            with self._clients.as_log_error(f"read the topic {topic!r}"), explain_expiry():
                 yield consumer
-            sound = True
+            reusable = True
         except GeneratorExit:
-            sound = True
+            reusable = True
             raise
         finally:
-            if sound and len(self._idle) < _IDLE_CONSUMERS:
+            if reusable and len(self._idle) < _IDLE_CONSUMERS:
                 self._idle.append(consumer)
             else:
                 consumer.close()
@@ -140,7 +140,7 @@ def check_starts(topic: str, starts: Iterable[tuple[int, int]], held: Spans) -> 
 
 
 @contextmanager
-def naming_expiry() -> Iterator[None]:
+def explain_expiry() -> Iterator[None]:
     try:
         yield
     except errors.OffsetOutOfRangeError as error:

@@ -1,8 +1,8 @@
 """Finds a run, and the tags added to runs, without scanning the topic.
 
-A run's id says when it began and its hash says in which partition, so its events are near there.
+A run's id gives its start time, and the id's hash gives its partition, so the search starts there.
 Only a tag can come much later. The tag index is a small second topic with a copy of each `tags`
-event; where it is absent, the partition is read to its end.
+event. If it is missing, the partition is read to its end.
 """
 
 import dataclasses
@@ -14,21 +14,22 @@ from kafka.partitioner import murmur2
 
 from replay_engine.clock import id_time_us
 from replay_engine.log.kafka.fetcher import Fetcher
-from replay_engine.log.kafka.producer import Placed
-from replay_engine.log.kafka.records import Decoder, Record
+from replay_engine.log.kafka.producer import Acknowledged
+from replay_engine.log.kafka.records import KafkaRecord, RecordDecoder
 from replay_engine.log.kafka.registry import Registry
 from replay_engine.log.protocol import BadRecord, Entry, Spans
 from replay_engine.schemas.trace import UNSEQUENCED, RunStarted
 
-_PLACE_HEADER = "replay-engine-place"
+_ORIGIN_HEADER = "replay-engine-place"
 _SKEWS_US = (1_000_000, 60_000_000, 3_600_000_000)
 """How far the agent's clock may be ahead of the broker's. Each is tried, then the rest is read."""
-_STRAGGLERS_MS = 1000
+_READ_AHEAD_MS = 1000
 
 
-def index_copy(record: Record, placed: Placed) -> Record:
-    place = f"{placed.partition}:{placed.offset}".encode()
-    return record._replace(headers=[*record.headers, (_PLACE_HEADER, place)])
+def index_copy(record: KafkaRecord, ack: Acknowledged) -> KafkaRecord:
+    """The record for the tag index: a copy, with the position of the original in a header."""
+    origin = f"{ack.partition}:{ack.offset}".encode()
+    return record._replace(headers=[*record.headers, (_ORIGIN_HEADER, origin)])
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,21 +45,21 @@ class RunLookup:
         home = (murmur2(key.encode()) & 0x7FFFFFFF) % len(self.held)
         found = self._search(home, key)
         if id_time_us(key) is not None and not _has_start(found):
-            # Adding partitions moves a key's home, and not every client hashes as Java does.
+            # Adding partitions moves a key to another, and not every client hashes as Java does.
             others = (partition for partition in self.held if partition != home)
             found = [entry for other in others for entry in self._search(other, key)] + found
         seen = {(entry.partition, entry.offset) for entry in found}
         return found + [e for e in self.tags(self.held, key) if (e.partition, e.offset) not in seen]
 
     def tags(self, spans: Spans, key: str | None = None) -> list[Entry | BadRecord]:
-        """The `tags` events in `spans` that the index knows of, each with its true place."""
+        """The indexed `tags` events in `spans`, each with its position in the main topic."""
         if self.index is None:
             return []
-        decoders = {p: Decoder(self.index, p, self.registry) for p in self.index_held}
+        decoders = {p: RecordDecoder(self.index, p, self.registry) for p in self.index_held}
         found: list[Entry | BadRecord] = []
         for record in self.fetcher.records(self.index, self.index_held):
             if key is None or record.key == key.encode():
-                partition, offset = _place(record)
+                partition, offset = _origin(record)
                 if offset in spans.get(partition, ()):
                     found += (
                         Entry(partition, offset, entry.event, entry.log_time_us)
@@ -75,8 +76,8 @@ class RunLookup:
         stop = held.stop
         for start in self._starts(partition, key):
             earlier, found = self._scan(partition, range(start, stop), key.encode())
-            if records:  # An event's chunks may lie on both sides of the cut.
-                decoder = Decoder(self.topic, partition, self.registry)
+            if records:  # An event's chunks may lie partly in the range read before.
+                decoder = RecordDecoder(self.topic, partition, self.registry)
                 found = [entry for record in earlier + records for entry in decoder.feed(record)]
             records, stop = earlier + records, min(start, stop)
             if _has_start(found):
@@ -94,12 +95,12 @@ class RunLookup:
     def _scan(
         self, partition: int, span: range, key: bytes
     ) -> tuple[list[Any], list[Entry | BadRecord]]:
-        """The key's records in `span`, and their events. Stops soon after its run is whole."""
-        decoder = Decoder(self.topic, partition, self.registry)
+        """The key's records in `span`, and their events. Stops soon after the run is complete."""
+        decoder = RecordDecoder(self.topic, partition, self.registry)
         matches = []
         found: list[Entry | BadRecord] = []
         seqs: set[int] = set()
-        last_seq = whole_ms = None
+        last_seq = complete_ms = None
         with closing(self.fetcher.records(self.topic, {partition: span})) as records:
             for record in records:
                 if record.key == key:
@@ -112,8 +113,8 @@ class RunLookup:
                                 last_seq = entry.event.seq
                     seqs.discard(UNSEQUENCED)
                     if self.index and last_seq is not None and len(seqs) > last_seq:
-                        whole_ms = whole_ms or record.timestamp
-                elif whole_ms is not None and record.timestamp > whole_ms + _STRAGGLERS_MS:
+                        complete_ms = complete_ms or record.timestamp
+                elif complete_ms is not None and record.timestamp > complete_ms + _READ_AHEAD_MS:
                     break
         return matches, found
 
@@ -122,9 +123,9 @@ def _has_start(found: list[Entry | BadRecord]) -> bool:
     return any(isinstance(e, Entry) and isinstance(e.event, RunStarted) for e in found)
 
 
-def _place(record: Any) -> tuple[int, int]:
+def _origin(record: Any) -> tuple[int, int]:
     try:
-        partition, offset = dict(record.headers)[_PLACE_HEADER].split(b":")
+        partition, offset = dict(record.headers)[_ORIGIN_HEADER].split(b":")
         return int(partition), int(offset)
     except (KeyError, ValueError, AttributeError):
         return -1, -1

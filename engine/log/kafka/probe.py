@@ -1,8 +1,8 @@
 """Finds out whether a broker answers, and if not, why.
 
 kafka-python says only "Unable to bootstrap", whether the port is closed, the certificate untrusted
-or the password wrong. Asking first tells these apart, and costs an agent next to nothing while its
-broker is down.
+or the password wrong. One request on a plain socket tells these apart, and costs an agent very
+little while its broker is down.
 """
 
 import socket
@@ -13,53 +13,53 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from replay_engine.errors import LogError
-from replay_engine.log.destination import Destination
+from replay_engine.log.kafka.config import Destination
 
-_API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0x7265706C, 0)
-_ANSWER_S = 4.0
+_API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 0x7265706C, 0)
+_REPLY_S = 4.0
 _PAUSE_S = 0.2
 
 
 class _MismatchError(Exception):
-    """Something answers, but waiting would not make it usable."""
+    """Something answers, but not as the settings expect. Retrying would not help."""
 
 
-class _SilentError(TimeoutError):
+class _NoReplyError(TimeoutError):
     """The connection was accepted, but nothing came back in time."""
 
 
 def require_broker(
-    destination: Destination, tls: ssl.SSLContext | None, patience: float, slow_patience: float
+    destination: Destination, tls: ssl.SSLContext | None, timeout: float, busy_timeout: float
 ) -> None:
-    """Raises `LogError` unless a broker answers. Keeps trying for `patience` seconds.
+    """Raises `LogError` unless a broker answers. Keeps trying for `timeout` seconds.
 
-    Brokers that accept a connection may only be busy, so they then get `slow_patience` seconds.
+    Brokers that accept a connection may only be busy, so they then get `busy_timeout` seconds.
     """
     servers = destination.servers
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     causes: dict[str, Exception] = {}
 
     def any_answers(asked: Sequence[str], seconds: float) -> bool:
         for server in asked:
             try:
-                _greet(server, tls, seconds / len(asked))
+                _handshake(server, tls, seconds / len(asked))
                 return True
             except (OSError, UnicodeError, _MismatchError) as error:
                 causes[server] = error
         return False
 
-    while not any_answers(servers, max(deadline - time.monotonic(), 1) if patience else _ANSWER_S):
-        hopeless = all(isinstance(cause, _MismatchError) for cause in causes.values())
-        if hopeless or time.monotonic() + _PAUSE_S >= deadline:
-            silent = [at for at, cause in causes.items() if isinstance(cause, _SilentError)]
-            if any_answers(silent, slow_patience):
+    while not any_answers(servers, max(deadline - time.monotonic(), 1) if timeout else _REPLY_S):
+        permanent = all(isinstance(cause, _MismatchError) for cause in causes.values())
+        if permanent or time.monotonic() + _PAUSE_S >= deadline:
+            silent = [at for at, cause in causes.items() if isinstance(cause, _NoReplyError)]
+            if any_answers(silent, busy_timeout):
                 return
-            explained = (f"Cannot reach Kafka at {at}: {_why(c)}" for at, c in causes.items())
+            explained = (f"Cannot reach Kafka at {at}: {_explain(c)}" for at, c in causes.items())
             raise LogError(" ".join(explained))
         time.sleep(_PAUSE_S)
 
 
-def _greet(server: str, tls: ssl.SSLContext | None, timeout: float) -> None:
+def _handshake(server: str, tls: ssl.SSLContext | None, timeout: float) -> None:
     host, _, port = server.rpartition(":")
     host = host.strip("[]")
     with ExitStack() as stack:
@@ -67,10 +67,10 @@ def _greet(server: str, tls: ssl.SSLContext | None, timeout: float) -> None:
         try:
             if tls:
                 connection = stack.enter_context(tls.wrap_socket(connection, server_hostname=host))
-            connection.sendall(_API_VERSIONS)
+            connection.sendall(_API_VERSIONS_REQUEST)
             answer = stack.enter_context(connection.makefile("rb")).read(8)
         except TimeoutError:
-            raise _SilentError from None
+            raise _NoReplyError from None
         except ssl.SSLCertVerificationError as error:
             raise _MismatchError(
                 f"its TLS certificate is not trusted ({error.verify_message}). In --kafka-config, "
@@ -80,11 +80,11 @@ def _greet(server: str, tls: ssl.SSLContext | None, timeout: float) -> None:
         raise _MismatchError("it expects TLS. Set security.protocol in --kafka-config.")
     if not answer:
         raise ConnectionResetError
-    if answer[4:] != _API_VERSIONS[8:12]:
+    if answer[4:] != _API_VERSIONS_REQUEST[8:12]:
         raise _MismatchError("what answers there is no Kafka broker. Check the port.")
 
 
-def _why(cause: Exception) -> str:
+def _explain(cause: Exception) -> str:
     match cause:
         case _MismatchError():
             return str(cause)

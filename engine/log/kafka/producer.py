@@ -9,11 +9,11 @@ from typing import Any
 
 from kafka import errors
 
-from replay_engine.log.kafka.clients import Clients
-from replay_engine.log.kafka.records import Record
+from replay_engine.log.kafka.clients import ClientFactory
+from replay_engine.log.kafka.records import KafkaRecord
 
 _WINDOW = 4096
-_REJECTIONS = (
+_RECORD_ERRORS = (
     errors.CorruptRecordError,
     errors.InvalidRecordError,
     errors.InvalidTimestampError,
@@ -21,11 +21,11 @@ _REJECTIONS = (
     errors.PolicyViolationError,
     errors.RecordListTooLargeError,
 )
-_REFUSALS_OF_TOPIC = (errors.InvalidTopicError, errors.TopicAuthorizationFailedError)
+_TOPIC_ERRORS = (errors.InvalidTopicError, errors.TopicAuthorizationFailedError)
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
+class Acknowledged:
     partition: int
     offset: int
 
@@ -35,39 +35,39 @@ class Rejected:
     reason: str
 
 
-class Sender:
-    """One producer, replaced after any failure: one rejected record fails every later send."""
+class Producer:
+    """Wraps kafka-python's producer. It is replaced after an error, which fails later sends."""
 
-    def __init__(self, clients: Clients, patience: float) -> None:
+    def __init__(self, clients: ClientFactory, timeout: float) -> None:
         self._clients = clients
-        self._patience = patience
+        self._timeout = timeout
         self._producer: Any = None
         self._mutex = threading.Lock()
 
     def send(
-        self, topic: str, events: Sequence[Sequence[Record]], *, past_rejections: bool
-    ) -> list[Placed | Rejected]:
-        """What became of each event, given as its records. Raises `LogError` in an outage.
+        self, topic: str, events: Sequence[Sequence[KafkaRecord]], *, skip_rejected: bool
+    ) -> list[Acknowledged | Rejected]:
+        """Sends each event's records, and blocks until it has an outcome for every event.
 
-        Unless `past_rejections`, the answer ends at the first event that was rejected.
+        Unless `skip_rejected`, it stops at the first rejection. Raises `LogError` in an outage.
         """
-        outcomes: dict[int, Placed | Rejected] = {}
+        outcomes: dict[int, Acknowledged | Rejected] = {}
         waiting = deque(range(len(events)))
         window = _WINDOW
-        with self._mutex, self._clients.translating(f"write to the topic {topic!r}"):
+        with self._mutex, self._clients.as_log_error(f"write to the topic {topic!r}"):
             while waiting:
                 batch = list(islice(waiting, window))
                 try:
                     self._send(topic, ((index, events[index]) for index in batch), outcomes)
                     window = min(window * 2, _WINDOW)
-                except (*_REJECTIONS, *_REFUSALS_OF_TOPIC) as error:
-                    # The error falls on the innocent too. Only one that was sent alone is guilty.
+                except (*_RECORD_ERRORS, *_TOPIC_ERRORS) as error:
+                    # One bad record fails its whole batch, so send one at a time to find it.
                     window = 1
-                    guilty = waiting if isinstance(error, _REFUSALS_OF_TOPIC) else batch
-                    if guilty is waiting or len(batch) == 1:
-                        failure = self._clients.failure(f"write to the topic {topic!r}", error)
-                        outcomes = dict.fromkeys(guilty, Rejected(str(failure))) | outcomes
-                        if not past_rejections:
+                    rejected = waiting if isinstance(error, _TOPIC_ERRORS) else batch
+                    if rejected is waiting or len(batch) == 1:
+                        explain = self._clients.explain(f"write to the topic {topic!r}", error)
+                        outcomes = dict.fromkeys(rejected, Rejected(str(explain))) | outcomes
+                        if not skip_rejected:
                             return [outcomes[index] for index in range(waiting[0] + 1)]
                 waiting = deque(index for index in waiting if index not in outcomes)
         return [outcomes[index] for index in range(len(events))]
@@ -80,8 +80,8 @@ class Sender:
     def _send(
         self,
         topic: str,
-        events: Iterable[tuple[int, Sequence[Record]]],
-        outcomes: dict[int, Placed | Rejected],
+        events: Iterable[tuple[int, Sequence[KafkaRecord]]],
+        outcomes: dict[int, Acknowledged | Rejected],
     ) -> None:
         self._producer = producer = self._producer or self._clients.producer()
         sent: list[tuple[int, list[Any]]] = []
@@ -95,7 +95,7 @@ class Sender:
             # `flush` returns normally for records that have failed: only the futures can tell.
             for _, futures in sent:
                 for future in futures:
-                    future.get(self._patience)
+                    future.get(self._timeout)
         except BaseException as error:
             self.close()
             # A user who may write to no topic is refused a producer id. kafka-python says so
@@ -106,4 +106,5 @@ class Sender:
         finally:
             for index, futures in sent:
                 if all(future.succeeded() for future in futures):
-                    outcomes[index] = Placed(futures[0].value.partition, futures[0].value.offset)
+                    first = futures[0].value
+                    outcomes[index] = Acknowledged(first.partition, first.offset)

@@ -1,4 +1,4 @@
-"""Events as Kafka records and back: framing, headers, and chunks for what is too large for one."""
+"""Converts events to Kafka records and back, splitting those too large for one into chunks."""
 
 import re
 from collections import deque
@@ -19,41 +19,37 @@ MAX_CHUNKS = MAX_EVENT_BYTES // CHUNK_BYTES
 FORMAT_HEADER = "replay-engine-format"
 
 _MAX_PENDING_BYTES = 4 * MAX_EVENT_BYTES
-_CHUNK_PATIENCE_MS = 15 * 60 * 1000
+_CHUNK_TIMEOUT_MS = 15 * 60 * 1000
 _BY_NAME = {schema.name.encode(): schema for schema in codec.SCHEMAS}
 
 
-class Record(NamedTuple):
+class KafkaRecord(NamedTuple):
     key: bytes | None
     value: bytes
     headers: Sequence[tuple[str, bytes]]
 
 
-def to_records(topic: str, key: str, value: bytes, registry: Registry | None) -> list[Record]:
+def to_records(topic: str, key: str, value: bytes, registry: Registry | None) -> list[KafkaRecord]:
     """The records for one encoded event. A result event is never split."""
     schema = codec.TRACE if value.startswith(codec.TRACE.header) else codec.RESULT
     values = _split(value) if len(value) > CHUNK_BYTES and schema is codec.TRACE else [value]
     if registry:
         values = [codec.to_confluent(value, registry.id_of(topic, schema)) for value in values]
     headers = [(FORMAT_HEADER, schema.name.encode())]
-    return [Record(key.encode(), value, headers) for value in values]
+    return [KafkaRecord(key.encode(), value, headers) for value in values]
 
 
 def _split(value: bytes) -> list[bytes]:
-    whole = codec.decode(value).model_dump(include={"run_id", "seq", "timestamp_us"})
-    starts = range(0, len(value), CHUNK_BYTES)
+    identity = codec.decode(value).model_dump(include={"run_id", "seq", "timestamp_us"})
+    bodies = [value[at : at + CHUNK_BYTES] for at in range(0, len(value), CHUNK_BYTES)]
     return [
-        codec.encode(
-            Chunk(
-                **whole, chunk_index=n, chunk_count=len(starts), body=value[at : at + CHUNK_BYTES]
-            )
-        )
-        for n, at in enumerate(starts)
+        codec.encode(Chunk(**identity, chunk_index=n, chunk_count=len(bodies), body=body))
+        for n, body in enumerate(bodies)
     ]
 
 
 @dataclass(slots=True)
-class _Partial:
+class _ChunkedEvent:
     offset: int
     key: bytes | None
     count: int
@@ -61,11 +57,11 @@ class _Partial:
     bodies: list[bytes] = field(default_factory=list)
 
 
-class Decoder:
+class RecordDecoder:
     """Turns one partition's records, in order, into entries.
 
-    An event's chunks may lie among other runs' records, and a retry may send them again. Chunks
-    whose first lies before the start of reading are passed over, as their event is.
+    An event's chunks may lie among other runs' records, and a retry may send them again. An event
+    whose first chunk lies before the start of reading is skipped.
     """
 
     def __init__(
@@ -79,7 +75,7 @@ class Decoder:
         self._partition = partition
         self._registry = registry
         self._kinds = kinds
-        self._partials: dict[tuple[str, int, int], _Partial] = {}
+        self._partials: dict[tuple[str, int, int], _ChunkedEvent] = {}
         self._pending_bytes = 0
         self._finished: deque[tuple[str, int, int]] = deque(maxlen=256)
 
@@ -89,8 +85,8 @@ class Decoder:
         return next((partial.offset for partial in self._partials.values()), None)
 
     def feed(self, record: Any) -> list[Entry | BadRecord]:
-        """What this record completes. Raises `LogError` if a registry is needed and is down."""
-        found = self._abandoned(record.timestamp) if self._partials else []
+        """The entries that this record completes. Raises `LogError` if the registry is down."""
+        found = self._evict(record.timestamp) if self._partials else []
         offset, value = record.offset, record.value or b""
         if len(value) > MAX_EVENT_BYTES:
             reason = f"it unpacks to more than {MAX_EVENT_BYTES >> 20} MiB"
@@ -108,13 +104,14 @@ class Decoder:
                 if isinstance(event := codec.decode(b"".join(partial.bodies)), Chunk):
                     raise CodecError("its chunks hold another chunk")
         except CodecError as error:
-            found.append(self._bad(offset, record.key, record.value, _newer(record) or str(error)))
+            reason = _newer_format(record) or str(error)
+            found.append(self._bad(offset, record.key, record.value, reason))
         else:
             found.append(Entry(self._partition, offset, event, record.timestamp * 1000))
         return found
 
     def resolve(self, records: Sequence[Any]) -> None:
-        """Asks the registry now what `feed` would ask it, so that feeding these cannot fail."""
+        """Fetches these records' schemas from the registry now, so that `feed` cannot fail."""
         if self._registry is not None:
             for record in records:
                 with suppress(CodecError):
@@ -132,15 +129,15 @@ class Decoder:
             return value
         if schema := _BY_NAME.get(_format(record)):
             return codec.from_confluent(value, schema)
-        if self._registry is None or _newer(record):
+        if self._registry is None or _newer_format(record):
             raise CodecError(
                 f"it is in Confluent framing (schema id {schema_id}) and replay-engine did not "
                 "write it; if it is an event all the same, pass --schema-registry"
             )
         return codec.from_confluent(value, self._registry.schema_of(schema_id))
 
-    def _collect(self, chunk: Chunk, record: Any) -> _Partial | None:
-        """The chunks of an event, once this one is its last."""
+    def _collect(self, chunk: Chunk, record: Any) -> _ChunkedEvent | None:
+        """Stores a chunk. Returns all the chunks of its event if it was the last."""
         if not 0 <= chunk.chunk_index < chunk.chunk_count <= MAX_CHUNKS:
             raise CodecError(
                 f"it claims to be chunk {chunk.chunk_index} of {chunk.chunk_count}, "
@@ -150,7 +147,7 @@ class Decoder:
             raise CodecError(f"it is a chunk of more than {CHUNK_BYTES >> 10} KiB")
         identity = (chunk.run_id, chunk.seq, chunk.timestamp_us)
         if chunk.chunk_index == 0 and identity not in self._finished and self._wanted(chunk.body):
-            fresh = _Partial(record.offset, record.key, chunk.chunk_count, record.timestamp)
+            fresh = _ChunkedEvent(record.offset, record.key, chunk.chunk_count, record.timestamp)
             self._partials.setdefault(identity, fresh)
         partial = self._partials.get(identity)
         if partial is None:
@@ -164,23 +161,23 @@ class Decoder:
         self._finished.append(identity)
         return self._remove(identity)
 
-    def _abandoned(self, now_ms: int) -> list[Entry | BadRecord]:
-        """Gives up on events whose writer has gone, and returns those given up for lack of room.
+    def _evict(self, now_ms: int) -> list[Entry | BadRecord]:
+        """Drops events that still lack chunks, once they are old or take too much memory.
 
-        The former are no bad records: the next shipper sends them again from the first chunk, and
-        until then their runs are incomplete.
+        Only the latter are returned as bad records. An old one lost its shipper, and the next
+        shipper sends it again from its first chunk. Until then its run is incomplete.
         """
-        given_up: list[Entry | BadRecord] = []
+        evicted: list[Entry | BadRecord] = []
         for identity, partial in list(self._partials.items()):
-            if now_ms - partial.seen_ms > _CHUNK_PATIENCE_MS:
+            if now_ms - partial.seen_ms > _CHUNK_TIMEOUT_MS:
                 self._remove(identity)
             elif self._pending_bytes > _MAX_PENDING_BYTES:
                 self._remove(identity)
                 reason = f"only {len(partial.bodies)} of its {partial.count} chunks arrived"
-                given_up.append(self._bad(partial.offset, partial.key, None, reason))
-        return given_up
+                evicted.append(self._bad(partial.offset, partial.key, None, reason))
+        return evicted
 
-    def _remove(self, identity: tuple[str, int, int]) -> _Partial:
+    def _remove(self, identity: tuple[str, int, int]) -> _ChunkedEvent:
         partial = self._partials.pop(identity)
         self._pending_bytes -= CHUNK_BYTES * len(partial.bodies)
         return partial
@@ -193,7 +190,7 @@ def _format(record: Any) -> bytes:
     return dict(record.headers).get(FORMAT_HEADER) or b""
 
 
-def _newer(record: Any) -> str | None:
+def _newer_format(record: Any) -> str | None:
     match = re.fullmatch(rb"[a-z]{1,20}\.v(\d{1,6})", _format(record))
     if match is None or int(match[1]) <= codec.FORMAT_VERSION:
         return None

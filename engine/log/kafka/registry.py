@@ -1,4 +1,4 @@
-"""The two calls that are needed of a Confluent-compatible schema registry."""
+"""A client for a Confluent-compatible schema registry: registers a schema, and looks one up."""
 
 import json
 from base64 import b64encode
@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes
 import urllib3
 
 from replay_engine.errors import LogError
-from replay_engine.log.destination import without_login
+from replay_engine.log.kafka.config import without_login
 from replay_engine.schemas import codec
 from replay_engine.schemas.codec import CodecError, Schema
 
@@ -17,7 +17,7 @@ _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 
 
 class Registry:
-    """Remembers every answer. Raises `LogError` when the registry gives none."""
+    """Caches every answer. Raises `LogError` if the registry is unreachable or refuses."""
 
     def __init__(self, url: str, login: str | None) -> None:
         # Not `urlsplit`, which misreads a password with a / or a #, and quotes one with brackets.
@@ -34,30 +34,30 @@ class Registry:
         self._schemas: dict[int, Schema | str] = {}
 
     def id_of(self, topic: str, schema: Schema) -> int:
-        """Registers the schema for the topic's values, unless that has been done."""
+        """The schema's id for the topic's values. Registers the schema on first use."""
         if (topic, schema) not in self._ids:
             subject, body = f"/subjects/{topic}-value", {"schema": schema.text}
-            status, answer = self._ask("POST", f"{subject}/versions", body)
+            status, answer = self._request("POST", f"{subject}/versions", body)
             if status in (401, 403):  # A user who may not register may still look up.
-                found = self._ask("POST", subject, body)
+                found = self._request("POST", subject, body)
                 status, answer = found if found[0] == 200 else (status, answer)
             if status != 200 or not isinstance(answer.get("id"), int):
-                raise self._refusal(f"register {topic}-value", status, answer)
+                raise self._error(f"register {topic}-value", status, answer)
             self._ids[topic, schema] = answer["id"]
         return self._ids[topic, schema]
 
     def schema_of(self, schema_id: int) -> Schema:
-        """Raises `CodecError` for an id that is not one of this release's schemas."""
+        """The schema with this id. Raises `CodecError` if it is not one of this release's."""
         if schema_id not in self._schemas:
-            status, answer = self._ask("GET", f"/schemas/ids/{schema_id}")
+            status, answer = self._request("GET", f"/schemas/ids/{schema_id}")
             if status not in (200, 404):
-                raise self._refusal(f"give schema {schema_id}", status, answer)
+                raise self._error(f"give schema {schema_id}", status, answer)
             self._schemas[schema_id] = _recognise(schema_id, answer.get("schema"))
         if isinstance(known := self._schemas[schema_id], str):
             raise CodecError(known)
         return known
 
-    def _ask(self, method: str, path: str, body: object = None) -> tuple[int, dict[str, Any]]:
+    def _request(self, method: str, path: str, body: object = None) -> tuple[int, dict[str, Any]]:
         sent = None if body is None else json.dumps(body).encode()
         try:
             with urllib3.PoolManager(timeout=_TIMEOUT_S, retries=False) as pool:
@@ -72,20 +72,20 @@ class Registry:
         except (ValueError, TypeError):
             return response.status, {}
 
-    def _refusal(self, doing: str, status: int, answer: dict[str, Any]) -> LogError:
+    def _error(self, action: str, status: int, answer: dict[str, Any]) -> LogError:
         remedy = {
             401: "Set basic.auth.user.info in --kafka-config.",
             403: "Check this user's rights.",
             409: "The subject holds another program's schema: use another topic.",
         }.get(status, "Check --schema-registry.")
         return LogError(
-            f"The schema registry at {self._url} would not {doing}: "
+            f"The schema registry at {self._url} would not {action}: "
             f"HTTP {status} {answer.get('message', '')!s:.200}. {remedy}"
         )
 
 
 def _recognise(schema_id: int, text: object) -> Schema | str:
-    """The schema, or why it is of no use."""
+    """Our schema with this text, or a message saying that there is none."""
     try:
         header = codec.header_of(json.loads(str(text)))
     except Exception:  # Not Avro at all; fastavro raises whatever that leads it to.

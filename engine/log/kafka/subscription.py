@@ -1,4 +1,4 @@
-"""Follows a topic, alone or as a member of a consumer group."""
+"""The `Subscription` for Kafka: follows a topic, alone or as a member of a consumer group."""
 
 import logging
 import threading
@@ -10,32 +10,32 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
 
 from replay_engine.errors import LogError, UnknownTopicError
-from replay_engine.log.kafka.clients import Clients
-from replay_engine.log.kafka.fetcher import check_starts, naming_expiry
-from replay_engine.log.kafka.records import Decoder
+from replay_engine.log.kafka.clients import ClientFactory
+from replay_engine.log.kafka.fetcher import check_starts, explain_expiry
+from replay_engine.log.kafka.records import RecordDecoder
 from replay_engine.log.kafka.registry import Registry
 from replay_engine.log.protocol import BadRecord, Entry, Spans
 
-_BRIEFLY_MS = 1000
-_SLICE_MS = 200
+_REQUEST_MS = 1000
+_POLL_MS = 200
 _CLOSE_MS = 5000
 
 logger = logging.getLogger("replay_engine")
 
 
-class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """What this member owns. Called on kafka-python's I/O thread, so it never blocks.
+class _Assignment(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Tracks this member's partitions. kafka-python's I/O thread calls it, so it must not block.
 
-    Every rebalance revokes all partitions and gives most of them straight back. Only those that
-    do not come back count as lost, so that work in progress is not thrown away.
+    Every rebalance revokes all partitions and gives most of them straight back. Only those that do
+    not come back count as lost, so that work in progress is not thrown away.
     """
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
         self.mutex = threading.Lock()
         self.owned: set[int] = set()
-        self.unplaced: set[int] = set()
-        """Owned, and paused until it is known where they start."""
+        self.pending: set[int] = set()
+        """Owned partitions that stay paused until `_seek_new` has found their first offset."""
         self.lost: set[int] = set()
 
     def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
@@ -50,22 +50,22 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             for partition in now.keys() - self.owned:
                 self._consumer.pause(now[partition])
                 self._consumer.seek(now[partition], 0)
-                self.unplaced.add(partition)
+                self.pending.add(partition)
             self.lost |= self.owned - now.keys()
             self.owned = set(now)
-            self.unplaced &= self.owned
+            self.pending &= self.owned
 
 
 class KafkaSubscription:
     def __init__(
         self,
-        clients: Clients,
+        clients: ClientFactory,
         registry: Registry | None,
         topic: str,
         held: Spans,
         start: Mapping[int, int],
         group: str | None,
-        patience: float,
+        timeout: float,
     ) -> None:
         self._clients = clients
         self._registry = registry
@@ -73,80 +73,81 @@ class KafkaSubscription:
         self._held = held
         self._start = start
         self._group = group
-        self._patience = patience
+        self._timeout = timeout
         self._unanswered_ms = 0
         self._paused = False
-        self._decoders: dict[int, Decoder] = {}
+        self._decoders: dict[int, RecordDecoder] = {}
         self._positions: dict[int, int] = {}
         self._ends: dict[int, int] = {}
         self._commits: dict[int, int] = {}
-        self._consumer = clients.consumer(group_id=group, fetch_max_wait_ms=_SLICE_MS)
-        self._membership = _Membership(self._consumer)
+        self._consumer = clients.consumer(group_id=group, fetch_max_wait_ms=_POLL_MS)
+        self._assignment = _Assignment(self._consumer)
         if group is None:
-            self._own(held)
-            self._place()
+            self._assign(held)
+            self._seek_new()
         else:
-            self._consumer.subscribe([topic], listener=self._membership)
+            self._consumer.subscribe([topic], listener=self._assignment)
 
     def poll(self, timeout: float) -> list[Entry | BadRecord]:
         deadline = time.monotonic() + timeout
-        with self._clients.translating(f"follow the topic {self._topic!r}"), naming_expiry():
+        with self._clients.as_log_error(f"follow the topic {self._topic!r}"), explain_expiry():
             while True:
                 left_ms = max(deadline - time.monotonic(), 0) * 1000
                 batches = {}
                 # A partition has no offset for the moment between its assignment and the callback.
                 with suppress(errors.RetriableError, errors.NoOffsetForPartitionError):
                     if self._group is None:
-                        self._own(self._consumer.known_partitions(self._topic))
-                    self._place()
-                    batches = self._consumer.poll(timeout_ms=min(left_ms, _SLICE_MS))
+                        self._assign(self._consumer.known_partitions(self._topic))
+                    self._seek_new()
+                    batches = self._consumer.poll(timeout_ms=min(left_ms, _POLL_MS))
                 if batches:
                     self._unanswered_ms = 0
                 if (found := self._decode(batches)) or time.monotonic() >= deadline:
                     return found
 
     def assigned(self) -> set[int]:
-        return set(self._membership.owned)
+        return set(self._assignment.owned)
 
     def revoked(self) -> set[int]:
-        with self._membership.mutex:
-            lost, self._membership.lost = self._membership.lost, set()
+        with self._assignment.mutex:
+            lost, self._assignment.lost = self._assignment.lost, set()
         for partition in lost:
             self._commits.pop(partition, None)
         return lost
 
     def pause(self, paused: bool) -> None:
         self._paused = paused
-        with self._membership.mutex, suppress(KeyError):  # A rebalance may be under way.
-            placed = self._at(self._membership.owned - self._membership.unplaced)
-            for at in set(placed) & self._consumer.assignment():
+        with self._assignment.mutex, suppress(KeyError):  # A rebalance may be under way.
+            ready = self._partitions(self._assignment.owned - self._assignment.pending)
+            for at in set(ready) & self._consumer.assignment():
                 (self._consumer.pause if paused else self._consumer.resume)(at)
 
     def commit(self, offsets: Mapping[int, int]) -> None:
-        for partition in self._mine() & offsets.keys():
-            # An event whose chunks are still coming is one that the caller has not seen.
+        for partition in self._active() & offsets.keys():
+            # The caller has not seen an event that still lacks chunks, so never commit past it.
             unfinished = self._decoders[partition].unfinished
             limit = offsets[partition] if unfinished is None else unfinished
             self._commits[partition] = min(offsets[partition], limit)
         if commits := self._to_commit():
-            with self._clients.translating("commit offsets"), suppress(errors.RetriableError):
+            with self._clients.as_log_error("commit offsets"), suppress(errors.RetriableError):
                 self._consumer.commit_async(commits)
 
     def lag(self) -> dict[int, int]:
-        mine = self._mine()
+        active = self._active()
+        # An outage can take all of a member's partitions away, and it must still notice the outage.
+        asked = self._partitions(active or self._held)
         try:
-            # A member that an outage has cost its partitions must notice that outage too.
-            ends = self._consumer.end_offsets(self._at(mine or self._held), timeout_ms=_BRIEFLY_MS)
+            ends = self._consumer.end_offsets(asked, timeout_ms=_REQUEST_MS)
         except errors.KafkaError as error:
-            # To `poll`, a cluster that is down looks like a quiet topic. Only this can tell.
-            self._unanswered_ms += _BRIEFLY_MS
-            if self._unanswered_ms >= self._patience * 1000:
+            # To `poll`, a cluster that is down looks like a quiet topic. Only this request fails.
+            self._unanswered_ms += _REQUEST_MS
+            if self._unanswered_ms >= self._timeout * 1000:
                 self._unanswered_ms = 0
-                raise self._why_unanswered(error) from error
+                raise self._outage_error(error) from error
         else:
             self._unanswered_ms = 0
             self._ends |= {at.partition: end for at, end in ends.items()}
-        return {p: max(self._ends.get(p, 0) - self._positions[p], 0) for p in mine}
+        return {p: max(self._ends.get(p, 0) - self._positions[p], 0) for p in active}
 
     def close(self) -> None:
         try:
@@ -159,42 +160,42 @@ class KafkaSubscription:
             with suppress(errors.KafkaError):
                 self._consumer.close(autocommit=False, timeout_ms=_CLOSE_MS)
 
-    def _why_unanswered(self, error: Exception) -> LogError:
-        # In an outage the last metadata stays, and lists the topic's partitions.
+    def _outage_error(self, error: Exception) -> LogError:
+        # An outage leaves the cached metadata as it was, while a deletion empties it.
         if self._consumer.known_partitions(self._topic):
-            return self._clients.failure(f"follow the topic {self._topic!r}", error)
+            return self._clients.explain(f"follow the topic {self._topic!r}", error)
         return UnknownTopicError(
             f"The topic {self._topic!r} is no longer at {self._clients.url}. Was it deleted?"
         )
 
-    def _at(self, partitions: Iterable[int]) -> list[Any]:
+    def _partitions(self, partitions: Iterable[int]) -> list[Any]:
         return [TopicPartition(self._topic, partition) for partition in partitions]
 
-    def _own(self, partitions: Iterable[int]) -> None:
-        """With no group to assign them, takes every partition, also those added to the topic."""
-        if (wanted := self._membership.owned.union(partitions)) != self._membership.owned:
-            self._consumer.assign(assigned := self._at(wanted))
-            self._membership.on_partitions_assigned(assigned)
+    def _assign(self, partitions: Iterable[int]) -> None:
+        """Without a group, assigns every partition to this consumer, including new ones."""
+        if (wanted := self._assignment.owned.union(partitions)) != self._assignment.owned:
+            self._consumer.assign(assigned := self._partitions(wanted))
+            self._assignment.on_partitions_assigned(assigned)
 
-    def _mine(self) -> set[int]:
-        # The broker would accept a commit for another member's partition.
-        with self._membership.mutex:
-            return self._membership.owned - self._membership.unplaced - self._membership.lost
+    def _active(self) -> set[int]:
+        # Commits are limited to these, since the broker accepts one for any member's partition.
+        with self._assignment.mutex:
+            return self._assignment.owned - self._assignment.pending - self._assignment.lost
 
     def _to_commit(self) -> dict[Any, Any]:
-        partitions = self._mine() & self._commits.keys() if self._group else ()
+        partitions = self._active() & self._commits.keys() if self._group else ()
         return {
             at: OffsetAndMetadata(self._commits[at.partition], "", -1)
-            for at in self._at(partitions)
+            for at in self._partitions(partitions)
         }
 
-    def _place(self) -> None:
+    def _seek_new(self) -> None:
         """Starts each new partition at the group's offset, or else where the caller said."""
-        for at in self._at(self._membership.unplaced.copy()):
+        for at in self._partitions(self._assignment.pending.copy()):
             committed = self._committed(at)
             offset = self._first_offset(at.partition) if committed is None else committed
-            with self._membership.mutex:
-                if at.partition not in self._membership.unplaced:
+            with self._assignment.mutex:
+                if at.partition not in self._assignment.pending:
                     continue
                 try:
                     self._consumer.seek(at, offset)
@@ -202,16 +203,16 @@ class KafkaSubscription:
                         self._consumer.resume(at)
                 except (KeyError, ValueError):  # It is being taken away at this moment.
                     continue
-                self._membership.unplaced.remove(at.partition)
-            self._decoders[at.partition] = Decoder(self._topic, at.partition, self._registry)
+                self._assignment.pending.remove(at.partition)
+            self._decoders[at.partition] = RecordDecoder(self._topic, at.partition, self._registry)
             self._positions[at.partition] = offset
             self._commits.pop(at.partition, None)
             if committed is None:
-                # Or else the next member to own it would start from a "latest" of its own.
+                # Fix the start now, or the next owner would start from a later "latest".
                 self.commit({at.partition: offset})
 
     def _committed(self, at: Any) -> int | None:
-        return self._consumer.committed(at, timeout_ms=_BRIEFLY_MS) if self._group else None
+        return self._consumer.committed(at, timeout_ms=_REQUEST_MS) if self._group else None
 
     def _first_offset(self, partition: int) -> int:
         if partition not in self._held:  # It was added to the topic since.
@@ -222,8 +223,8 @@ class KafkaSubscription:
         return min(start, held.stop)
 
     def _decode(self, batches: Mapping[Any, list[Any]]) -> list[Entry | BadRecord]:
-        placed = self._membership.owned - self._membership.unplaced
-        batches = {at: batch for at, batch in batches.items() if at.partition in placed}
+        ready = self._assignment.owned - self._assignment.pending
+        batches = {at: batch for at, batch in batches.items() if at.partition in ready}
         try:
             for batch in batches.values():
                 self._decoders[batch[0].partition].resolve(batch)

@@ -9,24 +9,24 @@ from kafka.admin import ConfigResource
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from replay_engine.errors import UnknownTopicError
-from replay_engine.log.kafka.clients import Clients
+from replay_engine.log.kafka.clients import ClientFactory
 from replay_engine.log.protocol import TopicInfo, UnusableTopicError, check_topic
 
 _T = TypeVar("_T")
 
 _RETRY_S = 8.0
 _MAX_NAME = 249
-_SAFE = {
+_TOPIC_CONFIG = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
     "retention.bytes": "-1",
-    # Log time is then one clock's, and a producer whose own is wrong is not rejected.
+    # The broker's clock then sets log time, so a producer with a wrong clock is not rejected.
     "message.timestamp.type": "LogAppendTime",
 }
 
 
-class Topics:
-    def __init__(self, clients: Clients, unindexed: Collection[str]) -> None:
+class TopicAdmin:
+    def __init__(self, clients: ClientFactory, unindexed: Collection[str]) -> None:
         """Topics named in `unindexed` hold no recordings, and get no index of tags."""
         self._clients = clients
         self._unindexed = unindexed
@@ -35,7 +35,7 @@ class Topics:
         self._writable: set[str] = set()
 
     def partitions(self, topic: str) -> int:
-        """Raises `UnknownTopicError`."""
+        """The number of partitions. Raises `UnknownTopicError`."""
         if count := self._partitions(topic):
             return count
         raise UnknownTopicError(
@@ -46,7 +46,7 @@ class Topics:
     def describe(self, topic: str) -> TopicInfo:
         partitions = self.partitions(topic)
         resources = [ConfigResource("topic", topic)]
-        answer = self._ask(
+        answer = self._request(
             f"describe the topic {topic!r}",
             lambda admin: admin.describe_configs(resources, config_filter="all"),
         )
@@ -65,18 +65,18 @@ class Topics:
         if self._partitions(topic):
             return False
         wanted = {topic: partitions or -1}
-        if indexed and topic not in self._unindexed and len(_index(topic)) <= _MAX_NAME:
-            wanted = {_index(topic): 1, **wanted}
-        request = {name: {"num_partitions": n, "configs": _SAFE} for name, n in wanted.items()}
-        doing = f"create the topic {topic!r}"
-        answer = self._ask(doing, lambda admin: admin.create_topics(request, raise_errors=False))
+        if indexed and topic not in self._unindexed and len(_index_name(topic)) <= _MAX_NAME:
+            wanted = {_index_name(topic): 1, **wanted}
+        new = {name: {"num_partitions": n, "configs": _TOPIC_CONFIG} for name, n in wanted.items()}
+        action = f"create the topic {topic!r}"
+        answer = self._request(action, lambda admin: admin.create_topics(new, raise_errors=False))
         outcomes = {outcome["name"]: outcome for outcome in answer["topics"]}
-        there = (errors.NoError, errors.TopicAlreadyExistsError)
+        success = (errors.NoError, errors.TopicAlreadyExistsError)
         error = errors.for_code(outcomes[topic]["error_code"])
-        if error not in there:
-            raise self._clients.failure(doing, error(outcomes[topic]["error_message"]))
-        made = [name for name in wanted if errors.for_code(outcomes[name]["error_code"]) in there]
-        self._ask(doing, lambda admin: admin.wait_for_topics(made))
+        if error not in success:
+            raise self._clients.explain(action, error(outcomes[topic]["error_message"]))
+        made = [name for name in wanted if errors.for_code(outcomes[name]["error_code"]) in success]
+        self._request(action, lambda admin: admin.wait_for_topics(made))
         return error is errors.NoError
 
     def prepare(self, topic: str, *, indexed: bool) -> None:
@@ -88,13 +88,13 @@ class Topics:
         self._writable.add(topic)
 
     def forget(self, topic: str) -> None:
-        """Has `prepare` look again, in case the topic was deleted."""
+        """Makes the next `prepare` check the topic again, in case it was deleted."""
         self._writable.discard(topic)
 
     def tag_index(self, topic: str) -> str | None:
         """The topic that holds a copy of this one's `tags` events, if there is one."""
         try:
-            return _index(topic) if self._partitions(_index(topic)) else None
+            return _index_name(topic) if self._partitions(_index_name(topic)) else None
         except UnusableTopicError:
             return None
 
@@ -108,19 +108,19 @@ class Topics:
             [found] = admin.describe_topics([topic])
             error = errors.for_code(found["error_code"])
             if error in (errors.TopicAuthorizationFailedError, errors.InvalidTopicError):
-                raise self._clients.failure(doing, error())  # The connection itself is sound.
+                raise self._clients.explain(action, error())  # Not a KafkaError: stay connected.
             if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
                 raise error()
             return len(found["partitions"])
 
-        doing = f"use the topic {topic!r}"
-        return self._ask(doing, count)
+        action = f"use the topic {topic!r}"
+        return self._request(action, count)
 
-    def _ask(self, doing: str, question: Callable[[Any], _T]) -> _T:
+    def _request(self, action: str, request: Callable[[Any], _T]) -> _T:
         def once() -> _T:
             self._admin = self._admin or self._clients.admin()
             try:
-                return question(self._admin)
+                return request(self._admin)
             except errors.KafkaError:
                 self.close()  # It would go on asking a controller that has died.
                 raise
@@ -131,9 +131,9 @@ class Topics:
             wait=wait_exponential(0.05, max=1),
             reraise=True,
         )
-        with self._mutex, self._clients.translating(doing):
+        with self._mutex, self._clients.as_log_error(action):
             return retrying(once)
 
 
-def _index(topic: str) -> str:
+def _index_name(topic: str) -> str:
     return f"{topic}.tags"

@@ -1,1 +1,1 @@
-"""The spool, where events wait on the local disk for Kafka."""
+"""The spool, where events wait for Kafka. Start at `outbox.py`, which fills it and ships it."""

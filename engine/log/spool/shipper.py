@@ -12,11 +12,11 @@ from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from replay_engine.errors import LogError, ReplayEngineError
-from replay_engine.log import blocks
+from replay_engine.log import blocks, is_kafka
 from replay_engine.log.blocks import Block
-from replay_engine.log.destination import Destination, is_kafka
-from replay_engine.log.spool.queue import Spool, SpooledBlock
-from replay_engine.log.spool.status import SpoolStatus
+from replay_engine.log.kafka.config import Destination, read_config
+from replay_engine.log.kafka.probe import require_broker
+from replay_engine.log.spool.spool import Spool, SpooledBlock, SpoolStatus
 from replay_engine.schemas.codec import CodecError
 from replay_engine.settings import Settings
 
@@ -24,19 +24,19 @@ if TYPE_CHECKING:
     from replay_engine.log.kafka.log import KafkaLog
 
 _BATCH_BYTES = 8 << 20
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _RETRY_PAUSE_S = 0.25
 _WARN_EVERY_S = 60.0
 
 logger = logging.getLogger("replay_engine")
 
-# A child forked in the middle of an import would be left with half a module.
-_importing = threading.RLock()
+# A fork waits for the shipper's import of kafka, or the child would get half-loaded modules.
+_import_lock = threading.RLock()
 if sys.platform != "win32":
     os.register_at_fork(
-        before=_importing.acquire,
-        after_in_parent=_importing.release,
-        after_in_child=_importing.release,
+        before=_import_lock.acquire,
+        after_in_parent=_import_lock.release,
+        after_in_child=_import_lock.release,
     )
 
 
@@ -48,20 +48,20 @@ class Shipper:
         spool: Spool,
         queue: Destination,
         route: Destination | None = None,
-        patience: float = _PATIENCE_S,
+        timeout: float = _TIMEOUT_S,
     ) -> None:
-        """`route` replaces the login and the registry that the spool remembers."""
+        """If `route` is given, its login and registry replace those that the spool has stored."""
         self._spool = spool
         self._queue = queue
         self._route = route or queue
-        self._patience = patience
+        self._timeout = timeout
         self._lock = spool.shipping_lock(queue)
         self._log: KafkaLog | None = None
         self._quiet_until = 0.0
         self.delivered = 0
 
     def step(self) -> bool:
-        """Sends one batch. Returns false if there is none, or another process is at it."""
+        """Sends one batch. Returns false if there is none, or another process is shipping."""
         if self._spool.oldest(self._queue) is None:
             return False
         try:
@@ -69,13 +69,13 @@ class Shipper:
             if not self._lock.acquire():
                 return False
             try:
-                self._send(log, self._spool.front(self._queue))
+                self._send(log, self._spool.next_blocks(self._queue))
             finally:
                 self._lock.release()
         except ReplayEngineError as error:
             self.close()
             with suppress(LogError):
-                self._spool.note_error(self._queue, str(error))
+                self._spool.record_error(self._queue, str(error))
             raise
         return True
 
@@ -85,25 +85,22 @@ class Shipper:
             log.close()
 
     def _connect(self) -> "KafkaLog":
-        with _importing:
-            from replay_engine.log.kafka.config import read_config
-            from replay_engine.log.kafka.probe import require_broker
-        # Importing kafka takes a third of a second, which is not spent on a broker that is down.
+        # Importing kafka takes a third of a second, so first find out whether a broker is up.
         tls = read_config(self._route.kafka_config).tls
-        require_broker(self._route, tls, patience=0, slow_patience=self._patience)
-        with _importing:
+        require_broker(self._route, tls, timeout=0, busy_timeout=self._timeout)
+        with _import_lock:
             from replay_engine.log.kafka.log import KafkaLog
-        return KafkaLog(self._route, patience=self._patience)
+        return KafkaLog(self._route, timeout=self._timeout)
 
-    def _send(self, log: "KafkaLog", front: list[SpooledBlock]) -> None:
+    def _send(self, log: "KafkaLog", batch: list[SpooledBlock]) -> None:
         topics: dict[str, list[tuple[SpooledBlock, bytes]]] = defaultdict(list)
         size = 0
-        for waiting in front:
+        for waiting in batch:
             try:
                 values = blocks.unpack(waiting.data, waiting.count)
             except CodecError as error:
                 whole = Block(waiting.key, waiting.count, 0, waiting.data)
-                self._settle([waiting], [(waiting, whole, f"The spool is damaged: {error}.")])
+                self._remove_sent([waiting], [(waiting, whole, f"The spool is damaged: {error}.")])
                 continue
             topics[waiting.topic] += ((waiting, value) for value in values)
             if (size := size + sum(map(len, values))) >= _BATCH_BYTES:
@@ -115,13 +112,14 @@ class Shipper:
                 for index, (waiting, value) in enumerate(events)
                 if index in reasons
             ]
-            self._settle(list({waiting.id: waiting for waiting, _ in events}.values()), rejected)
+            sent = {waiting.id: waiting for waiting, _ in events}
+            self._remove_sent(list(sent.values()), rejected)
             self.delivered += len(events) - len(rejected)
 
-    def _settle(
+    def _remove_sent(
         self, done: list[SpooledBlock], rejected: list[tuple[SpooledBlock, Block, str]]
     ) -> None:
-        self._spool.settle(done, rejected)
+        self._spool.remove_sent(done, rejected)
         if not rejected or time.monotonic() < self._quiet_until:
             return
         self._quiet_until = time.monotonic() + _WARN_EVERY_S
@@ -134,23 +132,22 @@ class Shipper:
 
 
 def ship_in_rounds(settings: Settings, timeout: float) -> Generator[SpoolStatus, None, None]:
-    """Delivers the spool each time that it is asked, and the first time what was set aside too.
+    """Delivers the spool and yields its status, once for each `next`.
 
-    Connections outlast a round: a broker remembers each new producer for a day.
+    Only the first round retries what was set aside. Connections are kept between rounds, because a
+    broker remembers each new producer for a day.
     """
     named = Destination.of(settings) if is_kafka(settings.log) else None
     if named is not None:
-        from replay_engine.log.kafka.config import read_config
-
-        read_config(named.kafka_config)  # A fault in the command's own file is wrong usage.
-    patience = min(max(timeout, 1), _PATIENCE_S)
+        read_config(named.kafka_config)  # A mistake in this file must raise, not be retried.
+    send_timeout = min(max(timeout, 1), _TIMEOUT_S)
     shippers: dict[Destination, Shipper] = {}
     requeue = True
     with ExitStack() as stack:
         spool = stack.enter_context(closing(Spool(settings.spool, create=False)))
         while True:
             if not spool.path.exists():
-                yield SpoolStatus(str(spool.path))
+                yield spool.status()
                 continue
             if requeue:
                 spool.requeue()
@@ -158,14 +155,14 @@ def ship_in_rounds(settings: Settings, timeout: float) -> Generator[SpoolStatus,
             delivered = 0
             for queue in spool.destinations():
                 if queue not in shippers:
-                    shipper = Shipper(spool, queue, _route(queue, named), patience)
+                    shipper = Shipper(spool, queue, _route(queue, named), send_timeout)
                     shippers[queue] = stack.enter_context(closing(shipper))
                 delivered += _ship(spool, queue, shippers[queue], timeout)
             yield dataclasses.replace(spool.status(), delivered=delivered)
 
 
 def _route(queue: Destination, named: Destination | None) -> Destination:
-    """What the command says about a cluster beats what the spool remembers of it."""
+    """How to reach a queue's cluster. The command's settings beat those that the spool stored."""
     if named is None or named.url != queue.url:
         return queue
     return Destination(
@@ -176,13 +173,14 @@ def _route(queue: Destination, named: Destination | None) -> Destination:
 
 
 def _ship(spool: Spool, queue: Destination, shipper: Shipper, timeout: float) -> int:
-    newest, front, deadline, before = spool.newest(), None, 0.0, shipper.delivered
+    """Ships what waits now, until `timeout` passes without progress. Returns the events sent."""
+    newest, head, deadline, before = spool.newest(), None, 0.0, shipper.delivered
     while (oldest := spool.oldest(queue)) is not None and oldest <= newest:
-        if oldest != front:
-            front, deadline = oldest, time.monotonic() + timeout
+        if oldest != head:
+            head, deadline = oldest, time.monotonic() + timeout
         elif time.monotonic() >= deadline:
             break
-        with suppress(ReplayEngineError):  # The spool keeps the reason.
+        with suppress(ReplayEngineError):  # `step` has stored the error in the spool.
             if shipper.step():
                 continue
         time.sleep(_RETRY_PAUSE_S)

@@ -1,1 +1,1 @@
-"""The embedded log, in one SQLite file."""
+"""The embedded log (`embedded.py`), and the SQLite handling that the spool shares with it."""

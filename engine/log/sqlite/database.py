@@ -1,10 +1,11 @@
-"""One SQLite file, shared safely between threads and processes, and across `fork`."""
+"""One SQLite file and its locks, shared safely between threads and processes, and across `fork`."""
 
 import hashlib
 import os
 import sqlite3
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,29 +14,93 @@ from pathlib import Path
 from typing import Any
 
 from replay_engine.errors import LogError, NewerFormatError
-from replay_engine.log.sqlite.locks import FileLock
 from replay_engine.schemas.codec import FORMAT_VERSION
 
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _WAL_BYTES = 4 << 20
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+class FileLock:
+    """An exclusive lock between processes, which the kernel releases when its holder dies.
+
+    Use each instance from one thread at a time.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        _locks.add(self)
+
+    @property
+    def held(self) -> bool:
+        return self._descriptor is not None
+
+    def acquire(self, timeout: float = 0) -> bool:
+        """Waits up to `timeout` seconds, and returns whether it got the lock. Raises `OSError`."""
+        deadline = time.monotonic() + timeout
+        pause = 0.0002
+        self._descriptor = descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            while True:
+                try:
+                    _lock(descriptor)
+                except (BlockingIOError, PermissionError):
+                    if time.monotonic() >= deadline:
+                        self._close()
+                        return False
+                    time.sleep(pause)
+                    pause = min(pause * 2, 0.005)
+                else:
+                    return True
+        except BaseException:
+            self._close()
+            raise
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            _unlock(self._descriptor)
+            self._close()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """What a file holds."""
+    """The schema of one kind of file. Messages call the file by its `noun`."""
 
     noun: str
     application_id: int
     script: str
     """Sets up an empty file, in one transaction."""
     pragmas: str = ""
-    """What must be chosen before that."""
+    """Settings that must be made before the first table exists."""
 
 
 class Database:
     """Connects on demand, so it may be used again after `close`. Raises only `LogError`.
 
-    No cursor outlives a call, and so a slow reader holds up neither a checkpoint nor a fork.
+    No cursor outlives a call, so a slow reader holds up neither a checkpoint nor a fork.
     """
 
     def __init__(self, path: Path, layout: Layout, *, create: bool) -> None:
@@ -47,11 +112,11 @@ class Database:
         self._mutex = threading.RLock()
         # Before 3.51.3, SQLite can corrupt a file that two processes write and checkpoint at once.
         self._writer = self.lock("lock")
-        with _registry:
+        with _databases_lock:
             _databases.add(self)
 
     def lock(self, name: str, subject: str | None = None) -> FileLock:
-        """A lock that lies beside the file."""
+        """A lock whose file lies beside the database."""
         if subject is not None:
             name += f"-{hashlib.sha256(subject.encode()).hexdigest()[:12]}"
         return FileLock(Path(f"{os.path.realpath(self.path)}-{name}"))
@@ -84,22 +149,22 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction. Once committed it survives the process, though not always a power cut."""
-        with self.reading() as connection, self._exclusively():
+        with self.reading() as connection, self._write_lock():
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 yield connection
 
     def close(self) -> None:
-        """The last connection to close folds the write-ahead log into the file."""
+        """Closes the connection. The last to close merges the write-ahead log into the file."""
         with self._mutex:
             connection, self._connection = self._connection, None
             if connection is not None:
                 connection.close()
 
     @contextmanager
-    def _exclusively(self) -> Iterator[None]:
-        if not self._writer.acquire(_PATIENCE_S):
-            raise TimeoutError(f"another process has kept it locked for {_PATIENCE_S:.0f} s")
+    def _write_lock(self) -> Iterator[None]:
+        if not self._writer.acquire(_TIMEOUT_S):
+            raise TimeoutError(f"another process has kept it locked for {_TIMEOUT_S:.0f} s")
         try:
             yield
         finally:
@@ -111,7 +176,7 @@ class Database:
             inode = os.stat(self.path).st_ino
         if self._connection is not None and inode == self._inode:
             return self._connection
-        self.close()  # What went to a file that has been deleted, nobody could ever read.
+        self.close()  # The file was deleted or replaced, so writes to the old one would be lost.
         if not inode:
             self._make_file()
         connection = self._open()
@@ -119,7 +184,7 @@ class Database:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES}")
             if self._is_blank(connection):
-                with self._exclusively():
+                with self._write_lock():
                     if self._is_blank(connection):
                         self._set_up(connection)
             self._inode = os.stat(self.path).st_ino
@@ -136,23 +201,23 @@ class Database:
                 "try `replay-engine demo`, or name another log with --log."
             )
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._exclusively(), suppress(FileExistsError):
+        with self._write_lock(), suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
     def _open(self) -> sqlite3.Connection:
-        # Even a reader of a WAL database needs files beside it, unless it is told that none writes.
+        # Reading a WAL database creates files beside it, unless it is opened as immutable.
         frozen = not os.access(self.path.parent, os.W_OK) and not os.path.exists(f"{self.path}-wal")
         return sqlite3.connect(
             self.path.absolute().as_uri() + ("?immutable=1" if frozen else "?mode=rw"),
             uri=True,
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
             isolation_level=None,
             check_same_thread=False,
         )
 
     def _is_blank(self, connection: sqlite3.Connection) -> bool:
-        """Raises for a file that is neither blank nor ours."""
-        # Asked first, because another process may set the file up between two questions.
+        """Whether the file is still empty. Raises for another program's, or a newer release's."""
+        # This comes first, because another process may set the file up between these queries.
         has_objects = connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
         [(owner,)] = connection.execute("PRAGMA application_id")
         [(version,)] = connection.execute("PRAGMA user_version")
@@ -199,28 +264,34 @@ class Database:
         return LogError(f"Cannot use the {noun} {self.path}: {error}. {remedy}")
 
 
+_locks: weakref.WeakSet[FileLock] = weakref.WeakSet()
 _databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_registry = threading.RLock()
-_forking: list[Database] = []
+_databases_lock = threading.RLock()
+_held_for_fork: list[Database] = []
 
 
 def _before_fork() -> None:
     # A child that inherits a connection believes that it holds the parent's locks, even through
     # connections that it opens later. So none is open at a fork, and both sides connect again.
-    _registry.acquire()
+    _databases_lock.acquire()
     for database in list(_databases):
         database._mutex.acquire()
-        _forking.append(database)
+        _held_for_fork.append(database)
         database.close()
 
 
 def _after_fork() -> None:
-    while _forking:
-        _forking.pop()._mutex.release()
-    _registry.release()
+    while _held_for_fork:
+        _held_for_fork.pop()._mutex.release()
+    _databases_lock.release()
+
+
+def _in_child() -> None:
+    # A child that kept the descriptor would keep the lock alive after its parent's death.
+    for lock in _locks:
+        lock._close()
+    _after_fork()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

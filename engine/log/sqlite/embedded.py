@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Self
+from typing import Any
 
 from replay_engine.clock import now_us
 from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.jsontext import encodable
 from replay_engine.log import blocks
-from replay_engine.log.protocol import BadRecord, Entry, Event, Spans, Subscription, TopicInfo
+from replay_engine.log.protocol import BadRecord, Entry, Event, Log, Spans, Subscription, TopicInfo
 from replay_engine.log.sqlite.database import Database, Layout
 from replay_engine.schemas import codec
 from replay_engine.schemas.codec import CodecError
@@ -25,7 +25,7 @@ _COLUMNS = "position, count, time_us, key, data"
 LAYOUT = Layout(
     noun="log",
     application_id=int.from_bytes(b"RPLG"),
-    # Every table and index takes a page, and a block wastes half a page: small ones keep it small.
+    # Every table and index takes a page and a block wastes half of one, so small pages save space.
     pragmas="PRAGMA page_size = 1024;",
     # A block's position is its topic's id times 2**40, plus the offset of its first event.
     script="""
@@ -49,18 +49,12 @@ CREATE TABLE dead_letters (topic TEXT NOT NULL, origin_topic TEXT NOT NULL,
 )
 
 
-class EmbeddedLog:
+class EmbeddedLog(Log):
     """A `Log` in a file that any number of processes may read and write."""
 
     def __init__(self, path: str | Path, *, create: bool = False) -> None:
         self._database = Database(Path(path).absolute(), LAYOUT, create=create)
         self._database.query("SELECT 1")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def create(self, topic: str, partitions: int | None = None) -> bool:
         with self._database.writing() as connection:
@@ -128,7 +122,7 @@ class EmbeddedLog:
     def subscribe(self, topic: str, start: Mapping[int, int], group: str | None) -> Subscription:
         self._base(topic)
         self._check_partitions(topic, start)
-        return _Subscription(self, self._database, topic, start.get(0, 0), group)
+        return EmbeddedSubscription(self, self._database, topic, start.get(0, 0), group)
 
     def close(self) -> None:
         self._database.close()
@@ -170,6 +164,7 @@ class EmbeddedLog:
 
 
 def _base(connection: Connection, topic: str) -> int | None:
+    """The position of the topic's offset 0, or `None` if there is no such topic."""
     row = connection.execute("SELECT id FROM topics WHERE name = ?", (topic,)).fetchone()
     return None if row is None else int(row[0]) * _TOPIC_SPAN
 
@@ -215,7 +210,7 @@ def _entries(
                 yield Entry(0, offset, event, time_us)
 
 
-class _Subscription:
+class EmbeddedSubscription:
     """In a group, the member that holds a file lock has the partition and the others stand by."""
 
     def __init__(
@@ -271,7 +266,7 @@ class _Subscription:
                     ).fetchone()
                     if committed:
                         self._position = committed[0]
-                    else:  # Or else the next member would start from a "latest" of its own.
+                    else:  # Fix the start now, or the next member would use a later "latest".
                         self.commit({0: self._position})
         return bool(self.assigned())
 
@@ -298,7 +293,7 @@ class EmbeddedOutbox:
         self._log.append(topic, blocks.by_run(events))
 
     def drain(self, timeout: float) -> bool:
-        # After a flush the file stands alone, so that it can be copied.
+        # Closing merges the write-ahead log, so that after a flush the one file can be copied.
         self._log.close()
         return True
 

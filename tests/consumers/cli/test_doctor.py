@@ -1,7 +1,7 @@
 from kafka import KafkaAdminClient
 
 from replay_engine import log
-from replay_engine.log.spool.status import Backlog, SpoolStatus
+from replay_engine.log.spool.spool import Backlog, SpoolStatus
 from tests.support.scripted_runs import Script, healthy, store
 
 

@@ -13,7 +13,7 @@ def test_following_results_says_when_the_log_does_not_answer(command, monkeypatc
         raise LogError("No broker answers.")
 
     command("init")
-    monkeypatch.setattr(embedded._Subscription, "lag", unanswered)
+    monkeypatch.setattr(embedded.EmbeddedSubscription, "lag", unanswered)
 
     assert "No broker answers. Still waiting" in command("results", "--follow").stderr
 

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry
 from replay_engine import list_runs
 from replay_engine.consumers.metrics import RecorderCollector
 from replay_engine.log.blocks import Block
-from replay_engine.log.destination import Destination
-from replay_engine.log.spool.queue import Spool
+from replay_engine.log.kafka.config import Destination
+from replay_engine.log.spool.spool import Spool
 from replay_engine.settings import load_settings
 from tests.kafka.servers import free_port
 from tests.support.desk import scraped

@@ -311,7 +311,7 @@ def test_an_outage_that_a_subscriber_cannot_see_is_reported_until_it_ends(serve,
     client = serve()
     with monkeypatch.context() as outage:
         outage.setattr(EmbeddedLog, "spans", Mock(side_effect=LogError("The broker is gone.")))
-        outage.setattr(embedded._Subscription, "_batch", lambda _: [])
+        outage.setattr(embedded.EmbeddedSubscription, "_batch", lambda _: [])
         eventually(lambda: "The broker is gone." in client.get("/").text)
         assert "shop.app:support" in client.get("/").text
     eventually(lambda: client.get("/healthz").status_code == 200)

@@ -4,7 +4,7 @@ import pytest
 
 from replay_engine.doctor.storage import spool_findings, topic_findings
 from replay_engine.log.protocol import TopicInfo
-from replay_engine.log.spool.status import Backlog, SetAside, SpoolStatus
+from replay_engine.log.spool.spool import Backlog, SetAside, SpoolStatus
 
 DAY_MS = 86_400_000
 

@@ -7,7 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay_engine.log.kafka import records
-from replay_engine.log.kafka.records import CHUNK_BYTES, MAX_CHUNKS, Decoder, Record, to_records
+from replay_engine.log.kafka.records import (
+    CHUNK_BYTES,
+    MAX_CHUNKS,
+    KafkaRecord,
+    RecordDecoder,
+    to_records,
+)
 from replay_engine.schemas import codec
 from tests.golden.events import CHUNK, RESULTS
 from tests.support.logs import big_event, events_of, short_run
@@ -32,7 +38,7 @@ def feed(decoder, sent, start=0, time_ms=0):
 
 @pytest.fixture
 def decoder():
-    return Decoder("traces", 0, None)
+    return RecordDecoder("traces", 0, None)
 
 
 @settings(max_examples=20)
@@ -47,7 +53,7 @@ def test_interleaved_and_repeated_chunks_give_each_event_once(tries, chance):
     sent = []
     while writers := [writer for writer in writers if writer]:
         sent.append(chance.choice(writers).pop(0))
-    decoder = Decoder("traces", 0, None)
+    decoder = RecordDecoder("traces", 0, None)
     entries = feed(decoder, sent)
     assert (sorted(events_of(entries), key=lambda event: event.body) == LARGE) is True
     keys = [record.key.decode() for record in sent]
@@ -85,17 +91,17 @@ def test_unfinished_events_take_bounded_memory(decoder, monkeypatch):
     ],
 )
 def test_a_chunk_past_the_limits_is_refused_at_once(decoder, change, reason):
-    [bad] = feed(decoder, [Record(b"key", codec.encode(CHUNK.model_copy(update=change)), [])])
+    [bad] = feed(decoder, [KafkaRecord(b"key", codec.encode(CHUNK.model_copy(update=change)), [])])
     assert reason in bad.reason
 
 
 def test_a_record_that_unpacks_past_the_limit_is_not_kept(decoder):
-    [bad] = feed(decoder, [Record(b"key", bytes(MAX_CHUNKS * CHUNK_BYTES + 1), [])])
+    [bad] = feed(decoder, [KafkaRecord(b"key", bytes(MAX_CHUNKS * CHUNK_BYTES + 1), [])])
     assert (bad.reason, bad.value) == ("it unpacks to more than 128 MiB", None)
 
 
 def test_chunks_of_an_unwanted_kind_are_not_kept():
-    decoder = Decoder("traces", 0, None, kinds={"run_started"})
+    decoder = RecordDecoder("traces", 0, None, kinds={"run_started"})
     assert events_of(feed(decoder, records_of(LARGE[0])[:2] + records_of(SMALL))) == [SMALL]
     assert decoder.unfinished is None
 

@@ -142,7 +142,7 @@ def test_a_client_certificate_is_shown_and_the_lack_of_one_is_named(broker, topi
     trust = f"security.protocol=SSL\nssl.truststore.location={broker.folder}/authority.pem\n"
     Path("tls").write_text(trust)
     with monkeypatch.context() as patch:
-        patch.setattr(clients, "_REACH_S", 0.3)
+        patch.setattr(clients, "_CONNECT_TIMEOUT_S", 0.3)
         with pytest.raises(LogError, match="client certificate"):
             open_log(settings).create(topic)
     Path("tls").write_text(f"{trust}ssl.keystore.location={broker.folder}/keystore.pem")

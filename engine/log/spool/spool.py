@@ -1,4 +1,4 @@
-"""The spool: events on their way to Kafka, in a local file that any number of processes share."""
+"""The spool's file: events on their way to Kafka, shared by any number of processes."""
 
 import shutil
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,51 @@ from sqlite3 import Connection
 
 from replay_engine.clock import now_us
 from replay_engine.log.blocks import Block
-from replay_engine.log.destination import Destination, without_login
-from replay_engine.log.spool.status import Backlog, SetAside, SpoolStatus
-from replay_engine.log.sqlite.database import Database, Layout
-from replay_engine.log.sqlite.locks import FileLock
-from replay_engine.settings import Settings
+from replay_engine.log.kafka.config import Destination, without_login
+from replay_engine.log.sqlite.database import Database, FileLock, Layout
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """The events that wait for one cluster."""
+
+    log: str
+    events: int
+    oldest_us: int
+    error: str | None
+    """Why the latest try failed, if it did."""
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """Events that were rejected for one reason. Only `ship` tries them again."""
+
+    topic: str
+    reason: str
+    events: int
+
+
+@dataclass(frozen=True, slots=True)
+class SpoolStatus:
+    path: str
+    backlogs: tuple[Backlog, ...] = ()
+    bytes: int = 0
+    """The size of what waits and of what is set aside, compressed."""
+    dropped_runs: int = 0
+    """Runs that were not recorded because the spool or its disk was full."""
+    set_aside: tuple[SetAside, ...] = ()
+    delivered: int = 0
+    """From `ship`: the events that it delivered."""
+
+    @property
+    def events(self) -> int:
+        """How many events wait."""
+        return sum(backlog.events for backlog in self.backlogs)
+
+    @property
+    def set_aside_events(self) -> int:
+        return sum(group.events for group in self.set_aside)
+
 
 _PAGE_BYTES = 1 << 20
 _DISK_RESERVE = 32 << 20
@@ -46,8 +86,6 @@ _INSERT = (
 
 @dataclass(frozen=True, slots=True)
 class SpooledBlock:
-    """A block in the spool."""
-
     id: int
     destination: int
     writer: int
@@ -59,7 +97,7 @@ class SpooledBlock:
 
 
 class Spool:
-    """One queue for each cluster and registry. No password is written here."""
+    """Holds one queue for each cluster and registry, and never a password. Raises `LogError`."""
 
     def __init__(self, folder: str, *, create: bool = True) -> None:
         self.path = Path(folder, "spool.db").absolute()
@@ -76,17 +114,17 @@ class Spool:
                 ],
             )
 
-    def front(self, to: Destination) -> list[SpooledBlock]:
-        """The oldest blocks that wait."""
+    def next_blocks(self, to: Destination) -> list[SpooledBlock]:
+        """The oldest blocks that wait, up to about a megabyte."""
         rows = self._database.page(
             "SELECT id, destination, writer, time_us, topic, key, count, data FROM blocks "
             f"WHERE {_QUEUE} AND reason IS NULL ORDER BY id",
-            _names(to),
+            _queue_key(to),
             _PAGE_BYTES,
         )
         return [SpooledBlock(*row) for row in rows]
 
-    def settle(
+    def remove_sent(
         self, done: Sequence[SpooledBlock], rejected: Iterable[tuple[SpooledBlock, Block, str]]
     ) -> None:
         """Deletes blocks that were sent, but keeps their rejected parts, with the reason."""
@@ -102,14 +140,14 @@ class Spool:
             )
 
     def requeue(self) -> None:
-        """Gives what was set aside another try."""
+        """Puts the blocks that were set aside back in their queues."""
         with self._database.writing() as connection:
             connection.execute("UPDATE blocks SET reason = NULL WHERE reason IS NOT NULL")
 
     def oldest(self, to: Destination) -> int | None:
         """The id of the first block that waits."""
         sql = f"SELECT min(id) FROM blocks WHERE {_QUEUE} AND reason IS NULL"
-        oldest: int | None = self._database.query(sql, _names(to))[0][0]
+        oldest: int | None = self._database.query(sql, _queue_key(to))[0][0]
         return oldest
 
     def newest(self) -> int:
@@ -117,7 +155,7 @@ class Spool:
 
     def has_set_aside(self, to: Destination, writer: int) -> bool:
         sql = f"SELECT 1 FROM blocks WHERE {_QUEUE} AND reason > '' AND writer = ? LIMIT 1"
-        return bool(self._database.query(sql, (*_names(to), writer)))
+        return bool(self._database.query(sql, (*_queue_key(to), writer)))
 
     def destinations(self) -> list[Destination]:
         rows = self._database.query("SELECT url, kafka_config, schema_registry FROM destinations")
@@ -127,19 +165,19 @@ class Spool:
         """Held while a cluster's blocks are sent, so that processes cannot overtake each other."""
         return self._database.lock("ship", to.url)
 
-    def note_error(self, to: Destination, error: str) -> None:
+    def record_error(self, to: Destination, error: str) -> None:
         with self._database.writing() as connection:
             connection.execute(
                 "UPDATE destinations SET error = ? WHERE url = ? AND schema_registry = ?",
-                (error, *_names(to)),
+                (error, *_queue_key(to)),
             )
 
-    def note_drops(self, runs: int) -> None:
+    def record_drops(self, runs: int) -> None:
         with self._database.writing() as connection:
             connection.execute("UPDATE totals SET dropped_runs = dropped_runs + ?", (runs,))
 
     def why_full(self, limit_mb: float) -> str | None:
-        """Why no new run may start. The disk's last megabytes are for the runs under way."""
+        """Why no new run may start, or `None`. Some disk space is kept for the runs under way."""
         if self._database.query("SELECT bytes FROM totals")[0][0] >= limit_mb * (1 << 20):
             return f"The spool {self.path} has reached spool_limit_mb ({limit_mb:g})"
         disk = shutil.disk_usage(self.path.parent)
@@ -148,6 +186,8 @@ class Spool:
         return None
 
     def status(self) -> SpoolStatus:
+        if not self.path.exists():
+            return SpoolStatus(str(self.path))
         [(size, dropped_runs)] = self._database.query("SELECT bytes, dropped_runs FROM totals")
         backlogs = self._database.query(
             "SELECT url, events, (SELECT time_us FROM blocks WHERE id = first), error "
@@ -170,28 +210,20 @@ class Spool:
         self._database.close()
 
 
-def read_status(settings: Settings) -> SpoolStatus:
-    spool = Spool(settings.spool, create=False)
-    try:
-        return spool.status() if spool.path.exists() else SpoolStatus(str(spool.path))
-    finally:
-        spool.close()
-
-
-def _names(to: Destination) -> tuple[str, str]:
+def _queue_key(to: Destination) -> tuple[str, str]:
     return to.url, without_login(to.schema_registry or "")
 
 
 def _register(connection: Connection, to: Destination) -> int:
     row = connection.execute(
         "SELECT id, kafka_config FROM destinations WHERE url = ? AND schema_registry = ?",
-        _names(to),
+        _queue_key(to),
     ).fetchone()
     if row is not None and row[1] == to.kafka_config:
         return int(row[0])
     connection.execute(
         "INSERT INTO destinations (url, schema_registry, kafka_config) VALUES (?1, ?2, ?3) "
         "ON CONFLICT (url, schema_registry) DO UPDATE SET kafka_config = ?3",
-        (*_names(to), to.kafka_config),
+        (*_queue_key(to), to.kafka_config),
     )
     return _register(connection, to)

@@ -13,11 +13,11 @@ import pytest
 
 from replay_engine.errors import InputError, LogError
 from replay_engine.log import blocks, open_log, open_outbox, ship, spool_status
-from replay_engine.log.destination import Destination
+from replay_engine.log.kafka.config import Destination
 from replay_engine.log.kafka.log import KafkaLog
 from replay_engine.log.spool import shipper
-from replay_engine.log.spool.queue import Spool
 from replay_engine.log.spool.shipper import ship_in_rounds
+from replay_engine.log.spool.spool import Spool
 from replay_engine.runs.run import fold
 from replay_engine.settings import Settings
 from tests.kafka.servers import free_port
@@ -215,7 +215,7 @@ def test_nothing_is_lost_to_a_broker_that_is_down_then_frozen_then_killed(server
         outputs = [fold(events).output for events in runs_in(log, "traces").values()]
         assert outputs == list(range(0, 60, 2))
 
-        impatient = KafkaLog(Destination.of(settings), patience=0.5)
+        impatient = KafkaLog(Destination.of(settings), timeout=0.5)
         with impatient, closing(log.subscribe("traces", {0: 120}, "watchers")) as member:
             eventually(lambda: succeeds(lambda: impatient.append("other", short_run())))
             eventually(lambda: member.poll(0.1) == [] and member.lag())
@@ -224,7 +224,7 @@ def test_nothing_is_lost_to_a_broker_that_is_down_then_frozen_then_killed(server
             assert not outbox.drain(0.3)
             with pytest.raises(LogError, match="does not answer"):
                 impatient.append("other", short_run())
-            member._patience = 0.5
+            member._timeout = 0.5
             with pytest.raises(LogError, match=r"Cannot follow .* does not answer"):
                 member.lag()
             broker.kill()
