@@ -97,3 +97,10 @@ def test_every_field_of_an_event_is_documented(schema, pages):
         names = [field["name"] for field in json.loads(path.read_text())["fields"]]
         measures = r"^(recorded|candidate)_(?=.*(tokens|cost|us)$)"
         assert [name for name in names if f"`{re.sub(measures, '', name)}`" not in text] == []
+
+
+def test_every_path_that_the_architecture_names_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`((?:engine|consumers|schemas|tests)/[\w./]*)`", page)
+    assert len(paths) > 30
+    assert [path for path in paths if "VERSION" not in path and not (ROOT / path).exists()] == []
