@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 from queue import SimpleQueue
 
+from replay_engine.choices import Compare
 from replay_engine.clock import now_us
 from replay_engine.consumers.follower import RunFollower
 from replay_engine.diffing.differences import UnjudgedReason
@@ -14,7 +15,7 @@ from replay_engine.diffing.text import Judge
 from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.errors import CorruptRunError
 from replay_engine.log.protocol import Log
-from replay_engine.options import Compare, ReplayPlan
+from replay_engine.options import ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.results import ResultEvent, Verdict
 from replay_engine.store.baselines import Baselines, MissingBaseline

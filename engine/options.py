@@ -1,16 +1,13 @@
 """How to replay and what to compare: the flags of `run`, as one object."""
 
 import re
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from replay_engine.choices import Compare, Mode, OnMiss
 from replay_engine.errors import UsageError
 from replay_engine.rules import Rules
-
-Mode: TypeAlias = Literal["offline", "live", "stepwise"]
-Compare: TypeAlias = Literal["exact", "decisions", "effects"]
-OnMiss: TypeAlias = Literal["stop", "error", "live"]
 
 
 class ReplayOptions(BaseModel):

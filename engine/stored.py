@@ -1,6 +1,7 @@
 """Values and exceptions as the log holds them: plain JSON, with the types beside it."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -14,6 +15,12 @@ OPAQUE = "opaque:"
 """In `types`, the prefix for a part that could not be stored. A description of the part follows."""
 AWAITED = "*"
 """A key of `types` that is not a pointer. It says that a plain function returned an awaitable."""
+
+STATE_STEP_PREFIX = "state:"
+"""Starts the name of the step in which `track_state` records the first value."""
+
+REDACTED = re.compile(r"\[redacted:[0-9a-f]{16}\]")
+"""Matches the placeholder that redaction puts in place of a secret."""
 
 
 @dataclass(frozen=True, slots=True)

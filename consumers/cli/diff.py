@@ -1,16 +1,14 @@
 """`replay-engine diff`."""
 
-from typing import TYPE_CHECKING
+from typing import get_args
 
 import click
 
+from replay_engine.choices import Compare
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
 from replay_engine.settings import Settings
-
-if TYPE_CHECKING:
-    from replay_engine.options import Compare
 
 _CODES = {"diverged": exits.DIVERGED, "unjudged": exits.NO_ANSWER}
 
@@ -20,7 +18,7 @@ _CODES = {"diverged": exits.DIVERGED, "unjudged": exits.NO_ANSWER}
 @click.argument("candidate_id", metavar="RUN")
 @click.option(
     "--compare",
-    type=click.Choice(["exact", "decisions", "effects"]),
+    type=click.Choice(get_args(Compare)),
     help="What counts.  [default: exact, or as in the replay that made the second run]",
 )
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
@@ -32,7 +30,7 @@ def command(
     settings: Settings,
     recorded_id: str,
     candidate_id: str,
-    compare: "Compare | None",
+    compare: Compare | None,
     full: bool,
     suite: str | None,
     as_json: bool,

@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import click
 
+from replay_engine.choices import Compare, Mode, OnMiss
 from replay_engine.consumers.cli import debugging
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
@@ -157,7 +158,7 @@ _CANDIDATE = (
     _option("--setup", metavar="MODULE:FUNCTION", help="A context manager for each worker."),
     _option(
         "--mode",
-        type=click.Choice(["offline", "live", "stepwise"]),
+        type=click.Choice(get_args(Mode)),
         help="Where model answers come from.  [default: offline]",
     ),
     _option("--fork-at", metavar="STEP", type=_COUNT, help="Live: ask the model from this step."),
@@ -168,12 +169,12 @@ _CANDIDATE = (
     _option("--only", metavar="REGEX", help="Change only calls whose model or prompt matches."),
     _option(
         "--on-miss",
-        type=click.Choice(["stop", "error", "live"]),
+        type=click.Choice(get_args(OnMiss)),
         help="What a tool call with no recorded answer does.  [default: stop]",
     ),
     _option(
         "--compare",
-        type=click.Choice(["exact", "decisions", "effects"]),
+        type=click.Choice(get_args(Compare)),
         help="What counts.  [default: exact offline, otherwise decisions]",
     ),
     _option(

@@ -11,7 +11,7 @@ from replay_engine.capture.boundary import current_scope
 from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.capture.tools import ToolSpec
 from replay_engine.capture.tracked_state import TrackedState
-from replay_engine.stored import Stored
+from replay_engine.stored import STATE_STEP_PREFIX, Stored
 
 _T = TypeVar("_T")
 
@@ -43,9 +43,8 @@ def track_state(name: str, get: Callable[[], _T], set: Callable[[_T], object]) -
     def load(outcome: Outcome) -> None:
         tracked.put(outcome.result or Stored())
 
-    invoke(
-        lambda: ToolSpec(f"state:{name}", "value").call({}), lambda: None, ResultCodec(save, load)
-    )
+    spec = ToolSpec(STATE_STEP_PREFIX + name, "value")
+    invoke(lambda: spec.call({}), lambda: None, ResultCodec(save, load))
 
 
 def _value(name: str, make: Callable[[], _T]) -> _T:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from replay_engine.choices import Compare
 from replay_engine.diffing.differences import MAX_FIELDS, Action
 from replay_engine.diffing.json_diff import Change, has_path, is_within, json_diff, without_ignored
 from replay_engine.jsontext import Json
-from replay_engine.options import Compare, ReplayOptions
+from replay_engine.options import ReplayOptions
 from replay_engine.providers.neutral import Reply, ToolCall
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run

@@ -1,6 +1,5 @@
 """Finds the reasons that make a run `unjudged` when none of its differences counts."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from replay_engine.jsontext import dumps
 from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run, Stop, StopKind
 from replay_engine.runs.steps import ModelStep
+from replay_engine.stored import REDACTED
 
 _CAUSES: dict[StopKind, str] = {
     "miss": "stopped before anything counted",
@@ -27,7 +27,6 @@ _CAUSES: dict[StopKind, str] = {
     "refused": "refused",
     "recorder": "the recorder failed",
 }
-_PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]+\]")
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)
 
 
@@ -122,7 +121,7 @@ def _only_placeholders(difference: Difference) -> bool:
     if difference.recorded is ABSENT or difference.candidate is ABSENT:
         return False
     old, new = dumps(difference.recorded), dumps(difference.candidate)
-    return old != new and _PLACEHOLDER.sub("", old) == _PLACEHOLDER.sub("", new)
+    return old != new and REDACTED.sub("", old) == REDACTED.sub("", new)
 
 
 def _unstored(where: str, path: str) -> UnjudgedReason:

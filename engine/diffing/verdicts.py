@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from replay_engine import clock
+from replay_engine.choices import Compare
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
@@ -19,7 +20,7 @@ from replay_engine.diffing.samples import SampleLabels, ok_samples
 from replay_engine.diffing.text import Judge, mask_suggestion
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
-from replay_engine.options import Compare, ReplayOptions, ReplayPlan
+from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
 

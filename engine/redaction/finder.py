@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from replay_engine.capture.boundary import in_scope
 from replay_engine.jsontext import Json
 from replay_engine.settings import Redact
+from replay_engine.stored import REDACTED
 
 Replacement: TypeAlias = tuple[int, int, str]
 """The start and end of a part of a text, and what replaces it."""
@@ -20,7 +21,6 @@ _Keys: TypeAlias = tuple[str, ...]
 
 _T = TypeVar("_T")
 
-PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{16}\]")
 _SHORTEST_KNOWN = 4
 """A shorter secret is hidden only under its path, as it would occur elsewhere by chance."""
 
@@ -129,7 +129,7 @@ class SecretFinder:
         )
 
     def _hide(self, secret: str) -> str:
-        if PLACEHOLDER.fullmatch(secret):
+        if REDACTED.fullmatch(secret):
             if secret in self.found_late and secret not in self._known.values():
                 self._recover(secret)
             return secret
@@ -192,7 +192,7 @@ class SecretFinder:
         if self._known:
             found = self._known_pattern().finditer(text)
             spans += [(*each.span(), self._known[each[0]]) for each in found]
-        kept = [found.span() for found in PLACEHOLDER.finditer(text)]
+        kept = [found.span() for found in REDACTED.finditer(text)]
         spans += [(start, end, "") for start, end in plain if start < end]
         return [
             (start, end, new or self._placeholder(text[start:end]))

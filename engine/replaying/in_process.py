@@ -9,11 +9,12 @@ from typing import Any
 from replay_engine.capture.boundary import on_event_loop
 from replay_engine.capture.signatures import as_names, name_of
 from replay_engine.capture.tools import is_async
+from replay_engine.choices import Mode
 from replay_engine.clock import new_id
 from replay_engine.diffing.text import Judge
 from replay_engine.diffing.verdicts import Result, diff_runs
 from replay_engine.errors import UsageError
-from replay_engine.options import Mode, ReplayOptions, ReplayPlan
+from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.attempt import Attempt, Breakpoints, Candidate, adrive, drive
 from replay_engine.replaying.live import preflight
 from replay_engine.replaying.live.budget import CallBudget

@@ -1,6 +1,6 @@
 """What a replay does with a tool call or a value that has no recorded answer: `--on-miss`.
 
-To add a policy, write a class with the method of `MissPolicy`, name it in `options.OnMiss`, and
+To add a policy, write a class with the method of `MissPolicy`, name it in `choices.OnMiss`, and
 return it from `miss_policy`. The replayer stores and labels whatever a policy decides.
 """
 

@@ -8,10 +8,7 @@ from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import ToolCall, Usage
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step
-from replay_engine.stored import Stored, parse_state
-
-_STATE_PREFIX = "state:"
-"""Starts the name of the step in which `track_state` records the first value."""
+from replay_engine.stored import STATE_STEP_PREFIX, Stored, parse_state
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +91,9 @@ def _state(answered: list[Step]) -> dict[str, Json]:
     state: dict[str, Json] = {}
     answers = (step.answer for step in answered if step.answer)
     for answer in sorted(answers, key=lambda answer: answer.seq):
-        if answer.step_kind == "value" and answer.name.startswith(_STATE_PREFIX):
-            state[answer.name.removeprefix(_STATE_PREFIX)] = Stored.parse(answer.payload, {}).value
+        if answer.step_kind == "value" and answer.name.startswith(STATE_STEP_PREFIX):
+            state[answer.name.removeprefix(STATE_STEP_PREFIX)] = Stored.parse(
+                answer.payload, {}
+            ).value
         state |= {name: stored.value for name, stored in parse_state(answer.state).items()}
     return state

@@ -346,7 +346,7 @@ def test_a_request_that_cannot_be_rebuilt_is_unjudged():
 @pytest.mark.parametrize(("key", "verdict"), [("one", "diverged"), ("two", "unjudged")])
 def test_placeholders_are_comparable_only_under_one_key(key, verdict):
     def redacted(placeholder, key):
-        made = tools(("refund", {"card": f"[redacted:{placeholder}]"}))
+        made = tools(("refund", {"card": f"[redacted:{placeholder:0>16}]"}))
         return altered(made, "run_started", details=json.dumps({"redaction_key": key}))
 
     assert verdicts(redacted("aa11", "one"), redacted("bb22", key)) == [verdict] * 3
