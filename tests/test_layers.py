@@ -1,6 +1,7 @@
 """The shape of the source: imports point down only, and each name means one thing."""
 
 import ast
+from collections import defaultdict
 from functools import cache
 
 from tests.support.needs import ROOT
@@ -90,3 +91,14 @@ def test_runs_are_folded_without_the_log():
 
 def test_no_module_is_named_for_an_activity():
     assert ["/".join(path) for path in modules() if path[-1].endswith("ing")] == []
+
+
+def test_no_class_or_alias_name_is_defined_twice():
+    homes = defaultdict(list)
+    for path, tree in modules().items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append("/".join(path))
+            elif isinstance(node, ast.AnnAssign) and ast.unparse(node.annotation) == "TypeAlias":
+                homes[node.target.id.lstrip("_")].append("/".join(path))
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
