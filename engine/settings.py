@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from replay_engine.errors import InputError, UsageError
 from replay_engine.rules import Rules
-from replay_engine.textfiles import read_text
+from replay_engine.textfiles import MAX_TEXT, read_text
 
 if TYPE_CHECKING:
     from replay_engine import setting_types as types
@@ -108,12 +108,22 @@ def _find_table(config: str | Path | None, here: Path) -> tuple[Path | None, Map
     for folder in itertools.chain([here], here.parents):
         path = folder / "pyproject.toml"
         if path.is_file():
-            table = _table_of(_parse(path), path)
+            table = _table_of(_parse_project(path), path)
             return (None, {}) if table is None else (path, table)
     return None, {}
 
 
 _toml = functools.lru_cache(maxsize=4)(tomllib.loads)
+_parse_once = functools.lru_cache(maxsize=4)(lambda path, _content: _parse(path))
+
+
+def _parse_project(path: Path) -> dict[str, Any]:
+    """Cached by the file's bytes, since every replay loads the settings and decoding is slow."""
+    try:
+        with path.open("rb") as file:
+            return _parse_once(path, file.read(min(path.stat().st_size, MAX_TEXT)))
+    except OSError:
+        return _parse(path)  # This raises the `InputError`.
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -22,6 +22,10 @@ def test_a_flag_beats_a_variable_which_beats_the_file(monkeypatch):
     assert load_settings(topic="flag").topic == "flag"
 
 
+def test_an_edit_to_the_file_is_seen_at_once():
+    assert [settings_from(f"topic = '{name}'").topic for name in "aba"] == list("aba")
+
+
 def test_the_log_lies_beside_the_file_from_any_folder_below_it(tmp_path, monkeypatch):
     settings_from("")
     Path("deep").mkdir()
