@@ -80,7 +80,7 @@ class ReplayPlan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     replay_id: str
-    options: ReplayOptions = ReplayOptions()
+    options: ReplayOptions = Field(default_factory=ReplayOptions)
     agent: str | None = None
     setup: str | None = None
     fingerprint: str | None = None

@@ -9,7 +9,7 @@ import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from replay_engine import providers
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
@@ -58,6 +58,8 @@ class OpenStep:
         return self.event.step
 
 
+_Fields: TypeAlias = dict[str, Any]
+
 _TOP = StepPosition()
 _NO_DETAILS = RunDetails()
 _BULKY = (*providers.CONVERSATION, "tools")
@@ -97,10 +99,8 @@ class Journal:
     ) -> RunStarted:
         """Begins the run. `fields` are other fields of `RunStarted`, such as `commit`."""
         fields |= _payload(input)
-        text = details and details.dumps()
-        self._started = self._add(
-            RunStarted, at, name=name, tags=tags or {}, details=text, **fields
-        )
+        fields.update(name=name, tags=tags or {}, details=details and details.dumps())
+        self._started = self._add(RunStarted, at, fields)
         return self._started
 
     def without_conversation(self, call: Call) -> Call:
@@ -125,22 +125,15 @@ class Journal:
             fields = _model_fields(asked)
             body = b"" if too_large else asked.request.body
             fields["digest"] = digest(body)
+        if position != _TOP:
+            fields |= position._asdict()
         with self._lock:
             self._steps += 1
             if isinstance(call, ModelInvocation):
                 delta = self._deltas.write(self._steps, body)
                 fields.update(body=delta.new, base_step=delta.base_step, copies=delta.copies)
-            event = self._add(
-                CallMade,
-                at,
-                step=self._steps,
-                parent=position.parent,
-                agent=position.agent,
-                branch=position.branch,
-                branch_seq=position.branch_seq,
-                outer_seqs=position.outer_seqs,
-                **fields,
-            )
+            fields["step"] = self._steps
+            event = self._add(CallMade, at, fields)
         if self._redactor and isinstance(call, ToolInvocation) and not too_large:
             call = replace(call, arguments=Stored.parse(event.payload, event.types))
         return OpenStep(event, call, too_large)
@@ -164,34 +157,23 @@ class Journal:
                 fields["state"] = dump_state(outcome.state)
         if outcome.duration_us is None:
             fields["duration_us"] = max(0, at - step.event.timestamp_us)
-        return self._answered(
-            step,
-            at,
-            streamed=outcome.streamed,
-            first_byte_us=outcome.first_byte_us,
-            source=source,
-            answered_by=answered_by,
-            notes=notes,
-            **fields,
-        )
+        fields.update(source=source, answered_by=answered_by, notes=notes)
+        fields.update(_step_fields(step), first_byte_us=outcome.first_byte_us)
+        return self._add(CallAnswered, at, fields, outcome.streamed)
 
     def reuse(self, step: OpenStep, recorded: CallAnswered) -> None:
         """Ends a step with a copy of the baseline's answer, without parsing that again."""
         if self._redactor:
             self._redactor.event(recorded)  # so that it learns what the baseline's did here
-        own: dict[str, Any] = {
-            "run_id": self.run_id,
-            "step": step.index,
-            "name": step.event.name,
-            "notes": (),
-        }
-        own.update(source="log", answered_by=recorded.step, timestamp_us=self._now_us())
-        with self._lock:
-            self._append(recorded.model_copy(update=own | {"seq": self.seq}))
+        fields = vars(recorded).copy()
+        fields.update(_step_fields(step), source="log", answered_by=recorded.step, notes=())
+        fields.update(run_id=self.run_id, timestamp_us=self._now_us())
+        self._append(CallAnswered, fields)
 
     def miss(self, step: OpenStep, why: str) -> None:
         """Ends a step for which the recording has no answer."""
-        self._answered(step, None, status="missed", source="log", notes=(why,))
+        fields = _step_fields(step) | {"status": "missed", "source": "log", "notes": (why,)}
+        self._add(CallAnswered, None, fields)
 
     def sample(
         self,
@@ -207,18 +189,11 @@ class Journal:
         """Adds a live model's answer that the agent never sees. Defaults are the step's."""
         asked = {"provider": provider or step.event.provider, "model": model or step.event.model}
         fields = _outcome_fields(replace(step, event=step.event.model_copy(update=asked)), outcome)
-        return self._add(
-            Sampled,
-            None,
-            step=step.index,
-            role=role,
-            answered_by=answered_by,
-            notes=notes,
-            **fields,
-        )
+        fields.update(step=step.index, role=role, answered_by=answered_by, notes=notes)
+        return self._add(Sampled, None, fields)
 
     def tag(self, tags: Mapping[str, str]) -> None:
-        self._add(Tagged, None, tags=tags)
+        self._add(Tagged, None, {"tags": tags})
 
     def end(
         self,
@@ -234,21 +209,19 @@ class Journal:
         notes = [stop.message, *notes] if stop else list(notes)
         if ending.left_early and ending.output:
             details = details.model_copy(update={"left_after": len(ending.output.value)})
+        fields = _payload(ending.output) if ending.output else {}
+        fields.update(
+            name=self._started.name if self._started else "",
+            status=ending.status,
+            error_type=ending.error and ending.error.type,
+            error=ending.error and ending.error.dumps(),
+            duration_us=self._started and max(0, at - self._started.timestamp_us),
+            stop=stop and stop.kind,
+            notes=notes,
+            details=details.dumps(),
+        )
         with self._lock:
-            event = self._add(
-                RunEnded,
-                at,
-                name=self._started.name if self._started else "",
-                status=ending.status,
-                error_type=ending.error and ending.error.type,
-                error=ending.error and ending.error.dumps(),
-                duration_us=self._started and max(0, at - self._started.timestamp_us),
-                stop=stop and stop.kind,
-                notes=notes,
-                details=details.dumps(),
-                streamed=ending.streamed,
-                **(_payload(ending.output) if ending.output else {}),
-            )
+            event = self._add(RunEnded, at, fields, ending.streamed)
             self.ended = True
             self._deltas = DeltaWriter()
         return event
@@ -256,18 +229,10 @@ class Journal:
     def abort(self, stop: "Stop") -> None:
         """Ends the run as incomplete. It stores no value and redacts nothing, so it cannot fail."""
         name = self._started.name if self._started else ""
+        fields: _Fields = {"run_id": self.run_id, "timestamp_us": self._now_us(), "name": name}
+        fields.update(status="incomplete", stop=stop.kind, notes=(stop.message,))
         with self._lock:
-            self._append(
-                RunEnded(
-                    run_id=self.run_id,
-                    seq=self.seq,
-                    timestamp_us=self._now_us(),
-                    name=name,
-                    status="incomplete",
-                    stop=stop.kind,
-                    notes=(stop.message,),
-                )
-            )
+            self._append(RunEnded, fields)
             self.ended = True
 
     def _as_stored(self, call: ModelInvocation) -> ModelInvocation:
@@ -275,38 +240,38 @@ class Journal:
             call = replace(call, parsed=json.loads(call.request.body))
         return self._redactor.model_call(call) if self._redactor else call
 
-    def _answered(self, step: OpenStep, at: int | None, **fields: Any) -> CallAnswered:
-        call = step.event
-        return self._add(
-            CallAnswered, at, step=call.step, step_kind=call.step_kind, name=call.name, **fields
-        )
-
-    def _add(self, model: type[_E], at: int | None, /, streamed: bool = False, **fields: Any) -> _E:
+    def _add(self, model: type[_E], at: int | None, fields: _Fields, streamed: bool = False) -> _E:
         """Redacts an event, numbers it and emits it."""
-        fields.update(run_id=self.run_id, timestamp_us=at or self._now_us())
+        fields["run_id"], fields["timestamp_us"] = self.run_id, at or self._now_us()
         if self._redactor:
             # Numbered afterwards, because the user's redact function may take any time.
             unnumbered = self._redactor.event(model(seq=0, **fields), streamed=streamed)
-            fields = {k: v for k, v in self._redactor.annotated(unnumbered) if k != "seq"}
+            fields = dict(self._redactor.annotated(unnumbered))
+        return self._append(model, fields)
+
+    def _append(self, model: type[_E], fields: _Fields) -> _E:
         with self._lock:
-            event = model(seq=self.seq, **fields)
-            self._append(event)
+            fields["seq"] = self.seq
+            event: _E = model.__pydantic_validator__.validate_python(fields)
+            if not self.ended:
+                self.seq += 1
+                self._emit(event)
         return event
 
-    def _append(self, event: TraceEvent) -> None:
-        if not self.ended:
-            self.seq += 1
-            self._emit(event)
 
-
-def _payload(value: Stored) -> dict[str, Any]:
+def _payload(value: Stored) -> _Fields:
     text = dumps(value.value)
     if len(text) > MAX_VALUE_BYTES // 4 and len(text.encode()) > MAX_VALUE_BYTES:
         return {"payload": None, "types": {"": f"{OPAQUE}a value {TOO_LARGE}"}}
     return {"payload": text, "types": value.types}
 
 
-def _tool_fields(call: ToolInvocation) -> dict[str, Any]:
+def _step_fields(step: OpenStep) -> _Fields:
+    call = step.event
+    return {"step": call.step, "step_kind": call.step_kind, "name": call.name}
+
+
+def _tool_fields(call: ToolInvocation) -> _Fields:
     return _payload(call.arguments) | {
         "step_kind": call.kind,
         "name": call.name,
@@ -316,7 +281,7 @@ def _tool_fields(call: ToolInvocation) -> dict[str, Any]:
     }
 
 
-def _model_fields(call: ModelInvocation) -> dict[str, Any]:
+def _model_fields(call: ModelInvocation) -> _Fields:
     model, parameters = providers.read_settings(call.provider, call.request.url, call.parsed)
     return {
         "step_kind": "model",
@@ -329,9 +294,9 @@ def _model_fields(call: ModelInvocation) -> dict[str, Any]:
     }
 
 
-def _outcome_fields(step: OpenStep, outcome: Outcome) -> dict[str, Any]:
+def _outcome_fields(step: OpenStep, outcome: Outcome) -> _Fields:
     provider, response = step.event.provider, outcome.response
-    fields: dict[str, Any] = {
+    fields: _Fields = {
         "provider": provider,
         "model": step.event.model,
         "duration_us": outcome.duration_us,

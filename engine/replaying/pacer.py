@@ -32,6 +32,8 @@ class Pacer:
 
     def release(self, step: Step, asked_at: float, may_wait: bool) -> bool:
         """Releases the step's answer if it is due, and returns whether it did. Never blocks."""
+        if not self._waiting:
+            return True
         with self._lock:
             return self._release(step, asked_at, may_wait)
 

@@ -75,7 +75,7 @@ class _BaseStep:
             answer.status,
             None if answer.payload is None else Stored.parse(answer.payload, answer.types),
             _response(answer, answer.pieces),
-            self.error,
+            Raised.parse(answer.error_type, answer.error),
             answer.first_byte_us,
             parse_state(answer.state),
             answer.duration_us,
