@@ -67,7 +67,10 @@ def pinned_wall_clock() -> Iterator[None]:
         if (replayer := current_replayer()) and replayer.active:
             if not is_permitted() and not _needs_real_time(sys._getframe(1)):
                 return replayer.clock.time_ns()
-        return outer[0].time_ns() if outer else time_machine.escape_hatch.time.time_ns()
+        try:
+            return outer[0].time_ns() if outer else time_machine.escape_hatch.time.time_ns()
+        except ValueError:  # another thread has just ended the replay, and the clock is real again
+            return time.time_ns()
 
     with time_machine.travel(timedelta()) as traveller:
         traveller.time_ns = time_ns  # type: ignore[method-assign]

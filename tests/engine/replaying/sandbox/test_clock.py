@@ -8,6 +8,7 @@ import time_machine
 
 import replay_engine
 from replay_engine import agent, model, now, replay_run, uuid4
+from replay_engine.replaying.sandbox.clock import pinned_wall_clock
 from tests.support.recording import record
 
 LAST_YEAR = dt.datetime(2025, 6, 1, 12, tzinfo=dt.UTC)
@@ -62,3 +63,10 @@ def test_mask_covers_text_that_the_clock_cannot():
     assert replay_run(run, later).verdict == "diverged"
     Path("pyproject.toml").write_text("[tool.replay-engine]\nmask = ['\\d{4}-\\d\\d-\\d\\d']")
     assert replay_run(run, later).verdict == "identical"
+
+
+def test_a_thread_that_asks_just_as_the_replay_ends_gets_the_real_time():
+    with pinned_wall_clock():
+        already_entered = time_machine.traveller_stack[-1].time_ns
+    before = time.time_ns()
+    assert before <= already_entered() <= time.time_ns()
