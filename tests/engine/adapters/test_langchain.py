@@ -57,10 +57,8 @@ def asking(graph, how="sync"):
         yield from graph.stream(given(question), stream_mode="updates")
 
     async def events(question):
-        stream = graph.astream_events(given(question), include_types=["tool"])
-        # The tools run in threads, so whether one ends before the next starts is chance.
-        for seen in sorted([(event["event"], event["name"]) async for event in stream]):
-            yield seen
+        async for event in graph.astream_events(given(question), include_types=["tool"]):
+            yield event["event"], event["name"]
 
     async def tokens(question):
         async for chunk, _ in graph.astream(given(question), stream_mode="messages"):
