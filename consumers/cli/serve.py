@@ -54,8 +54,8 @@ def command(
     """Serve the live, read-only dashboard, with its API and its metrics."""
     if absent := missing_packages():
         raise UsageError(
-            f"The dashboard needs {' and '.join(absent)}. Install replay-engine with its "
-            "`dashboard` extra, or write a file with `replay-engine report --html FILE`."
+            f"The dashboard needs {' and '.join(absent)}. Install the `dashboard` extra, as in "
+            "pip install 'path/to/replay-engine[dashboard]', or write a file with `report --html`."
         )
     from replay_engine.consumers.dashboard.app import Server
     from replay_engine.consumers.dashboard.guard import Access
