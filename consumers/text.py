@@ -37,11 +37,6 @@ def short_id(run_id: str) -> str:
     return one_line(run_id[-12:] if len(run_id) == 36 and run_id[23] == "-" else run_id)
 
 
-def counted(number: int, noun: str) -> str:
-    """As in `1 run` and `1,200 runs`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def local_time(timestamp_us: int) -> str:
     """The time in the local zone, which is the one that `--since` assumes."""
     if not is_dated(timestamp_us):

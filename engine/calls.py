@@ -36,7 +36,10 @@ Send: TypeAlias = Callable[[Request], Response]
 
 @dataclass(frozen=True, slots=True)
 class ToolInvocation:
-    """A call of a tool. With kind `value`, it reads a recorded value such as the time instead."""
+    """A call of a tool. With kind `value`, it reads a recorded value such as the time instead.
+
+    `effect`, `ignore` and `live` are what the user gave to `@tool`.
+    """
 
     name: str
     arguments: Stored

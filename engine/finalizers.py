@@ -16,15 +16,15 @@ _T = TypeVar("_T")
 
 # Both callbacks are written in C, since one in Python would swallow a Ctrl-C. Each keeps the phase
 # and the details that it is called with: the first for the process, the second for the thread.
-_latest = Exception("stop")
+_gc_phase = Exception("stop")
 _here = threading.local()
-gc.callbacks.extend((_latest.__init__, partial(setattr, _here)))  # type: ignore[misc]
+gc.callbacks.extend((_gc_phase.__init__, partial(setattr, _here)))  # type: ignore[misc]
 _spared: list[Context] = []
 
 
 def collecting() -> bool:
     """Whether the collector has interrupted this thread, and so is what runs the caller."""
-    phase = _latest.args
+    phase = _gc_phase.args
     return phase[0] == "start" and phase[1] is getattr(_here, "start", None)
 
 
@@ -34,14 +34,14 @@ def assign(variable: ContextVar[_T], value: _T) -> None:
     Python 3.11 collects inside `ContextVar.set` and `copy_context`, and crashes if a finalizer's
     change frees what they were reading: https://github.com/python/cpython/issues/148891
     """
-    if _latest.args[0] == "stop":
+    if _gc_phase.args[0] == "stop":
         _spared.clear()
     elif collecting():
         _spared.append(copy_context())
     variable.set(value)
 
 
-class setting(Generic[_T]):
+class context_value(Generic[_T]):
     """Runs a block with a context variable set. The variable must have a default.
 
     It takes no token. On Python 3.11 a finalizer that reads a variable during its `reset` leaves

@@ -89,3 +89,4 @@ class ReplayPlan(BaseModel):
     replay_topic: str | None = None
     suite: str | None = None
     planned: int | None = None
+    """How many runs were selected, or `None` if the replay follows its topic."""

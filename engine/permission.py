@@ -6,14 +6,14 @@ The log's threads hold it, and so do a judge and a live replay's call to its mod
 
 from contextvars import ContextVar
 
-from replay_engine.finalizers import collecting, setting
+from replay_engine.finalizers import collecting, context_value
 
 _permitted: ContextVar[bool] = ContextVar("replay_engine_permitted", default=False)
 
 
-def permitted() -> setting[bool]:
+def permitted() -> context_value[bool]:
     """Holds the permission for a `with` block. A new thread must take it for itself."""
-    return setting(_permitted, True)
+    return context_value(_permitted, True)
 
 
 def is_permitted() -> bool:

@@ -43,24 +43,24 @@ def command(
     model's answer to another request.
     """
     from replay_engine.log import open_log
-    from replay_engine.suites.accept import renew_suite
+    from replay_engine.suites.accept import accept_replay
 
     stats = output.read_stats()
     with open_log(settings) as log:
-        renewals = renew_suite(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
-    counts = Counter(renewal.outcome for renewal in renewals)
+        results = accept_replay(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
+    counts = Counter(result.outcome for result in results)
     if as_json:
-        for renewal in renewals:
-            output.print_json(asdict(renewal))
+        for result in results:
+            output.print_json(asdict(result))
     else:
         from replay_engine.consumers.terminal.printer import Printer
 
         printer = Printer(output.console())
-        for renewal in renewals:
-            if renewal.outcome != "unchanged":
-                style = "red" if renewal.outcome == "refused" else "green"
-                label = (renewal.outcome.ljust(10), style)
-                printer.row([label, f"{short_id(renewal.id)}  "], renewal.reason or "", lines=6)
+        for result in results:
+            if result.outcome != "unchanged":
+                style = "red" if result.outcome == "refused" else "green"
+                label = (result.outcome.ljust(10), style)
+                printer.row([label, f"{short_id(result.id)}  "], result.reason or "", lines=6)
         totals = ", ".join(f"{counts[o]:,} {o}" for o in ("accepted", "unchanged", "refused"))
-        printer.line(f"{suite}, from the replay {one_line(renewals[0].replay_id)}: {totals}.")
+        printer.line(f"{suite}, from the replay {one_line(results[0].replay_id)}: {totals}.")
     return exits.worst(exits.NO_ANSWER if counts["refused"] else exits.OK, output.exit_code(stats))

@@ -10,8 +10,9 @@ from replay_engine.clock import now_us
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
-from replay_engine.consumers.text import counted, one_line, short_id
+from replay_engine.consumers.text import one_line, short_id
 from replay_engine.errors import LogError, UsageError
+from replay_engine.plural import counted
 from replay_engine.runs.selection import Selection, parse_duration
 from replay_engine.settings import Settings
 

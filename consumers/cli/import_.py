@@ -13,7 +13,8 @@ import click
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli.flags import common_options, json_option
 from replay_engine.consumers.terminal.output import console, print_json, warn
-from replay_engine.consumers.text import counted, one_line, short_id
+from replay_engine.consumers.text import one_line, short_id
+from replay_engine.plural import counted
 from replay_engine.runs.selection import parse_tags
 from replay_engine.settings import Settings
 
@@ -58,9 +59,9 @@ def command(
 ) -> int:
     """Bring in runs from transcripts, other tools' traces, or a suite.
 
-    Reads chat transcripts (OpenAI or Anthropic messages), OpenTelemetry GenAI and OpenInference
-    spans, and Langfuse and LangSmith exports, and tells which is which. A FILE may be JSON or
-    JSON Lines, gzipped, or - for standard input. Importing a run again adds nothing.
+    Reads chat transcripts (OpenAI or Anthropic messages), OpenTelemetry GenAI, OpenInference and
+    Vercel AI spans, and Jaeger, Langfuse and LangSmith exports, and tells which is which. A FILE
+    may be JSON or JSON Lines, gzipped, or - for standard input. Importing a run again adds nothing.
     """
     from replay_engine.importing.importer import Imported, Labels, Skipped, import_files
     from replay_engine.log import open_log

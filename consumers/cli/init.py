@@ -4,7 +4,7 @@ import click
 
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
-from replay_engine.consumers.text import counted
+from replay_engine.plural import counted
 from replay_engine.settings import Settings
 
 

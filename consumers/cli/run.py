@@ -12,8 +12,8 @@ from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.logs import logging_as
 from replay_engine.consumers.terminal import output
-from replay_engine.consumers.text import counted
 from replay_engine.errors import UsageError
+from replay_engine.plural import counted
 
 if TYPE_CHECKING:
     from replay_engine.consumers.runner.command import ReplayCommand
@@ -74,7 +74,7 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
         if published or (summary.runs and not replay.as_json):
             display.print_summary(summary)
         code = exit_code(summary) if signal is None else exits.OK
-        return exits.worst(code, session.runner.log_stop()) if replay.continuous else code
+        return exits.worst(code, session.runner.report_stop()) if replay.continuous else code
 
 
 def _estimate(replay: "ReplayCommand") -> int:

@@ -8,8 +8,9 @@ import click
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
-from replay_engine.consumers.text import counted, safe
+from replay_engine.consumers.text import safe
 from replay_engine.errors import UsageError
+from replay_engine.plural import counted
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:

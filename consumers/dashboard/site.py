@@ -28,8 +28,8 @@ from replay_engine.consumers.pages.render import (
     render,
 )
 from replay_engine.consumers.pages.views import RUNS_PER_PAGE
-from replay_engine.consumers.text import counted
 from replay_engine.errors import LogError
+from replay_engine.plural import counted
 from replay_engine.runs.selection import STATUSES
 
 _LINKS = ServerLinks()

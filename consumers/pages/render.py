@@ -14,6 +14,7 @@ from replay_engine.consumers import text
 from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
 from replay_engine.diffing.headlines import dotted
+from replay_engine.plural import counted
 from replay_engine.results.index import VERDICTS
 
 _Item = TypeVar("_Item")
@@ -64,7 +65,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     filters = (
-        *(text.counted, text.duration, text.is_dated, text.number, text.one_line, text.percent),
+        *(counted, text.duration, text.is_dated, text.number, text.one_line, text.percent),
         *(text.readable, text.short_id, text.utc_time, dotted),
     )
     environment.filters |= {function.__name__: function for function in filters}

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.reports import ReportData
-from replay_engine.consumers.text import counted, measures, one_line, percent, safe, short_id
+from replay_engine.consumers.text import measures, one_line, percent, safe, short_id
+from replay_engine.plural import counted
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import VERDICTS
 from replay_engine.schemas.results import Summary

@@ -79,7 +79,7 @@ class Runner:
                 _log.warning("the log failed; trying again", extra={"error": str(error)})
                 retry_at = time.monotonic() + _RETRY_S
 
-    def log_stop(self) -> int:
+    def report_stop(self) -> int:
         """Logs why a continuous runner has stopped, and returns the exit code for that."""
         if self.out_of_calls:
             _log.error("stopped: --max-calls is used up", extra={"max_calls": self.budget.limit})

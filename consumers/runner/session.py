@@ -137,7 +137,7 @@ class ReplaySession:
         """Works until a signal, `--limit` or `--max-calls` stops it, and returns the exit code."""
         with on_signals() as stop:
             self.runner.run(stop, on_result)
-        return self.runner.log_stop()
+        return self.runner.report_stop()
 
     def subscribe_to_runs(self) -> ReplayPlan:
         """Makes the runner replay the recorded runs as they arrive."""

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from replay_engine.consumers import exits
-from replay_engine.consumers.text import counted, safe, strict_json
+from replay_engine.consumers.text import safe, strict_json
 from replay_engine.jsontext import Json
+from replay_engine.plural import counted
 
 if TYPE_CHECKING:
     from rich.console import Console

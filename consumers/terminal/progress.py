@@ -9,8 +9,9 @@ from replay_engine.consumers.terminal import output
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.terminal.report import TerminalReport
 from replay_engine.consumers.terminal.verdicts import VERDICT_STYLES, print_verdict
-from replay_engine.consumers.text import counted, safe
+from replay_engine.consumers.text import safe
 from replay_engine.options import ReplayPlan
+from replay_engine.plural import counted
 from replay_engine.results.tally import CurrentVerdict, Tally
 from replay_engine.schemas.results import Summary
 

@@ -6,10 +6,11 @@ from replay_engine.consumers.command_lines import command_line, log_flags, nearb
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
-from replay_engine.consumers.text import UNKNOWN, counted, measures, one_line, percent, short_id
+from replay_engine.consumers.text import UNKNOWN, measures, one_line, percent, short_id
 from replay_engine.diffing.headlines import GroupKind, headline
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
+from replay_engine.plural import counted
 from replay_engine.results.answers import answer
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import Tally

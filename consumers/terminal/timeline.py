@@ -12,7 +12,8 @@ from replay_engine.consumers.terminal.printer import (
     as_json,
     as_result,
 )
-from replay_engine.consumers.text import counted, duration, local_time, one_line, readable
+from replay_engine.consumers.text import duration, local_time, one_line, readable
+from replay_engine.plural import counted
 from replay_engine.providers.neutral import Message, Reply, Usage
 from replay_engine.runs.run import Run
 from replay_engine.runs.snapshot import RunSnapshot, usage_of

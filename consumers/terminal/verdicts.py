@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from replay_engine.consumers.terminal.output import console, print_events
 from replay_engine.consumers.terminal.printer import Printer, Styled
-from replay_engine.consumers.text import counted, one_line, short_id
+from replay_engine.consumers.text import one_line, short_id
 from replay_engine.diffing.headlines import headline
 from replay_engine.diffing.verdicts import Result
+from replay_engine.plural import counted
 from replay_engine.results.answers import answer
 from replay_engine.results.tally import CurrentVerdict
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName

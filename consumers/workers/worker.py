@@ -18,11 +18,11 @@ from typing import Any
 
 from replay_engine.calls import AmbientAnswers
 from replay_engine.capture.ambient import answer_outside_runs_from
+from replay_engine.capture.tools import agent_name
 from replay_engine.consumers.workers import messages
 from replay_engine.consumers.workers.fingerprint import code_digest, collect_prompt_files
 from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig
 from replay_engine.errors import CorruptRunError, UsageError
-from replay_engine.recording.agents import agent_name
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
 from replay_engine.replaying.sandbox.process import enter_replay
 from replay_engine.targets import load, own_line, raised
@@ -80,7 +80,7 @@ class _Worker:
             if self._setup is not None and not async_setup:
                 with self._setup_errors():
                     stack.enter_context(self._setup)
-            if async_setup or _is_async(self._candidate):
+            if async_setup or _needs_event_loop(self._candidate):
                 # Not `asyncio.run`, which waits for whatever the candidate has left behind.
                 loop = asyncio.new_event_loop()
                 asyncio.set_event_loop(loop)
@@ -122,13 +122,13 @@ class _Worker:
             if async_setup:
                 with self._setup_errors():
                     await stack.enter_async_context(self._setup)
-            if _is_async(self._candidate):
+            if _needs_event_loop(self._candidate):
                 self._loop = loop if self._config.slots > 1 else None
             elif self._candidate is not None and self._ready.name is None:
                 self._candidate = _with_results_awaited_on(loop, self._candidate)
             self._announce_ready()
             while job := await loop.run_in_executor(waiter, self._jobs.get):
-                if _is_async(self._candidate):
+                if _needs_event_loop(self._candidate):
                     running.add(loop.create_task(self._attempt_on_loop(job)))
                 else:
                     context = contextvars.copy_context()
@@ -228,7 +228,7 @@ def _with_results_awaited_on(loop: asyncio.AbstractEventLoop, wrapper: Callable[
     return call
 
 
-def _is_async(candidate: Callable[..., Any] | None) -> bool:
+def _needs_event_loop(candidate: Callable[..., Any] | None) -> bool:
     functions = (candidate, type(candidate).__call__)
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in functions)
 

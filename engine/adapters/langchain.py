@@ -17,7 +17,7 @@ from replay_engine.adapters.langgraph.interrupts import InterruptTracker
 from replay_engine.adapters.patch import wrap, wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall, innermost, module_of
 from replay_engine.capture.boundary import guarded
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 
 # Tools from these modules call an MCP server, and the MCP adapter makes their step.
 _MCP = ("langchain.mcp.", "langchain_mcp_adapters.")
@@ -34,12 +34,12 @@ def patch(module: ModuleType) -> None:
 
 
 def _run(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with setting(_call_id, kwargs.get("tool_call_id")), setting(_running, None):
+    with context_value(_call_id, kwargs.get("tool_call_id")), context_value(_running, None):
         return method(*args, **kwargs)
 
 
 async def _arun(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with setting(_call_id, kwargs.get("tool_call_id")), setting(_running, None):
+    with context_value(_call_id, kwargs.get("tool_call_id")), context_value(_running, None):
         return await method(*args, **kwargs)
 
 
@@ -47,7 +47,7 @@ def _body(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     execute = partial(method, tool, *args, **kwargs)
     if (call := _call(method, tool, args, kwargs)) is None:
         return execute()
-    with setting(_running, tool), InterruptTracker(call.spec.live) as interrupts:
+    with context_value(_running, tool), InterruptTracker(call.spec.live) as interrupts:
         return call.make(interrupts.noting_execution(execute))
 
 
@@ -55,7 +55,7 @@ async def _abody(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     execute: Callable[[], Awaitable[Any]] = partial(method, tool, *args, **kwargs)
     if (call := _call(method, tool, args, kwargs)) is None:
         return await execute()
-    with setting(_running, tool), InterruptTracker(call.spec.live) as interrupts:
+    with context_value(_running, tool), InterruptTracker(call.spec.live) as interrupts:
         return await call.amake(interrupts.noting_execution(execute))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from replay_engine.adapters.patch import wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall
 from replay_engine.capture.boundary import current_state
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 
 _OWN = "pydantic_ai."
 _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset", default=None)
@@ -33,7 +33,7 @@ async def _call_tool(
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
     function = getattr(schema, "function", method)
     call = FrameworkToolCall(name, lambda: tool_args, [function], classes=_classes, shown=_shown)
-    with setting(_running, this):
+    with context_value(_running, this):
         return await call.amake(lambda: method(toolset, name, tool_args, ctx, tool))
 
 

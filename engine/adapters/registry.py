@@ -20,8 +20,8 @@ class Adapter:
     patches: Mapping[str, str]
     """For each module of the library, the adapter's function that takes and patches it."""
     essential: bool = True
-    """If patching fails, a replay could really run a tool or write to a store, so none may start.
-    False where the sandbox would refuse the call anyway, or only spurious differences follow."""
+    """Whether replay refuses to start if this patch fails. True where a tool or a store would
+    otherwise really run; false where the sandbox stops the call, or nothing real is at stake."""
     early: bool = False
     """Installed when `agent` is imported, and not at the first run, for use at start-up."""
 

@@ -14,7 +14,7 @@ from replay_engine.calls import ToolInvocation
 from replay_engine.capture.boundary import current_state, guarded, unless_replaying
 from replay_engine.capture.invocation import PLAIN_CODEC, ResultCodec, ainvoke, invoke
 from replay_engine.capture.values.encode import store
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 
 _T = TypeVar("_T")
 
@@ -37,8 +37,8 @@ class StorageAccess:
 
     def make(self, real: Callable[[], Any]) -> Any:
         def really() -> Any:
-            with setting(within_storage, True):
-                return unless_replaying(real, self.in_replay)() if self._is_local else real()
+            with context_value(within_storage, True):
+                return unless_replaying(real, self.in_replay)() if self._uses_in_replay else real()
 
         step = self.step
         result = invoke(lambda: step, really, self.codec) if step else really()
@@ -51,8 +51,8 @@ class StorageAccess:
             return self.in_replay()
 
         async def really() -> Any:
-            with setting(within_storage, True):
-                return await (unless_replaying(real, in_replay) if self._is_local else real)()
+            with context_value(within_storage, True):
+                return await (unless_replaying(real, in_replay) if self._uses_in_replay else real)()
 
         step = self.step
         result = await (ainvoke(lambda: step, really, self.codec) if step else really())
@@ -61,7 +61,7 @@ class StorageAccess:
         return result
 
     @property
-    def _is_local(self) -> bool:
+    def _uses_in_replay(self) -> bool:
         return self.step is None or self.step.live
 
 

@@ -17,14 +17,15 @@ from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope, in_scope, scope_variable
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import is_context, name_of
-from replay_engine.capture.tools import ToolSpec, already_a_step, tool_spec
+from replay_engine.capture.tools import ToolSpec, agent_name, already_a_step, tool_spec
 from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
 from replay_engine.capture.values.encode import store
 from replay_engine.capture.values.exceptions import restore_error
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 from replay_engine.stored import Stored
 
-_CALLS_DEEP = 3
+_CALLEE_DEPTH = 3
+"""How many calls deep `classes_named_by` looks."""
 
 
 def _unchanged(value: Any) -> Any:
@@ -77,7 +78,7 @@ class FrameworkToolCall:
                 # The name that the model knows, unless `@tool` was given another.
                 renamed = declared.name != name_of(function)
                 return declared if renamed else replace(declared, name=self.name)
-        agents = [hasattr(function, "__replay_engine_agent__") for function in self.functions]
+        agents = [agent_name(function) is not None for function in self.functions]
         if self.sub_agent or self.internal or (agents and all(agents)):
             return ToolSpec(self.name, effect="none", live=True)
         return ToolSpec(self.name)
@@ -93,7 +94,7 @@ class FrameworkToolCall:
         scope = current_scope() if self.sub_agent else None
         within = scope.of_sub_agent(self.sub_agent or "") if scope else scope_variable.get()
         declared = tuple(filter(None, map(tool_spec, self.functions)))
-        with in_scope(within), setting(already_a_step, declared):
+        with in_scope(within), context_value(already_a_step, declared):
             yield
 
     def _hints(self) -> list[Any]:
@@ -127,7 +128,7 @@ def classes_named_by(functions: Iterable[Any]) -> list[Any]:
     found: list[Any] = []
     seen: set[int] = set()
     level = list(functions)
-    for _ in range(_CALLS_DEEP + 1):
+    for _ in range(_CALLEE_DEPTH + 1):
         mentioned: list[Any] = []
         for value in map(innermost, level):
             if id(value) in seen:

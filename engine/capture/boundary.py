@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
 from replay_engine.capture import child_processes
 from replay_engine.capture.run_state import RunState
-from replay_engine.finalizers import collecting, setting
+from replay_engine.finalizers import collecting, context_value
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -101,7 +101,10 @@ class Handler(Protocol):
     def tag(self, tags: dict[str, str]) -> None: ...
 
     def failed(self, error: Exception) -> None:
-        """Reports a failure of capture itself. Raises only if the user asked for strictness."""
+        """Reports a failure of capture itself.
+
+        A recorder raises only if it is strict. A replayer always ends the attempt.
+        """
 
 
 class EndListener(Protocol):
@@ -177,12 +180,12 @@ def current_state() -> RunState:
     return scope.state if scope else RunState()
 
 
-def in_scope(scope: Scope | None) -> setting[Scope | None]:
+def in_scope(scope: Scope | None) -> context_value[Scope | None]:
     """Runs a block in a scope, or with `None` outside any run."""
-    return setting(scope_variable, scope)
+    return context_value(scope_variable, scope)
 
 
-def executing(ticket: Ticket) -> setting[Scope | None]:
+def executing(ticket: Ticket) -> context_value[Scope | None]:
     """Surrounds the real call. Steps made meanwhile are its children."""
     scope = current_scope()
     if scope is None:

@@ -313,3 +313,12 @@ def _wrap_async_generator(
                     await runner.throw(error)
 
     return generate
+
+
+def mark_agent(function: object, name: str) -> None:
+    vars(function)["__replay_engine_agent__"] = name
+
+
+def agent_name(function: object) -> str | None:
+    """The name of an `@agent`, or `None` for any other function."""
+    return cast(str | None, getattr(function, "__replay_engine_agent__", None))

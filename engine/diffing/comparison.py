@@ -50,10 +50,10 @@ def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
         interruption = interruption or unjudged.outage(alignment)
     comparer = TextComparer(context, judge)
 
-    answer = last_decision(alignment.recorded) if recorded.output is None else None
+    final_decision = last_decision(alignment.recorded) if recorded.output is None else None
     differences = compare_inputs(recorded, candidate, context)
     steps = StepDiff(alignment, context, comparer)
-    differences += steps.differences(final=answer)
+    differences += steps.differences(final=final_decision)
     differences += compare_order(alignment, context)
     if context.level == "effects":
         differences = count_effects(differences, steps)
@@ -86,13 +86,13 @@ def _compare_requests(result: Comparison, context: DiffContext) -> None:
             break
     result.differences += requests.differences
     result.changes += requests.changes
-    unasked = (
+    borrowed_answers = (
         after.answered_by
         for before, after in result.alignment.rows
         if isinstance(after, ModelStep) and after.source == "log" and not after.samples
         if after.answered_by not in (None, before and before.index)
     )
-    if (step := requests.unseen or next(unasked, None)) and context.is_replay:
+    if (step := requests.unseen or next(borrowed_answers, None)) and context.is_replay:
         why = f"no model has seen the request of step {step}. Try --mode stepwise or --mode live"
         result.reasons.append(UnjudgedReason("changed request", why))
 

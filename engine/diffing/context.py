@@ -13,7 +13,7 @@ from replay_engine.options import ReplayOptions
 from replay_engine.providers.neutral import Reply, ToolCall
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
-from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
+from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep, took_effect
 from replay_engine.schemas import Effect
 from replay_engine.stored import Stored
 
@@ -97,18 +97,12 @@ class DiffContext:
         known = (field for field in found if not any(is_within(field.path, part) for part in lost))
         return list(islice(known, MAX_FIELDS))
 
-    def took_effect(self, step: ToolStep) -> bool:
-        """Whether the call may have changed something: always, unless the log shows it failed."""
-        if step.source == "substituted" or step.status not in ("ok", "failed"):
-            return True
-        return step.status == "ok" and not self.rules.is_failure(step.name, step.result)
-
     def _step_call(self, step: ToolStep | ValueStep) -> Action:
         arguments = without_ignored(step.arguments, self._ignored(step.name))
         effect, changes_world = None, False
         if isinstance(step, ToolStep):
             effect = self.rules.effect(step.name, step.call.effect or self._effects.get(step.name))
-            changes_world = effect == "write" and self.took_effect(step)
+            changes_world = effect == "write" and took_effect(step, self.rules)
         unstored = step.status == "too_large" and step.call.payload is None
         return Action(
             step.name,

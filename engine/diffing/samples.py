@@ -14,7 +14,7 @@ from replay_engine.diffing.differences import Action, Difference
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.diffing.text import TextComparer
 from replay_engine.providers.neutral import Reply
-from replay_engine.runs.steps import ModelStep, Sample
+from replay_engine.runs.steps import ModelStep, Sample, took_effect
 from replay_engine.schemas.trace import Role
 
 
@@ -141,7 +141,9 @@ class SampleDiff:
     @cached_property
     def _failed_calls(self) -> set[Origin]:
         traced = call_origins(self.alignment.recorded, self.context)
-        return {origin for step, origin in traced.items() if not self.context.took_effect(step)}
+        return {
+            origin for step, origin in traced.items() if not took_effect(step, self.context.rules)
+        }
 
 
 def said_instead_of_called(recorded: Reply, candidate: Reply) -> bool:

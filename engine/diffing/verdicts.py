@@ -24,7 +24,7 @@ from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
 
-MAX_VALUE_BYTES = 16 << 10
+MAX_SHOWN_BYTES = 16 << 10
 
 _MAX_NOTE_BYTES = 4 << 10
 _MAX_NOTES = 20
@@ -141,7 +141,7 @@ def _divergence(
     difference: Difference, context: DiffContext, replay_id: str, now: int
 ) -> Divergence:
     recorded, candidate = _json(difference.recorded), _json(difference.candidate)
-    cut = [text and _cut(text, MAX_VALUE_BYTES) for text in (recorded, candidate)]
+    cut = [text and _cut(text, MAX_SHOWN_BYTES) for text in (recorded, candidate)]
     return Divergence(
         replay_id=replay_id,
         timestamp_us=now,
@@ -157,7 +157,7 @@ def _divergence(
         candidate=cut[1],
         truncated=cut != [recorded, candidate],
         counts=difference.counts,
-        detail=_cut(difference.detail, MAX_VALUE_BYTES) if difference.detail else None,
+        detail=_cut(difference.detail, MAX_SHOWN_BYTES) if difference.detail else None,
         model_judged=difference.model_judged,
         consistent=difference.consistent,
         missed=difference.missed,

@@ -14,7 +14,7 @@ from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.redaction import Redactor
-from replay_engine.runs.details import MissingContent, RunDetails
+from replay_engine.runs.details import MISSING_CONTENT, MissingContent, RunDetails
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.stored import Raised, Stored
 
@@ -30,14 +30,14 @@ _FINISH_REASONS = {
 
 @dataclass(frozen=True, slots=True)
 class DraftStep:
-    """A model call has `exchange`. The others have `name`, `arguments` and perhaps `result`."""
+    """A model call has `model_call`. The others have `name`, `arguments` and perhaps `result`."""
 
     kind: str
     name: str = ""
     arguments: Json = None
     result: Stored | None = None
     lacks_arguments: bool = False
-    exchange: CallInfo | None = None
+    model_call: CallInfo | None = None
     error: Raised | None = None
     start_us: int | None = None
     end_us: int | None = None
@@ -75,29 +75,29 @@ def run_id(draft: Draft) -> str:
 
 def all_notes(draft: Draft) -> list[str]:
     """What the source lacked. The wording is fixed, so that a report can count each."""
-    models = [(step, step.exchange) for step in draft.steps if step.exchange]
+    models = [(step, step.model_call) for step in draft.steps if step.model_call]
     tools = [step for step in draft.steps if step.kind == "tool"]
     missing = _missing_content(draft)
     absent = {
-        "timestamps": draft.start_us is None,
-        "model calls": bool(tools and not models),
-        "model name": any(not call.model for _, call in models),
-        "model revision": any(call.reply and not call.revision for _, call in models),
-        "sampling parameters": any(not call.parameters.keys() & _SAMPLING for _, call in models),
-        "token counts": any(call.reply and call.usage.output is None for _, call in models),
-        "tool definitions": any(c.reply and c.reply.calls and not c.tools for _, c in models),
-        "prompt for some model calls": "prompts" in missing,
-        "response for some model calls": "responses" in missing,
-        "result for some tool calls": any(not (step.result or step.error) for step in tools),
+        "no timestamps": draft.start_us is None,
+        "no model calls": bool(tools and not models),
+        "no model name": any(not call.model for _, call in models),
+        "no model revision": any(call.reply and not call.revision for _, call in models),
+        "no sampling parameters": any(not c.parameters.keys() & _SAMPLING for _, c in models),
+        "no token counts": any(call.reply and call.usage.output is None for _, call in models),
+        "no tool definitions": any(c.reply and c.reply.calls and not c.tools for _, c in models),
+        MISSING_CONTENT["prompts"]: "prompts" in missing,
+        MISSING_CONTENT["responses"]: "responses" in missing,
+        "no result for some tool calls": any(not (step.result or step.error) for step in tools),
     }
-    found = [f"the source has no {what}" for what, is_absent in absent.items() if is_absent]
+    found = [f"the source has {what}" for what, is_absent in absent.items() if is_absent]
     if not all(is_balanced(call.turns) for _, call in models):
         found.append("some requests hold a tool call or a result alone, which providers refuse")
     return found + sorted(draft.notes)
 
 
 def _missing_content(draft: Draft) -> tuple[MissingContent, ...]:
-    models = [(step, step.exchange) for step in draft.steps if step.exchange]
+    models = [(step, step.model_call) for step in draft.steps if step.model_call]
     absent: dict[MissingContent, bool] = {
         "prompts": any(not call.turns for _, call in models),
         "responses": any(not (call.reply or step.error) for step, call in models),
@@ -138,7 +138,7 @@ def write_events(draft: Draft, id_: str, redactor: Redactor | None) -> list[Trac
 def _prime_redactor(draft: Draft, redactor: Redactor) -> None:
     """Lets the redactor see every field first, so that it hides their values in earlier text."""
     values = [[step.arguments, step.result and step.result.value] for step in draft.steps]
-    replies = [step.exchange.reply for step in draft.steps if step.exchange]
+    replies = [step.model_call.reply for step in draft.steps if step.model_call]
     asked = [call.arguments for reply in replies if reply for call in reply.calls]
     redactor.stored(Stored([draft.input, draft.output, draft.tags, values, asked]))
 
@@ -208,21 +208,21 @@ class _EventWriter:
 
 
 def _call(step: DraftStep) -> calls.Call:
-    if step.exchange is None:
+    if step.model_call is None:
         name, arguments = encodable(step.name), Stored(step.arguments)
         return calls.ToolInvocation(name, arguments, "tool" if step.kind == "tool" else "value")
-    body = _request(step.exchange)
+    body = _request(step.model_call)
     return calls.ModelInvocation(_PROVIDER, calls.Request("POST", _URL, dumps(body).encode()), body)
 
 
-def _request(exchange: CallInfo) -> Json:
+def _request(model_call: CallInfo) -> Json:
     # OpenAI refuses these two when there are no tools.
-    unusable = () if exchange.tools else ("tool_choice", "parallel_tool_calls")
+    unusable = () if model_call.tools else ("tool_choice", "parallel_tool_calls")
     return without_none(
-        model=exchange.model,
-        tools=exchange.tools or None,
-        **{name: value for name, value in exchange.parameters.items() if name not in unusable},
-        messages=[turn.to_chat() for turn in exchange.turns],
+        model=model_call.model,
+        tools=model_call.tools or None,
+        **{name: value for name, value in model_call.parameters.items() if name not in unusable},
+        messages=[turn.to_chat() for turn in model_call.turns],
     )
 
 
@@ -230,31 +230,31 @@ def _outcome(step: DraftStep) -> calls.Outcome | None:
     """The step's outcome, or `None` if the source has none. A response is never made up."""
     if step.error:
         return calls.Outcome("failed", error=step.error)
-    if step.exchange is None:
+    if step.model_call is None:
         return calls.Outcome(result=step.result) if step.result else None
-    if step.exchange.reply is None:
+    if step.model_call.reply is None:
         return None
-    body = dumps(_completion(step.exchange)).encode()
+    body = dumps(_completion(step.model_call)).encode()
     return calls.Outcome(response=calls.Response(200, body, {"content-type": "application/json"}))
 
 
-def _completion(exchange: CallInfo) -> Json:
-    assert exchange.reply
-    finish = "tool_calls" if exchange.reply.calls else "stop"
-    finish = _FINISH_REASONS.get((exchange.finish or "").lower(), finish)
-    message = exchange.reply.to_chat()
+def _completion(model_call: CallInfo) -> Json:
+    assert model_call.reply
+    finish = "tool_calls" if model_call.reply.calls else "stop"
+    finish = _FINISH_REASONS.get((model_call.finish or "").lower(), finish)
+    message = model_call.reply.to_chat()
     for call in message.get("tool_calls", ()):
         call["id"] = call["id"] or ""
-    cached = exchange.usage.cached
+    cached = model_call.usage.cached
     usage = without_none(
-        prompt_tokens=exchange.usage.input,
-        completion_tokens=exchange.usage.output,
+        prompt_tokens=model_call.usage.input,
+        completion_tokens=model_call.usage.output,
         prompt_tokens_details=None if cached is None else {"cached_tokens": cached},
     )
     return without_none(
-        id=exchange.response_id,
+        id=model_call.response_id,
         object="chat.completion",
-        model=exchange.revision,
+        model=model_call.revision,
         choices=[{"index": 0, "message": message, "finish_reason": finish}],
         usage=usage or None,
     )

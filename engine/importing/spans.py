@@ -44,7 +44,7 @@ class Span:
     """The fields of each, with its name under `event.name`."""
     native: tj.Object = field(default_factory=dict)
     """What the format has in fields of its own, not in attributes: `kind`, `input`, `output`,
-    `model`, `label`, `request` (parameters and tools), `usage` and `call_id`. See `CallInfo`."""
+    `model`, `label`, `request` (parameters and tools), `usage` and `call_id`."""
     tags: dict[str, str] = field(default_factory=dict)
     provider_usage: Json = None
     """The provider's own usage object, where the format keeps it apart from the response."""

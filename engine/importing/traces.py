@@ -76,7 +76,7 @@ def _common_ancestors(calls: list[Node]) -> list[Node]:
 def _unfinished(calls: list[Node], root: Node | None, last: DraftStep) -> str | None:
     if root and root.span.start_us and root.span.end_us is None:
         return "it had not ended when it was exported"
-    reply = last.exchange.reply if last.exchange else None
+    reply = last.model_call.reply if last.model_call else None
     is_cut_off = calls[-1].span.parent is not None and calls[-1].parent is None
     if is_cut_off and (last.kind == "tool" or (reply and reply.calls)):
         return "the export stops before its end: there is no root span and no final answer"
@@ -98,7 +98,7 @@ def _steps(calls: list[Node], enclosing: set[Node], notes: Notes) -> list[DraftS
         if node.info.kind == "tool":
             steps.append(_tool(step, node, by_span.get(node), models, notes))
             continue
-        steps.append(replace(step, exchange=_exchange(node)))
+        steps.append(replace(step, model_call=_model_call(node)))
         for entry in (entry for entry in spanless if entry.model is node):
             if result := tool_calls.find_result(entry, models):
                 notes.add("some tool calls have no span; their results come from later requests")
@@ -137,7 +137,7 @@ def _overlapping(calls: list[Node]) -> set[Node]:
     return found
 
 
-def _exchange(node: Node) -> CallInfo:
+def _model_call(node: Node) -> CallInfo:
     info = node.info
     if node.parent and node.parent.info.kind == "agent":
         info |= CallInfo(parameters=node.parent.info.parameters)
@@ -193,7 +193,7 @@ def _input(header: Span, enclosing: list[Node], top: list[DraftStep]) -> tj.Obje
     given = [header.native.get("input"), *(node.info.input for node in reversed(enclosing))]
     if value := next((value for value in given if value), None):
         return value if isinstance(value, dict) else {"input": value}
-    turns = next((step.exchange.turns for step in top if step.exchange), [])
+    turns = next((step.model_call.turns for step in top if step.model_call), [])
     messages = [turn.to_chat() for turn in turns if turn.role not in ("system", "developer")]
     return {"messages": messages} if messages else {}
 
@@ -203,5 +203,5 @@ def _output(header: Span, enclosing: list[Node], top: list[DraftStep]) -> Json:
         return header.native["output"]
     if output := next((n.info.output for n in reversed(enclosing) if n.info.output), None):
         return output.value
-    last = top[-1].exchange
+    last = top[-1].model_call
     return last.reply.content if last and last.reply else None

@@ -164,7 +164,7 @@ class Outbox(Protocol):
     """Where the recorder puts events. It writes to a local disk, never to the network."""
 
     def has_room(self) -> bool:
-        """Whether a new run may start. Cheap, and never blocks."""
+        """Whether a new run may start. Never blocks. A false answer counts as a dropped run."""
 
     def put(self, topic: str, events: Sequence[TraceEvent]) -> None:
         """Blocks until the events would survive `kill -9` of this process. Raises `LogError`."""

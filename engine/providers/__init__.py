@@ -2,9 +2,7 @@
 
 Every provider is read into the types of `neutral.py`. Import and redaction also use this package's
 `usage.py`, `frames.py` and `tolerant_json.py`. Nothing here does I/O.
-
-To add a provider, subclass `base.WireFormat` in a new module, as `bedrock.py` does, and add a line
-to `FORMATS` in `formats.py`.
+`docs/architecture.md` has the steps for adding a provider.
 """
 
 from replay_engine.providers.credentials import (

@@ -44,13 +44,14 @@ class WireFormat(ABC):
     """
 
     api: ClassVar[Endpoint]
-    """Where a recorded request goes when it is sent again."""
+    """Where a recorded request goes when it is sent again. Every format sets this."""
+    endings: ClassVar[tuple[str, ...]]
+    """How the URL path of a call can end. Every format sets this; no other path is looked at."""
     conversation: ClassVar[str] = "messages"
     """The member of a request that holds the messages."""
     prompt_members: ClassVar[tuple[str, ...]] = ()
-    """The other members that `prompt` accounts for, besides `model` and `tools`."""
-    endings: ClassVar[tuple[str, ...]] = ()
-    """How the path of a call can end."""
+    """The other members that `prompt` reads, besides `model` and `tools`. A member that is in no
+    format's list is compared as a setting."""
     parameters: ClassVar[Mapping[str, KeyPath]] = {}
     """Where each sampling parameter lies in a body, by its neutral name."""
     end_marker: ClassVar[bytes] = b""

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakValueDictionary
 
 from replay_engine.adapters import registry
@@ -23,7 +23,7 @@ from replay_engine.capture.boundary import (
 )
 from replay_engine.capture.generators import AsyncGeneratorRunner, YieldedItems, run_generator
 from replay_engine.capture.signatures import Signature, name_of
-from replay_engine.capture.tools import decorator, is_async
+from replay_engine.capture.tools import decorator, is_async, mark_agent
 from replay_engine.capture.values.encode import store, store_error
 from replay_engine.errors import RecordingError
 from replay_engine.finalizers import collecting
@@ -73,15 +73,10 @@ def agent(
         spec = _AgentSpec(name or name_of(target), labels, Signature(target, omit))
         _declared[spec.name] = spec.signature
         wrapper = _wrapped(target, spec)
-        vars(wrapper)["__replay_engine_agent__"] = spec.name
+        mark_agent(wrapper, spec.name)
         return wrapper
 
     return decorator(wrap, function)
-
-
-def agent_name(function: object) -> str | None:
-    """The name of an `@agent`, or `None` for any other function."""
-    return cast(str | None, getattr(function, "__replay_engine_agent__", None))
 
 
 def declared_annotations(name: str) -> list[Any]:

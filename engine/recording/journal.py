@@ -58,7 +58,7 @@ class OpenStep:
         return self.event.step
 
 
-_Fields: TypeAlias = dict[str, Any]
+_EventFields: TypeAlias = dict[str, Any]
 
 _TOP = StepPosition()
 _NO_DETAILS = RunDetails()
@@ -229,7 +229,7 @@ class Journal:
     def abort(self, stop: "Stop") -> None:
         """Ends the run as incomplete. It stores no value and redacts nothing, so it cannot fail."""
         name = self._started.name if self._started else ""
-        fields: _Fields = {"run_id": self.run_id, "timestamp_us": self._now_us(), "name": name}
+        fields: _EventFields = {"run_id": self.run_id, "timestamp_us": self._now_us(), "name": name}
         fields.update(status="incomplete", stop=stop.kind, notes=(stop.message,))
         with self._lock:
             self._append(RunEnded, fields)
@@ -240,7 +240,9 @@ class Journal:
             call = replace(call, parsed=json.loads(call.request.body))
         return self._redactor.model_call(call) if self._redactor else call
 
-    def _add(self, model: type[_E], at: int | None, fields: _Fields, streamed: bool = False) -> _E:
+    def _add(
+        self, model: type[_E], at: int | None, fields: _EventFields, streamed: bool = False
+    ) -> _E:
         """Redacts an event, numbers it and emits it."""
         fields["run_id"], fields["timestamp_us"] = self.run_id, at or self._now_us()
         if self._redactor:
@@ -249,7 +251,7 @@ class Journal:
             fields = dict(self._redactor.annotated(unnumbered))
         return self._append(model, fields)
 
-    def _append(self, model: type[_E], fields: _Fields) -> _E:
+    def _append(self, model: type[_E], fields: _EventFields) -> _E:
         with self._lock:
             fields["seq"] = self.seq
             event: _E = model.__pydantic_validator__.validate_python(fields)
@@ -259,19 +261,19 @@ class Journal:
         return event
 
 
-def _payload(value: Stored) -> _Fields:
+def _payload(value: Stored) -> _EventFields:
     text = dumps(value.value)
     if len(text) > MAX_VALUE_BYTES // 4 and len(text.encode()) > MAX_VALUE_BYTES:
         return {"payload": None, "types": {"": f"{OPAQUE}a value {TOO_LARGE}"}}
     return {"payload": text, "types": value.types}
 
 
-def _step_fields(step: OpenStep) -> _Fields:
+def _step_fields(step: OpenStep) -> _EventFields:
     call = step.event
     return {"step": call.step, "step_kind": call.step_kind, "name": call.name}
 
 
-def _tool_fields(call: ToolInvocation) -> _Fields:
+def _tool_fields(call: ToolInvocation) -> _EventFields:
     return _payload(call.arguments) | {
         "step_kind": call.kind,
         "name": call.name,
@@ -281,7 +283,7 @@ def _tool_fields(call: ToolInvocation) -> _Fields:
     }
 
 
-def _model_fields(call: ModelInvocation) -> _Fields:
+def _model_fields(call: ModelInvocation) -> _EventFields:
     model, parameters = providers.read_settings(call.provider, call.request.url, call.parsed)
     return {
         "step_kind": "model",
@@ -294,9 +296,9 @@ def _model_fields(call: ModelInvocation) -> _Fields:
     }
 
 
-def _outcome_fields(step: OpenStep, outcome: Outcome) -> _Fields:
+def _outcome_fields(step: OpenStep, outcome: Outcome) -> _EventFields:
     provider, response = step.event.provider, outcome.response
-    fields: _Fields = {
+    fields: _EventFields = {
         "provider": provider,
         "model": step.event.model,
         "duration_us": outcome.duration_us,

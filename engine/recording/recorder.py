@@ -1,4 +1,4 @@
-"""The handler that lets every call happen and records it. It never breaks the agent.
+"""The handler that lets every call happen and records it. It raises only in strict mode.
 
 The agent's thread only numbers each event and notes its time. Redacting, encoding and storing
 happen on the writer thread, so they add nothing to a call's latency.

@@ -37,7 +37,7 @@ class Writer:
     """A queue of work and its thread. A process has one for each destination.
 
     Recorders `submit` functions, which run on the thread and `emit` events. No method raises, and
-    an agent is blocked only by `has_room` and `flush`, or by waiting for the future from `stored`.
+    only the constructor, `has_room`, `flush` and the future from `stored` make an agent wait.
     """
 
     def __init__(self, settings: Settings) -> None:

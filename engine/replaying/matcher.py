@@ -1,20 +1,29 @@
 """Finds the recorded step that answers a candidate's call.
 
-Content decides first, then the branch, then the order of occurrence. Arrival order and call ids
-never do. A tool call is matched exactly or after normalising, and is never guessed.
+A step matches if its name and arguments, or its request, equal the call's once both are normalised.
+Among several, the one from the same branch and sub-agent wins, and then the earliest. A tool call
+with no match is a miss. A model call with no match gets the next step of the likeliest branch.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from replay_engine import providers
 from replay_engine.calls import Call, ModelInvocation, ToolInvocation
 from replay_engine.diffing.json_diff import ABSENT, json_diff
 from replay_engine.jsontext import Json, dumps
 from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
-from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep, precedes
+from replay_engine.runs.steps import (
+    ModelStep,
+    Step,
+    ToolStep,
+    ValueStep,
+    precedes,
+    request_key,
+    same_endpoint,
+    took_effect,
+)
 from replay_engine.schemas.trace import CallMade
 
 _S = TypeVar("_S", bound=Step)
@@ -65,24 +74,24 @@ class Matcher:
             and self._rules.effect(call.name, call.effect or step.call.effect) == "write"
         ):
             before = self._writes.get(step.branch)
-            if self._took_effect(step) and (before is None or before[0].index < step.index):
+            if took_effect(step, self._rules) and (before is None or before[0].index < step.index):
                 self._writes[step.branch] = step, event
         return step
 
     def take_model(self, call: ModelInvocation, event: CallMade) -> tuple[ModelStep | None, bool]:
         """The step with the same request and `True`, or else the likeliest step and `False`."""
         exact = [s for s in self._models.get(event.digest, ()) if s.index in self._unused]
-        if step := self._take([step for step in exact if _same_path(step.call, event)], event):
+        if step := self._take([step for step in exact if same_endpoint(step.call, event)], event):
             return step, True
-        if (guessed := self._guessed.get(event.digest)) and _same_path(guessed.call, event):
+        if (guessed := self._guessed.get(event.digest)) and same_endpoint(guessed.call, event):
             # This step's answer went to an earlier request, which turns out to have been added.
             return self._guessed.pop(event.digest), True
         nearby = self._nearby_models(event)
-        key = self._request_key(call.provider, call.parsed)
+        key = request_key(call.provider, call.parsed, self._rules)
         for step in nearby:
             if (
-                _same_path(step.call, event)
-                and self._request_key(step.provider, step.request) == key
+                same_endpoint(step.call, event)
+                and request_key(step.provider, step.request, self._rules) == key
             ):
                 del self._unused[step.index]
                 return step, True
@@ -176,9 +185,6 @@ class Matcher:
                 return write
         return None
 
-    def _took_effect(self, step: ToolStep) -> bool:
-        return step.status != "failed" and not self._rules.is_failure(step.name, step.result)
-
     def _nearby_models(self, event: CallMade) -> list[ModelStep]:
         embeds = event.provider == "embeddings"
         unused = [
@@ -196,21 +202,9 @@ class Matcher:
                 nearby.append(step)
         return nearby[:_MAX_NEARBY]
 
-    def _request_key(self, provider: str, body: Json) -> str:
-        return self._rules.key(providers.comparable(provider, body))
-
 
 def _distance(step: Step, event: CallMade) -> tuple[bool, bool, int]:
     return step.branch != event.branch, step.agent != event.agent, step.index
-
-
-def _same_path(one: CallMade, other: CallMade) -> bool:
-    if (one.provider, one.model) != (other.provider, other.model):
-        return False
-    if one.url == other.url:
-        return True
-    routes = {providers.route(call.provider or "", call.url or "") for call in (one, other)}
-    return len(routes) == 1
 
 
 def _similarity_to(body: bytes) -> Callable[[ModelStep], float]:

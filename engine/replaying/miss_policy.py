@@ -1,7 +1,7 @@
 """What a replay does with a tool call or a value that has no recorded answer: `--on-miss`.
 
-To add a policy, write a class with the method of `MissPolicy`, name it in `choices.OnMiss`, and
-return it from `miss_policy`. The replayer stores and labels whatever a policy decides.
+The replayer stores and labels whatever a policy decides. `docs/architecture.md` has the steps for
+adding one.
 """
 
 from dataclasses import dataclass
@@ -52,7 +52,10 @@ class StopOnMiss:
 
 
 class ErrorOnMiss:
-    """`--on-miss error`: the tool raises `MissError`, and the candidate goes on from there."""
+    """`--on-miss error`: the tool raises `MissError`, and the candidate goes on from there.
+
+    A missed value, such as the time, still ends the attempt.
+    """
 
     def resolve(self, call: ToolInvocation) -> MissResolution:
         if call.kind != "tool":

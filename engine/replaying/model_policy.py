@@ -1,4 +1,4 @@
-"""What a replay does with a model call. This is the only difference between the modes."""
+"""What a replay does with a model call. Each mode has a policy; the others are in `live/`."""
 
 from typing import NamedTuple, NoReturn, Protocol
 

@@ -202,7 +202,8 @@ class Replayer:
         return self._resolve_miss(step, call, why or "")
 
     def _can_run_live(self, recorded: Step | None) -> bool:
-        """False if the tool was recorded with children and not as `live`: they cannot match."""
+        """Whether a `live` tool's body can run. It cannot if the recording treated the tool as
+        one step with others inside it, since those inner steps are never offered as answers."""
         if recorded is None or recorded.call.live:
             return True
         return not any(step.parent == recorded.index for step in self._baseline.steps)

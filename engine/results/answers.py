@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from replay_engine.diffing import statistics
+from replay_engine.plural import counted
 from replay_engine.schemas.results import Summary
 
 
@@ -26,7 +27,7 @@ def answer(summary: Summary) -> ReplayAnswer:
     """Whether the candidate is safe to ship, as far as this replay can say, and why."""
     gaps = _gaps(summary)
     if summary.unchecked_texts:
-        texts = _counted(summary.unchecked_texts, "reworded text")
+        texts = counted(summary.unchecked_texts, "reworded text")
         # The runs may be unjudged because the judge that was given failed.
         remedy = "" if summary.unjudged else " Add --judge under --compare decisions."
         gaps.append(f"No judge read {texts}.{remedy}")
@@ -43,7 +44,7 @@ def _changed(summary: Summary) -> bool:
 
 
 def _conclusion(summary: Summary) -> str:
-    runs = _counted(summary.runs, "run")
+    runs = counted(summary.runs, "run")
     if summary.p_value is None and (summary.runs, summary.diverged) == (1, 0):
         return "The one run did not diverge."
     if summary.p_value is None:
@@ -62,11 +63,11 @@ def _gaps(summary: Summary) -> list[str]:
     if not summary.runs:
         gaps.append("No run was judged.")
     if summary.unjudged:
-        gaps.append(f"{summary.unjudged} of {_counted(summary.runs, 'run')} could not be judged.")
+        gaps.append(f"{summary.unjudged:,} of {counted(summary.runs, 'run')} could not be judged.")
     if summary.too_few_samples and not summary.changed and summary.unjudged < summary.runs:
         gaps.append("There are too few samples to tell. Raise --repeat or select more runs.")
     if summary.undecodable:
-        gaps.append(f"{_counted(summary.undecodable, 'record')} could not be decoded.")
+        gaps.append(f"{counted(summary.undecodable, 'record')} could not be decoded.")
     return gaps
 
 
@@ -74,7 +75,7 @@ def _caveats(summary: Summary) -> list[str]:
     caveats = []
     if summary.diverged and not _changed(summary):
         caveats.append(
-            f"{_counted(summary.diverged, 'run')} changed in every sample, which noise can do too. "
+            f"{counted(summary.diverged, 'run')} changed in every sample, which noise can do too. "
             "To settle one, replay it with --run and a higher --repeat."
         )
     if summary.confounded:
@@ -83,12 +84,8 @@ def _caveats(summary: Summary) -> list[str]:
             "than the recorded one, although the candidate did not ask for that."
         )
     if summary.substituted:
-        caveats.append(f"--on-miss substituted {_counted(summary.substituted, 'answer')}.")
+        caveats.append(f"--on-miss substituted {counted(summary.substituted, 'answer')}.")
     if summary.not_exercised:
-        calls = _counted(summary.not_exercised, "model call")
+        calls = counted(summary.not_exercised, "model call")
         caveats.append(f"Not exercised: {calls} inside tools that were answered from the log.")
     return caveats
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "s")

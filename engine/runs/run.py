@@ -27,12 +27,12 @@ from replay_engine.stored import Raised, Stored
 StopKind: TypeAlias = Literal[
     "miss",  # a call had no recorded answer
     "escaped",  # a call bypassed capture, or was made with no run
-    "unfaithful",  # the recording lacks something that the candidate needs
-    "timeout",
+    "unfaithful",  # a recorded value cannot be given back as it was
+    "timeout",  # the attempt took too long, or was interrupted
     "crashed",  # the worker died, or the engine failed
-    "budget",
+    "budget",  # --max-calls is used up
     "provider",  # a real model could not be asked
-    "refused",  # a live request would have had real effects
+    "refused",  # going on could have had real effects, as with a framework that was not patched
     "recorder",  # the recorder failed in the middle of the run
 ]
 

@@ -10,6 +10,7 @@ from replay_engine import providers
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall, Usage
+from replay_engine.rules import Rules
 from replay_engine.runs.deltas import Requests
 from replay_engine.schemas import Effect
 from replay_engine.schemas.trace import CallAnswered, CallMade, Sampled, Source, StepStatus
@@ -249,3 +250,24 @@ def _reply(provider: str | None, event: CallAnswered | Sampled | None) -> Reply:
         return providers.read_reply(provider or "", response)
     error = event and Raised.parse(event.error_type, event.error)
     return Reply(complete=False, error=str(error) if error else None, decides=False)
+
+
+def took_effect(step: ToolStep, rules: Rules) -> bool:
+    """Whether the call may have changed something: always, unless the log shows that it failed."""
+    if step.source == "substituted" or step.status not in ("ok", "failed"):
+        return True
+    return step.status == "ok" and not rules.is_failure(step.name, step.result)
+
+
+def same_endpoint(one: CallMade, other: CallMade) -> bool:
+    """Whether two model calls ask the same model through the same API, on whatever host."""
+    if (one.provider, one.model) != (other.provider, other.model):
+        return False
+    if one.url == other.url:
+        return True
+    return len({providers.route(call.provider or "", call.url or "") for call in (one, other)}) == 1
+
+
+def request_key(provider: str, body: Json, rules: Rules) -> str:
+    """Text that is equal for two requests which differ only by chance, or in masked text."""
+    return rules.key(providers.comparable(provider, body))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from replay_engine import providers
 from replay_engine.clock import now_us
 from replay_engine.diffing.verdicts import diff_runs, plan_of
 from replay_engine.errors import RunNotFoundError, UsageError
@@ -15,7 +14,7 @@ from replay_engine.results.tally import Tally
 from replay_engine.rules import Rules
 from replay_engine.runs.details import Acceptance
 from replay_engine.runs.run import Run, fold
-from replay_engine.runs.steps import ModelStep
+from replay_engine.runs.steps import ModelStep, request_key, same_endpoint
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
 from replay_engine.store.reader import find_run, resolve_in_suite
@@ -25,7 +24,7 @@ from replay_engine.suites.writer import write_suite
 
 
 @dataclass(frozen=True, slots=True)
-class Renewal:
+class AcceptResult:
     """The outcome of `accept` for one run of the suite."""
 
     id: str
@@ -35,7 +34,7 @@ class Renewal:
     """What first differed, or why it was refused."""
 
 
-def renew_suite(
+def accept_replay(
     path: Path,
     log: Log,
     settings: Settings,
@@ -43,7 +42,7 @@ def renew_suite(
     *,
     replay_id: str | None = None,
     fragments: Sequence[str] = (),
-) -> list[Renewal]:
+) -> list[AcceptResult]:
     """Replaces each run that the replay changed with its candidate run, unless that is refused.
 
     Without a `replay_id`, the suite's latest replay is used. `fragments` limit it to those runs.
@@ -52,21 +51,21 @@ def renew_suite(
     ids = [run.id for run in read_suite(path)]
     wanted = {resolve_in_suite(path, ids, fragment) for fragment in fragments} or set(ids)
     tally = _read_replay(path, log, settings.results_topic, stats, replay_id, wanted)
-    renewals: list[Renewal] = []
+    results: list[AcceptResult] = []
 
     def runs() -> Iterator[Run]:
         for baseline in read_suite(path, settings.rules):
             if row := tally.rows.get(baseline.id):
                 candidate = _find_candidate(log, settings, row.attempt_id, stats)
-                renewal = _decide(baseline, candidate, tally.replay_id)
-                renewals.append(renewal)
-                if candidate and renewal.outcome == "accepted":
+                decided = _decide(baseline, candidate, tally.replay_id)
+                results.append(decided)
+                if candidate and decided.outcome == "accepted":
                     yield fold(_as_baseline(baseline, candidate, now_us()), baseline.rules)
                     continue
             yield baseline
 
     write_suite(path, runs())
-    return renewals
+    return results
 
 
 def _read_replay(
@@ -97,17 +96,19 @@ def _find_candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadSt
         return None
 
 
-def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> Renewal:
+def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> AcceptResult:
     if candidate is None:
-        return Renewal(baseline.id, replay_id, "refused", "its candidate run is not in the log")
+        return AcceptResult(
+            baseline.id, replay_id, "refused", "its candidate run is not in the log"
+        )
     if (accepted := baseline.typed_details.accepted) and accepted.attempt_id == candidate.id:
-        return Renewal(baseline.id, replay_id, "unchanged")
+        return AcceptResult(baseline.id, replay_id, "unchanged")
     result = diff_runs(baseline, candidate, "exact")
     if result.verdict == "identical":
-        return Renewal(baseline.id, replay_id, "unchanged")
+        return AcceptResult(baseline.id, replay_id, "unchanged")
     if why := _refusal(baseline, candidate):
-        return Renewal(baseline.id, replay_id, "refused", why)
-    return Renewal(baseline.id, replay_id, "accepted", result.reason)
+        return AcceptResult(baseline.id, replay_id, "refused", why)
+    return AcceptResult(baseline.id, replay_id, "accepted", result.reason)
 
 
 def _refusal(baseline: Run, candidate: Run) -> str | None:
@@ -140,12 +141,10 @@ def _refusal(baseline: Run, candidate: Run) -> str | None:
 
 
 def _same_request(one: ModelStep, other: ModelStep, rules: Rules) -> bool:
-    def key(step: ModelStep) -> str:
-        return rules.key(providers.comparable(step.provider, step.request))
-
-    if (one.provider, one.model) != (other.provider, other.model):
-        return False
-    return one.call.digest == other.call.digest or key(one) == key(other)
+    keys = (request_key(step.provider, step.request, rules) for step in (one, other))
+    return same_endpoint(one.call, other.call) and (
+        one.call.digest == other.call.digest or len(set(keys)) == 1
+    )
 
 
 def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEvent]:

@@ -30,6 +30,12 @@ def unreachable_model(port):
     return {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "none"}
 
 
+def stored_files(folder):
+    """The files of a golden folder, without the caches that Python and ruff leave in it."""
+    caches = {"__pycache__", ".ruff_cache"}
+    return {path for path in folder.rglob("*") if path.is_file() and caches.isdisjoint(path.parts)}
+
+
 def copy_project(folder):
     """Copies a golden folder into the current one, since even reading a log leaves lock files."""
     shutil.copytree(folder, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))

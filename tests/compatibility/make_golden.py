@@ -208,7 +208,7 @@ def write_checksums(folder):
         *golden.ROOT.glob("schemas/*.avsc"),
         *golden.ROOT.glob("tests/golden/v*/*"),
         *golden.ROOT.glob("tests/golden/suite/*.avro"),
-        *(path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"),
+        *golden.stored_files(folder),
     ]
     lines = (
         f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.relative_to(golden.ROOT)}\n"

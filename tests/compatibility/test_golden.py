@@ -82,8 +82,7 @@ def test_released_files_are_unchanged(folder):
     lines = (folder / "SHA256SUMS").read_text().splitlines()
     released = {golden.ROOT / name: digest for digest, name in map(str.split, lines)}
     assert {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in released} == released
-    held = {path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
-    assert held - released.keys() == {folder / "SHA256SUMS"}
+    assert golden.stored_files(folder) - released.keys() == {folder / "SHA256SUMS"}
 
 
 def test_every_field_of_every_event_is_read(expected):

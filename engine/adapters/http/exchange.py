@@ -23,7 +23,7 @@ from replay_engine.capture.boundary import Scope, Ticket
 from replay_engine.capture.values.encode import store_error
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import UsageError
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.credentials import without_echoes
@@ -112,7 +112,7 @@ class Exchange:
         """Surrounds the real call, up to the response's headers."""
         to_model = self._provider is not None
         try:
-            with setting(_sending_to_model, to_model), boundary.executing(self._ticket):
+            with context_value(_sending_to_model, to_model), boundary.executing(self._ticket):
                 yield
         except BaseException as error:
             with self.guarded():
@@ -231,7 +231,7 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
         body = changed.body
         if shown is not parsed:
             body = dumps(providers.with_credentials(provider, tj.parse(body), parsed)).encode()
-        with setting(_sending_to_model, True):
+        with context_value(_sending_to_model, True):
             response = outgoing.send(Request(changed.method, changed.url, body, headers))
         body = response.body
         if response.status >= 400:

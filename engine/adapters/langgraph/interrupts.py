@@ -10,7 +10,7 @@ from replay_engine.adapters.storage import value_step
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import guarded
 from replay_engine.capture.invocation import ResultCodec, invoke
-from replay_engine.finalizers import setting
+from replay_engine.finalizers import context_value
 
 _T = TypeVar("_T")
 
@@ -61,7 +61,7 @@ class InterruptTracker:
 
             counting = {_SCRATCHPAD: dataclasses.replace(scratchpad, interrupt_counter=count)}
             changed = config | {"configurable": config["configurable"] | counting}
-            self._stack.enter_context(setting(variable, changed))
+            self._stack.enter_context(context_value(variable, changed))
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._stack.close()

@@ -44,8 +44,8 @@ def read(record: tj.Object) -> Iterator[Draft]:
     for index, turn in enumerate(turns[first_answer:], first_answer):
         if turn.role == "assistant":
             # No provider accepts a request with no messages, which a greeting would have.
-            exchange = CallInfo(turns=turns[:index] or [Turn("system")], reply=turn) | settings
-            steps += [DraftStep("model", exchange=exchange), *_tool_steps(turns, index)]
+            model_call = CallInfo(turns=turns[:index] or [Turn("system")], reply=turn) | settings
+            steps += [DraftStep("model", model_call=model_call), *_tool_steps(turns, index)]
         elif turn.role == "user":
             steps.append(DraftStep("value", USER_TURN, {}, Stored(turn.content)))
     if not any(turn.role in ("system", "developer") for turn in turns):

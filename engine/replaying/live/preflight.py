@@ -9,6 +9,7 @@ from replay_engine import providers
 from replay_engine.diffing import prices
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.options import ReplayOptions
+from replay_engine.plural import counted
 from replay_engine.providers.neutral import Usage
 from replay_engine.replaying.live import overrides
 from replay_engine.runs.run import Run
@@ -31,7 +32,7 @@ class Estimate:
     """True in live mode, where the calls are made only if the candidate's requests differ."""
 
     def sentence(self) -> str:
-        runs = f"{self.runs:,} run" + ("" if self.runs == 1 else "s")
+        runs = counted(self.runs, "run")
         if not self.calls:
             return f"Replaying {runs} would make no live model call."
         price = "at a price that is not listed"

@@ -108,7 +108,7 @@ def active_attempt(replayer: Replayer) -> Iterator[None]:
 
 
 def process_notes() -> list[str]:
-    """Notes for the report: what the kernel could not confine, and refusals since the last call."""
+    """Notes for the report: gaps in the kernel's sandbox, and refusals not yet reported."""
     return _kernel_notes + network.take_refusals()
 
 
@@ -118,7 +118,7 @@ def _promotions() -> int:
 
 
 def _refuse_outside_run(call: Call) -> None:
-    # A judge, or a model that is asked for real, makes its own calls with no run.
+    # Reading a value is harmless. A judge or a live model makes its model calls with no run.
     if call.kind == "value" if isinstance(call, ToolInvocation) else is_permitted():
         return
     if os.getpid() != _process:

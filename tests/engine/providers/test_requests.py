@@ -14,6 +14,7 @@ from replay_engine.providers import (
     rewrite,
     route,
 )
+from replay_engine.providers.formats import FORMATS
 from replay_engine.providers.neutral import ToolDefinition
 from tests.engine.providers.samples import (
     SCHEMA,
@@ -161,3 +162,9 @@ def test_real_effects_are_named(provider, extra, effects):
     assert read_prompt(provider, "", conversation(provider)).real_effects == ()
     [effect] = read_prompt(provider, "", conversation(provider) | extra).real_effects
     assert effects in effect
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_can_be_recognised_and_sent_again(name):
+    assert FORMATS[name].api.base_url.startswith("https://")
+    assert FORMATS[name].endings or name == "local"  # a local model is called with no HTTP
