@@ -42,6 +42,7 @@ class ComparisonLine:
 
     label: str
     field: Field | None = None
+    candidate_label: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,7 +268,9 @@ def _lines(recorded: dict[str, Json], candidate: dict[str, Json]) -> Iterator[Co
 
 def _field_lines(label: str, fields: Fields) -> Iterator[ComparisonLine]:
     for field in fields.shown:
-        yield ComparisonLine(".".join(filter(None, (label, dotted(field.path)))), field)
+        paths = field.path, field.candidate_path or field.path
+        old, new = (".".join(filter(None, (label, dotted(path)))) for path in paths)
+        yield ComparisonLine(old, field, new)
     for count, kind in ((fields.more_changed, "changed"), (fields.more_same, "unchanged")):
         if count:
             yield ComparisonLine(f"and {count:,} more {kind}")

@@ -6,9 +6,9 @@ also marks differences that the settings tell the verdict to overlook.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import count, groupby
 from typing import Literal, TypeAlias
 
 from replay_engine.consumers.text import readable
@@ -35,6 +35,7 @@ class TextSpan:
 
 
 TextSpans: TypeAlias = tuple[TextSpan, ...]
+_Paths: TypeAlias = tuple[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Field:
     recorded: TextSpans | None
     candidate: TextSpans | None
     changed: bool
+    candidate_path: str | None = None
+    """Where it is in the candidate's value, whose list indexes may have shifted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +73,10 @@ def compare_fields(recorded: Json, candidate: Json) -> Fields:
     """The changed leaves of two values and their unchanged neighbours, in the recording's order."""
     shown: list[Field] = []
     seen = {True: 0, False: 0}
-    for path, old, new, changed in _leaves("", recorded, candidate):
+    for (path, moved), old, new, changed in _leaves(("", ""), recorded, candidate):
         seen[changed] += 1
         if seen[changed] <= (_MAX_CHANGED_FIELDS if changed else _MAX_SAME_FIELDS):
-            shown.append(_field(path, old, new, changed))
+            shown.append(replace(_field(path, old, new, changed), candidate_path=moved))
     return Fields(
         tuple(shown),
         max(0, seen[True] - _MAX_CHANGED_FIELDS),
@@ -99,22 +102,23 @@ def _field(path: str, old: Json, new: Json, changed: bool) -> Field:
     return Field(path, whole(old), whole(new), changed)
 
 
-def _leaves(path: str, old: Json, new: Json) -> Iterator[tuple[str, Json, Json, bool]]:
+def _leaves(paths: _Paths, old: Json, new: Json) -> Iterator[tuple[_Paths, Json, Json, bool]]:
     """The changes that `json_diff` finds and the members around them, each with whether it changed.
 
     An unchanged member is one leaf, whatever it holds. The root is always opened, unless empty.
     """
     changed = any(json_diff(old, new, _NO_RULES))
-    if not changed and (path or not old):
-        yield path, old, new, changed
-    elif isinstance(old, dict) and isinstance(new, dict):
+    if isinstance(old, dict) and isinstance(new, dict) and (changed or (old and not paths[0])):
         for key in old | new:
-            yield from _leaves(pointer(path, key), old.get(key, ABSENT), new.get(key, ABSENT))
-    elif isinstance(old, list) and isinstance(new, list):
+            inner = pointer(paths[0], key), pointer(paths[1], key)
+            yield from _leaves(inner, old.get(key, ABSENT), new.get(key, ABSENT))
+    elif isinstance(old, list) and isinstance(new, list) and (changed or (old and not paths[0])):
+        new_indexes = count()
         for index, before, after in paired_items(old, new, _NO_RULES):
-            yield from _leaves(pointer(path, index), before, after)
+            moved = index if after is ABSENT else next(new_indexes)
+            yield from _leaves((pointer(paths[0], index), pointer(paths[1], moved)), before, after)
     else:
-        yield path, old, new, changed
+        yield paths, old, new, changed
 
 
 def _stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str, str]]:

@@ -101,6 +101,11 @@ def test_one_inserted_list_item_is_one_change_on_the_page_among_its_unchanged_ne
     assert html.count("pair leaf differs") == 1
     assert re.findall("<(ins|del)>.*?([a-z]+)", html) == [("ins", "rope")]
     assert [html.count(f">{item}<") for item in items] == [2] * 4
+    indexes = re.findall(
+        r'data-side="(\w+)"><div class="field">\s*<div class="mono">items.<wbr>(\d)', html
+    )
+    assert [index for side, index in indexes if side == "candidate"] == list("01234")
+    assert [index for side, index in indexes if side == "recorded"][1:] == list("0123")
 
 
 @settings(max_examples=300)
