@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 from replay_engine.jsontext import Json, dumps
 from replay_engine.schemas import Effect
+from replay_engine.stored import REDACTED
 
 MASKED = "<masked>"
 
@@ -49,9 +51,10 @@ class Rules:
         return re.search(pattern, result if isinstance(result, str) else dumps(result)) is not None
 
     def masked(self, text: str) -> str:
-        """The text with every match of `mask` replaced."""
+        """The text with matches of `mask` replaced, unless they cut a redaction placeholder."""
         for pattern in self.mask:
-            text = re.sub(pattern, MASKED, text)
+            kept = [found.span() for found in REDACTED.finditer(text)]
+            text = re.sub(pattern, partial(_mask_unless_inside, kept), text)
         return text
 
     def normalised(self, value: Json, ignore: tuple[str, ...] = ()) -> Json:
@@ -88,6 +91,11 @@ class Rules:
     def _rules(self, tool: str) -> list[ToolRule]:
         """The entries whose pattern matches the tool, last first, since a later entry wins."""
         return [rule for rule in reversed(self.tools) if fnmatchcase(tool, rule.pattern)]
+
+
+def _mask_unless_inside(spans: list[tuple[int, int]], match: re.Match[str]) -> str:
+    inside = any(start < edge < end for start, end in spans for edge in match.span())
+    return match[0] if inside else MASKED
 
 
 def _paths_under(paths: list[list[str]], key: str) -> list[list[str]]:

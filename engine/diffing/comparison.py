@@ -58,7 +58,7 @@ def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
     if context.level == "effects":
         differences = count_effects(differences, steps)
 
-    result = Comparison(alignment, differences, [interruption] if interruption else [])
+    result = Comparison(alignment, differences)
     _compare_requests(result, context)
     _compare_decisions(result, context, comparer)
     if not interruption:
@@ -66,8 +66,9 @@ def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
 
     result.differences, rekeyed = unjudged.discount_placeholders(result.differences, context)
     result.differences.sort(key=_position)
-    result.reasons += filter(None, (comparer.judge_failure, rekeyed))
-    result.reasons += unjudged.missing_data(alignment, context)
+    # Another key also changes each request that holds a placeholder, so it is the first cause.
+    reasons = (interruption, rekeyed, *result.reasons, comparer.judge_failure)
+    result.reasons = [*filter(None, reasons), *unjudged.missing_data(alignment, context)]
     result.unchecked_texts = len(comparer.unchecked)
     return result
 

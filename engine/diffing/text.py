@@ -11,6 +11,7 @@ from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.json_diff import without_ignored
 from replay_engine.jsontext import Json
+from replay_engine.rules import Rules
 
 Judge: TypeAlias = Callable[[str, str], bool]
 """Given the recorded text and the candidate's, says whether they mean the same."""
@@ -181,7 +182,7 @@ def mask_suggestion(recorded: str, candidate: str) -> str | None:
     for pattern, what in _VOLATILE.items():
         if re.findall(pattern, recorded) != re.findall(pattern, candidate):
             needed[pattern] = what
-        recorded, candidate = re.sub(pattern, "\0", recorded), re.sub(pattern, "\0", candidate)
+        recorded, candidate = map(Rules(mask=(pattern,)).masked, (recorded, candidate))
     if not needed or recorded != candidate:
         return None
     kinds = " or ".join(dict.fromkeys(needed.values()))

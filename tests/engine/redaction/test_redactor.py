@@ -2,6 +2,7 @@ import dataclasses
 import json
 import re
 import stat
+import uuid
 from contextvars import ContextVar, copy_context
 from decimal import Decimal
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_engine import agent, call_tool, configure, replay_run, tool
+from replay_engine import agent, call_tool, configure, model, replay_run, tool
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
 from replay_engine.capture.values.decode import restore
 from replay_engine.capture.values.encode import store
@@ -106,6 +107,33 @@ def test_redaction_does_not_hide_a_divergence():
     result = replay_run(run, paying(OTHER))
     assert (result.verdict, result.divergences[0].path) == ("diverged", "/card")
     assert OTHER.encode() not in stored_bytes(result.candidate)
+
+
+def paying_with(card):
+    charge = tool(effect="write", name="charge")(lambda card, note: None)
+    return agent(name="pay")(lambda: charge(card, f"order {uuid.uuid4().hex} on {card}"))
+
+
+def test_a_mask_for_hex_ids_does_not_hide_a_changed_secret(monkeypatch):
+    monkeypatch.setenv("REPLAY_ENGINE_MASK", json.dumps([r"\b[0-9a-f]{12,}\b"]))
+    configure(redact=["card"])
+    run = record(paying_with(CARD))
+    assert replay_run(run, paying_with(CARD)).verdict == "identical"
+    result = replay_run(run, paying_with(OTHER))
+    assert (result.verdict, result.divergences[0].path) == ("diverged", "/card")
+    assert result.divergences[0].detail.startswith("Also /note")
+    assert result.event.notes == ()
+
+
+def test_another_key_is_named_as_the_cause_of_a_changed_request(monkeypatch):
+    configure(redact={"patterns": [r"\d{16}"]})
+    asking = agent(name="ask")(lambda: model(lambda prompt: "ok")(f"Is {CARD} valid?"))
+    run = record(asking)
+    monkeypatch.setenv("REPLAY_ENGINE_REDACT_KEY", "another")
+    configure(redact={"patterns": [r"\d{16}"]})
+    result = replay_run(run, asking)
+    assert result.reason.startswith("redacted with different keys")
+    assert result.event.notes == ()
 
 
 def test_placeholders_depend_on_a_private_key(monkeypatch):
