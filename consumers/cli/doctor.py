@@ -107,9 +107,7 @@ def _print(findings: list["Finding"], runs: int) -> None:
             ids = ", ".join(map(short_id, finding.examples))
             lead = ", such as " if finding.runs > len(finding.examples) else ": "
             printer.row(
-                [indent, ("In:     ", "dim")],
-                counted(finding.runs, "run"),
-                ids and lead + ids,
+                [indent, ("In:     ", "dim")], counted(finding.runs, "run"), ids and lead + ids
             )
         printer.row([indent, ("Remedy: ", "dim")], finding.remedy)
         printer.gap()

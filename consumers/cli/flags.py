@@ -178,9 +178,7 @@ _CANDIDATE = (
         help="What counts.  [default: exact offline, otherwise decisions]",
     ),
     _option(
-        "--judge",
-        metavar="MODULE:FUNCTION",
-        help="Compares texts: a function, or openai/MODEL.",
+        "--judge", metavar="MODULE:FUNCTION", help="Compares texts: a function, or openai/MODEL."
     ),
     _option("--repeat", metavar="K", type=_COUNT, help="Stepwise: K samples against K controls."),
     _option(

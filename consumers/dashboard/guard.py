@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
@@ -13,6 +12,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from replay_engine.errors import UsageError
+from replay_engine.hosts import is_address, is_loopback
 
 MIN_TOKEN_LENGTH = 16
 
@@ -39,7 +39,7 @@ class Access:
     allowed_hosts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.token is None and not _is_loopback(self.host):
+        if self.token is None and not is_loopback(self.host.lower()):
             raise UsageError(
                 f"Other machines can reach {self.host or 'every address'}, and traces are private. "
                 "Set REPLAY_ENGINE_TOKEN (or --token), for example to the output of "
@@ -56,9 +56,9 @@ class Access:
         if match is None:
             return False
         name = match["v6"] or match["name"]
-        if _is_loopback(name) or name in map(str.lower, (self.host, *self.allowed_hosts)):
+        if is_loopback(name) or name in map(str.lower, (self.host, *self.allowed_hosts)):
             return True
-        return self.token is not None and _address(name) is not None
+        return self.token is not None and is_address(name)
 
 
 class AccessGuard:
@@ -123,18 +123,6 @@ class AccessGuard:
             self._cookie_name, self._cookie_value, httponly=True, samesite="lax", secure=secure
         )
         return response
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def _is_loopback(host: str) -> bool:
-    address = _address(host)
-    return host.lower() == "localhost" if address is None else address.is_loopback
 
 
 def _digest(token: str, purpose: str) -> str:

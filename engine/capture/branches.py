@@ -17,13 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
-from replay_engine.capture.boundary import (
-    Branch,
-    Scope,
-    in_scope,
-    is_replaying,
-    scope_variable,
-)
+from replay_engine.capture.boundary import Branch, Scope, in_scope, is_replaying, scope_variable
 from replay_engine.capture.run_state import RunState
 
 _T = TypeVar("_T")

@@ -85,10 +85,7 @@ def load_run(run_id: str, log: str | Path | None = None, topic: str | None = Non
 
 
 def select_runs(
-    settings: Settings,
-    selection: Selection,
-    stats: ReadStats | None = None,
-    log: Log | None = None,
+    settings: Settings, selection: Selection, stats: ReadStats | None = None, log: Log | None = None
 ) -> Generator[Run, None, None]:
     """Streams the selected runs of `settings.topic`, or of the selection's suite.
 

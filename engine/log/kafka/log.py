@@ -35,10 +35,7 @@ class KafkaLog(Log):
     """Connects on first use. Like kafka-python's clients, it cannot be used after a `fork`."""
 
     def __init__(
-        self,
-        destination: Destination,
-        unindexed: Collection[str] = (),
-        timeout: float = _TIMEOUT_S,
+        self, destination: Destination, unindexed: Collection[str] = (), timeout: float = _TIMEOUT_S
     ) -> None:
         config = read_config(destination.kafka_config)
         url = destination.schema_registry

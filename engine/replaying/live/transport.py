@@ -1,6 +1,5 @@
 """Sends a request over HTTP, for the built-in judge and for replays that have no agent."""
 
-import ipaddress
 from functools import cache
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -9,6 +8,7 @@ import urllib3
 
 from replay_engine.calls import Request, Response
 from replay_engine.errors import UsageError
+from replay_engine.hosts import is_loopback
 from replay_engine.stored import MAX_VALUE_BYTES
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=600)
@@ -57,16 +57,9 @@ def _without_keys(body: bytes, request: Request) -> bytes:
 def _proxy(url: str) -> str | None:
     parts = urlsplit(url)
     host = parts.hostname or ""
-    if _is_loopback(host) or proxy_bypass(host):
+    if is_loopback(host) or proxy_bypass(host):
         return None
     return getproxies().get(parts.scheme)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @cache

@@ -7,7 +7,6 @@ listed. `kernel` covers what bypasses Python.
 
 import errno
 import functools
-import ipaddress
 import os
 import socket
 import sys
@@ -20,6 +19,7 @@ from urllib.parse import urlsplit
 from replay_engine.capture.boundary import scope_variable
 from replay_engine.capture.branches import calling_line
 from replay_engine.errors import UsageError
+from replay_engine.hosts import is_address
 from replay_engine.permission import is_permitted, permitted
 from replay_engine.replaying.sandbox import current_replayer
 from replay_engine.runs.run import Stop
@@ -46,7 +46,7 @@ class AllowedHost:
 
     @classmethod
     def parse(cls, text: str) -> "AllowedHost":
-        if text.startswith("/") or _is_address(text):
+        if text.startswith("/") or is_address(text):
             return cls(text)
         with suppress(ValueError):
             parts = urlsplit(f"//{text}")
@@ -108,7 +108,7 @@ def _install() -> None:
         found = _run_unconfined_if_allowed(
             name, port, lambda: getaddrinfo(host, port, *args, **kwargs)
         )
-        if _allow_lists and not _is_address(name):
+        if _allow_lists and not is_address(name):
             for *_, address in found:
                 _host_names.setdefault(str(address[0]), set()).add(name.lower())
         return found
@@ -146,7 +146,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         # These stay on the machine. A connection that follows is still checked.
         if host in ("", "localhost", socket.gethostname()):
             return
-        if _is_address(host) and (event != "socket.gethostbyaddr" or host.startswith("127.")):
+        if is_address(host) and (event != "socket.gethostbyaddr" or host.startswith("127.")):
             return
     else:
         return
@@ -190,11 +190,3 @@ def _endpoint(address: Any) -> tuple[str, object]:
 
 def _text(host: Any) -> str:
     return os.fsdecode(host) if isinstance(host, bytes) else "" if host is None else str(host)
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
