@@ -114,13 +114,16 @@ def _candidate_flags(plan: ReplayPlan) -> Iterator[tuple[str, object]]:
     yield "--system-prompt", options.system_prompt is not None and PROMPT_FILE
     yield "--base-url", _without_credentials(options.base_url)
     yield from (("--set", f"{key}={dumps(value)}") for key, value in options.set.items())
+    yield "--no-pin", options.no_pin
     yield "--only", options.only
     yield "--on-miss", options.on_miss != "stop" and options.on_miss
     yield "--compare", options.compare
     yield "--judge", options.judge
     yield "--repeat", options.repeat
     yield from (("--allow-host", host) for host in options.allow_hosts)
+    yield from (("--allow-write", nearby(path)) for path in options.allow_write)
     yield "--allow-provider-tools", options.allow_provider_tools
+    yield "--require-safe", options.require_safe
 
 
 def _without_credentials(url: str | None) -> str | None:

@@ -111,3 +111,13 @@ class AmbientAnswers:
     """
     answers: list[Json]
     """In order. There are several only if the answer changed during the run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Untested:
+    """Something that changed, or happened, and that a replay could not test."""
+
+    text: str
+    """A whole sentence. Reports count equal ones, so it names no run and no step."""
+    changed: bool = False
+    """Whether it differs from the recording. If so, the replay cannot be called safe."""

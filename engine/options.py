@@ -1,6 +1,7 @@
 """How to replay and what to compare: the flags of `run`, as one object."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -8,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from replay_engine.choices import Compare, Mode, OnMiss
 from replay_engine.errors import UsageError
 from replay_engine.rules import Rules
+from replay_engine.settings import Settings, absolute_path
+
+_HEADER = re.compile(r"(?P<name>[\w!#$%&'*+.^`|~-]+):[ \t]*(?P<value>[\t -~]*)", re.ASCII)
 
 
 class ReplayOptions(BaseModel):
@@ -31,7 +35,13 @@ class ReplayOptions(BaseModel):
     judge: str | None = None
     repeat: int | None = Field(default=None, ge=1, le=100)
     allow_hosts: tuple[str, ...] = ()
+    allow_write: tuple[str, ...] = ()
+    """The files and folders in which the candidate may really write, as absolute paths."""
     allow_provider_tools: bool = False
+    no_pin: bool = False
+    headers: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
+    """Added to live requests. They may be credentials, so they are never stored."""
+    require_safe: bool = False
     rules: Rules = Field(default_factory=Rules)
 
     @classmethod
@@ -45,6 +55,14 @@ class ReplayOptions(BaseModel):
             first = error.errors()[0]
             raise UsageError(f"{_flag(str(first['loc'][0]))}: {first['msg']}.") from None
 
+    @classmethod
+    def with_settings(cls, settings: Settings, **values: Any) -> Self:
+        """`checked`, with the settings' values for what is not given. Allowed paths add up."""
+        paths = (*settings.allow_write, *values.pop("allow_write", ()))
+        given = {name: value for name, value in values.items() if value is not None}
+        usual = {name: getattr(settings, name) for name in ("rules", "no_pin", "require_safe")}
+        return cls.checked(**usual | given, allow_write=tuple(map(absolute_path, paths)))
+
     @property
     def level(self) -> Compare:
         """The comparison that applies: `compare`, or else the mode's default."""
@@ -53,7 +71,7 @@ class ReplayOptions(BaseModel):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.mode == "offline":
-            for name in ("model", "system_prompt", "base_url", "set", "only"):
+            for name in ("model", "system_prompt", "base_url", "set", "only", "headers"):
                 if getattr(self, name) not in (None, {}):
                     raise UsageError(
                         f"{_flag(name)} changes a live request, and an offline replay makes none. "
@@ -71,7 +89,17 @@ class ReplayOptions(BaseModel):
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--header" if name == "headers" else "--" + name.replace("_", "-")
+
+
+def parse_headers(lines: Iterable[str]) -> dict[str, str]:
+    """Reads lines of the form `NAME: VALUE`. An error never quotes one, as it may be a secret."""
+    headers = {}
+    for line in lines:
+        if not (header := _HEADER.fullmatch(line.strip())):
+            raise UsageError("--header is written 'NAME: VALUE', in ASCII and on one line.")
+        headers[header["name"].lower()] = header["value"]
+    return headers
 
 
 class ReplayPlan(BaseModel):

@@ -58,6 +58,9 @@ class Settings:
     ignore: types.Strings = ()
     mask: types.Regexes = ()
     tools: types.ToolsTable = ()
+    allow_write: types.Strings = ()
+    no_pin: types.Switch = False
+    require_safe: types.Switch = False
     home: str = HOME
     """The folder for local state, beside the settings file or else in the current folder."""
 
@@ -165,5 +168,12 @@ def _validated(table: Mapping[str, Any], where: str) -> dict[str, Any]:
 def _absolute(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name in _PATHS & values.keys():
         if "://" not in values[name] and values[name] != "off":
-            values[name] = str(folder / Path(values[name]).expanduser())
+            values[name] = absolute_path(values[name], folder)
+    if "allow_write" in values:
+        values["allow_write"] = tuple(absolute_path(path, folder) for path in values["allow_write"])
     return values
+
+
+def absolute_path(path: str | os.PathLike[str], folder: Path | None = None) -> str:
+    """The path with `~` expanded, taken from `folder` or else from the current one."""
+    return str((folder or Path.cwd()) / Path(path).expanduser())

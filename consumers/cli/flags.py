@@ -166,6 +166,8 @@ _CANDIDATE = (
     _option("--system-prompt", metavar="FILE", help="Use this system prompt in live requests."),
     _option("--base-url", metavar="URL", help="Send live requests here."),
     _option("--set", metavar="KEY=JSON", multiple=True, help="Set a field of live requests."),
+    _option("--header", metavar="'NAME: VALUE'", multiple=True, help="Add this to live requests."),
+    _option("--no-pin", is_flag=True, help="Ask for the model's name as the request gives it."),
     _option("--only", metavar="REGEX", help="Change only calls whose model or prompt matches."),
     _option(
         "--on-miss",
@@ -188,7 +190,14 @@ _CANDIDATE = (
         multiple=True,
         help="Let the candidate connect here. Repeatable.",
     ),
+    _option(
+        "--allow-write",
+        metavar="PATH",
+        multiple=True,
+        help="Let the candidate really write here. Repeatable.",
+    ),
     _option("--allow-provider-tools", is_flag=True, help="Send requests that have real effects."),
+    _option("--require-safe", is_flag=True, help='Exit with 3 if the answer is "cannot tell".'),
 )
 _LIMITS = (
     _option("--workers", metavar="N", type=click.IntRange(1, 1024), help="Replay N runs at once."),
@@ -228,7 +237,7 @@ _METRICS = (
 )
 _OPTION_FIELDS = (
     *("mode", "fork_at", "model", "base_url", "only", "on_miss", "compare", "judge", "repeat"),
-    *("allow_hosts", "allow_provider_tools"),
+    *("allow_hosts", "allow_write", "allow_provider_tools"),
 )
 _COMMAND_FIELDS = (
     *("workers", "concurrency", "timeout", "max_calls", "replay_id", "group", "idle", "as_json"),
@@ -242,13 +251,16 @@ def replay_options(callback: Callback) -> Callback:
     @functools.wraps(callback)
     def with_command(**flags: Any) -> Any:
         from replay_engine.consumers.runner.command import ReplayCommand
-        from replay_engine.options import ReplayOptions
+        from replay_engine.options import ReplayOptions, parse_headers
 
         settings, given = flags.pop("settings"), click.get_current_context().params
-        options = ReplayOptions.checked(
+        options = ReplayOptions.with_settings(
+            settings,
             system_prompt=_prompt(flags.pop("system_prompt")),
             set=_fields(flags.pop("set")),
-            rules=settings.rules,
+            headers=parse_headers(flags.pop("header")),
+            no_pin=flags.pop("no_pin") or None,
+            require_safe=flags.pop("require_safe") or None,
             **{name: flags.pop(name) for name in _OPTION_FIELDS},
         )
         if options.mode != "offline":

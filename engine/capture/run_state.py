@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from replay_engine.calls import Untested
 from replay_engine.capture.ambient import AmbientState
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class RunState:
     """What `track_state` has registered, by name."""
     branches_done: list[Callable[[], bool]] = field(default_factory=list)
     """In a replay, a function for each task or thread started, which says whether it has ended."""
+    untested: list[Untested] = field(default_factory=list)
+    """In a replay, what only the candidate's process can know to be untested."""
     _by_adapter: dict[type, Any] = field(default_factory=dict)
 
     def get(self, kind: type[_T]) -> _T:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from replay_engine.calls import Untested
 from replay_engine.diffing import unjudged
 from replay_engine.diffing.align import Alignment, align_runs
 from replay_engine.diffing.context import DiffContext
@@ -29,6 +30,7 @@ class Comparison:
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
+    untested: list[Untested] = field(default_factory=list)
     labels: list[SampleLabels] = field(default_factory=list)
 
 

@@ -25,6 +25,8 @@ _CAUSES: dict[StopKind, str] = {
     "budget": "budget",
     "provider": "provider error",
     "refused": "refused",
+    "unrecorded_tool": "unrecorded tool",
+    "side_effect": "a write outside any tool",
     "recorder": "the recorder failed",
 }
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)

@@ -77,3 +77,5 @@ class Reply:
     """The provider's error, whether by status, inside an HTTP 200 or in mid-stream."""
     decides: bool = True
     """False for an answer that holds no decision: embeddings, a poll that is still pending."""
+    finish: Literal["length", "refusal"] | None = None
+    """Set if the answer was cut off at the token limit, or if the model or a filter refused."""

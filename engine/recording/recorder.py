@@ -22,6 +22,7 @@ from replay_engine.clock import new_id, now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
 from replay_engine.recording.counters import log_failure
+from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.recording.setup import RecorderSetup, current_setup, is_strict
 from replay_engine.runs.details import RunDetails
@@ -57,15 +58,6 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
 def position_of(scope: Scope) -> StepPosition:
     branch = scope.branch
     return StepPosition(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
-
-
-def details_of(state: RunState) -> RunDetails:
-    """What a run that is ending stores of its state."""
-    return RunDetails(
-        issued=tuple(sorted(state.issued_ids)),
-        ambient=state.ambient.to_store(),
-        yielded_at=tuple(state.yields.items()),
-    )
 
 
 class ExecutingTicket:

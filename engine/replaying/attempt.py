@@ -20,8 +20,8 @@ from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
 from replay_engine.errors import ReplayStopped
 from replay_engine.options import ReplayPlan
+from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal
-from replay_engine.recording.recorder import details_of
 from replay_engine.recording.setup import current_setup
 from replay_engine.replaying.candidate import Candidate, CandidateCall
 from replay_engine.replaying.debugger import Breakpoints, Debugger

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
 
@@ -14,7 +14,7 @@ from replay_engine.clock import new_id
 from replay_engine.diffing.text import Judge
 from replay_engine.diffing.verdicts import Result, diff_runs
 from replay_engine.errors import UsageError
-from replay_engine.options import ReplayOptions, ReplayPlan
+from replay_engine.options import ReplayOptions, ReplayPlan, parse_headers
 from replay_engine.replaying.attempt import Attempt, Breakpoints, Candidate, adrive, drive
 from replay_engine.replaying.live import preflight
 from replay_engine.replaying.live.budget import CallBudget
@@ -81,8 +81,13 @@ class _InProcessReplay:
         if isinstance(given.get("system_prompt"), os.PathLike):
             given["system_prompt"] = read_text(given["system_prompt"])
         breaks = Breakpoints(given.pop("break_at", None), given.pop("break_on_divergence", False))
-        given.setdefault("rules", configured_settings().rules)
-        options = ReplayOptions.checked(mode=mode, **given)
+        if isinstance(paths := given.get("allow_write") or (), str | os.PathLike):
+            paths = [paths]
+        given["allow_write"] = paths
+        if isinstance(lines := given.pop("header", None) or (), Mapping):
+            lines = [f"{name}: {value}" for name, value in lines.items()]
+        given["headers"] = parse_headers(as_names(lines))
+        options = ReplayOptions.with_settings(configured_settings(), mode=mode, **given)
         preflight.check_run(run, options)
         plan = ReplayPlan(replay_id=new_id(), options=options, agent=agent and _reference(agent))
         self._events: list[TraceEvent] = []

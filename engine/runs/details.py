@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from replay_engine.calls import AmbientAnswers
+from replay_engine.calls import AmbientAnswers, Untested
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.jsontext import dumps
 from replay_engine.options import ReplayPlan
@@ -77,6 +77,8 @@ class RunDetails(BaseModel):
     """For a stepwise attempt, all declared tools, since a sample may call one that no step does."""
     source: BaselineOffsets | None = None
     """For a candidate's run, where the diff consumer can find its baseline without searching."""
+    untested: tuple[Untested, ...] = ()
+    """For a candidate's run, what its own process saw that the replay could not test."""
     accepted: Acceptance | None = None
 
     @classmethod

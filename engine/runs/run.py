@@ -33,6 +33,8 @@ StopKind: TypeAlias = Literal[
     "budget",  # --max-calls is used up
     "provider",  # a real model could not be asked
     "refused",  # going on could have had real effects, as with a framework that was not patched
+    "unrecorded_tool",  # a model asked for a tool that is not captured, so it would really run
+    "side_effect",  # a write to a file, or a child process, was refused
     "recorder",  # the recorder failed in the middle of the run
 ]
 
