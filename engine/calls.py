@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from replay_engine.jsontext import Json
 from replay_engine.schemas import Effect
@@ -47,6 +47,8 @@ class ToolInvocation:
     effect: Effect | None = None
     ignore: tuple[str, ...] = ()
     live: bool = False
+    function: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
+    """The user's code that is the tool's body, if there is any. It is never stored."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ The hooks are `_run` and `_arun`, which every tool implements. Validation, callb
 handlers lie outside them, and so still happen in a replay.
 """
 
+import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -83,6 +84,7 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
         tool.name,
         arguments,
         functions,
+        running=-1 if inspect.iscoroutinefunction(method) else 0,
         classes=graphs.result_classes,
         shown=partial(_shown, tool, caller.call_id),
         detach=caller.detach,

@@ -24,6 +24,7 @@ from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.finalizers import context_value
 from replay_engine.stored import Stored
 
+_FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "pydantic_ai")
 _CALLEE_DEPTH = 3
 """How many calls deep `classes_named_by` looks."""
 
@@ -40,6 +41,8 @@ class FrameworkToolCall:
     arguments: Callable[[], Mapping[str, Any]]
     functions: Sequence[Any] = ()
     """The user's code behind the tool. It may carry `@tool` or `@agent`."""
+    running: int = 0
+    """The index in `functions` of the one that this call runs."""
     classes: Callable[[], Iterable[Any]] = tuple
     """The framework's own classes that a result or an exception may hold."""
     shown: Callable[[Any], Any] = _unchanged
@@ -86,8 +89,14 @@ class FrameworkToolCall:
     def _describe(self) -> ToolInvocation:
         given = self.arguments().items()
         return self.spec.call(
-            {k: v for k, v in given if k not in self.spec.omit and not is_context(v)}
+            {k: v for k, v in given if k not in self.spec.omit and not is_context(v)},
+            self._body(),
         )
+
+    def _body(self) -> Callable[..., Any] | None:
+        """The function that this call runs, unless the framework wrote it."""
+        body = innermost(self.functions[self.running]) if self.functions else None
+        return None if module_of(body).partition(".")[0] in _FRAMEWORKS else body
 
     @contextmanager
     def _inside(self) -> Iterator[None]:

@@ -63,9 +63,9 @@ class ToolSpec:
                 "'none', or drop live=True."
             )
 
-    def call(self, arguments: object) -> ToolInvocation:
+    def call(self, arguments: object, function: Callable[..., Any] | None = None) -> ToolInvocation:
         return ToolInvocation(
-            self.name, store(arguments), self.kind, self.effect, self.ignore, self.live
+            self.name, store(arguments), self.kind, self.effect, self.ignore, self.live, function
         )
 
 
@@ -149,7 +149,9 @@ def call_tool(
 ) -> _T:
     """`@tool` for a loop that dispatches by name. `returns` is the result's type, if not JSON."""
     spec = ToolSpec(name, "tool", effect, as_names(ignore))
-    result: _T = invoke(lambda: spec.call(arguments), execute, _result_codec(returns, execute))
+    result: _T = invoke(
+        lambda: spec.call(arguments, execute), execute, _result_codec(returns, execute)
+    )
     return result
 
 
@@ -165,7 +167,7 @@ async def acall_tool(
     """`call_tool` for an `execute` that returns an awaitable."""
     spec = ToolSpec(name, "tool", effect, as_names(ignore))
     result: _T = await ainvoke(
-        lambda: spec.call(arguments), execute, _result_codec(returns, execute)
+        lambda: spec.call(arguments, execute), execute, _result_codec(returns, execute)
     )
     return result
 
@@ -204,7 +206,9 @@ def _wrap_tool(
         if not capture_is_active() or any(spec is made for made in already_a_step.get()):
             return None
         # Defaults are stored too, or a changed one would go unseen.
-        return lambda: spec.call(signature.named(signature.bind(args, kwargs), defaults=True))
+        return lambda: spec.call(
+            signature.named(signature.bind(args, kwargs), defaults=True), function
+        )
 
     codec = codec_for(lambda: signature.annotations.get("return"))
     if inspect.isgeneratorfunction(function):
