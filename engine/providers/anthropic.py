@@ -54,6 +54,8 @@ class Anthropic(base.WireFormat):
         message = _join_events(documents.items) if documents.streamed else documents.items[0]
         blocks = as_dicts(message.get("content"))
         uses = [b for b in blocks if as_str(b.get("type")).endswith("tool_use")]
+        # Bedrock's InvokeModel adds this to the body, or to a stream's last event.
+        guarded = (item.get("amazon-bedrock-guardrailAction") for item in documents.items)
         return Reply(
             "".join(as_str(block.get("text")) for block in blocks if block.get("type") == "text"),
             tuple(base.read_call(use, "input") for use in uses if use["type"] == "tool_use"),
@@ -64,6 +66,7 @@ class Anthropic(base.WireFormat):
             or any(event.get("type") == "message_stop" for event in documents.items),
             error=base.read_error(message.get("error")),
             decides="content" in message,
+            finish=base.read_finish(message.get("stop_reason"), refused="INTERVENED" in guarded),
         )
 
     def with_system(self, body: Object, system: str) -> Object:
@@ -123,6 +126,7 @@ def _join_events(events: list[Object]) -> Object:
         elif kind == "message_delta":
             counted = {k: v for k, v in as_dict(event.get("usage")).items() if v is not None}
             message["usage"] = as_dict(message.get("usage")) | counted
+            message["stop_reason"] = at(event, "delta", "stop_reason") or message.get("stop_reason")
         elif "error" in event:
             message["error"] = event["error"]
     return message | {"content": as_dicts(message.get("content")) + list(blocks.values())}

@@ -7,13 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 from urllib.parse import quote, unquote
 
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall, ToolDefinition
-from replay_engine.providers.tolerant_json import KeyPath, Object, as_str, at, put, to_text
+from replay_engine.providers.tolerant_json import (
+    KeyPath,
+    Object,
+    as_dicts,
+    as_str,
+    at,
+    put,
+    to_text,
+)
 
 FindId: TypeAlias = Callable[[Json], tuple[KeyPath, Json] | None]
 """Gives the path of an item's call id, and the key that pairs call and result. Else `None`."""
@@ -22,6 +30,16 @@ _MODEL_IN_PATH = re.compile(
     r"/(?:models|tunedModels|endpoints)/(?P<google>[^/:]+):\w+$"
     r"|/model/(?P<aws>.+)/(?:converse|invoke)[\w-]*$"
     r"|/deployments/(?P<azure>[^/]+)/"
+)
+# One table for all formats, since a gateway passes on the reasons of the provider behind it.
+_CUT_OFF = (
+    *("length", "model_length", "max_tokens", "max_output_tokens", "max_messages"),
+    *("model_context_window_exceeded", "reasoning_deadline_exceeded"),
+)
+_REFUSED = (
+    *("refusal", "content_filter", "content_filtered", "guardrail_intervened"),
+    *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor"),
+    *("image_safety", "image_prohibited_content", "image_recitation"),
 )
 
 
@@ -177,6 +195,20 @@ def read_error(error: Json) -> str | None:
     label = error.get("status") or error.get("code") or error.get("type")
     message = as_str(error.get("message")) or dumps(error)
     return f"{to_text(label)}: {message}" if label else message
+
+
+def read_finish(reason: Json, *, refused: bool = False) -> Literal["length", "refusal"] | None:
+    """`Reply.finish` for a provider's stop reason. `refused` is for a refusal shown otherwise."""
+    reason = as_str(reason).lower()
+    if refused or reason in _REFUSED:
+        return "refusal"
+    return "length" if reason in _CUT_OFF else None
+
+
+def has_refusal(message: Json) -> bool:
+    """Whether an OpenAI message or delta holds a refusal, as a member or as a part."""
+    parts = as_dicts(at(message, "content"))
+    return bool(at(message, "refusal")) or any(part.get("type") == "refusal" for part in parts)
 
 
 class CallIds:

@@ -60,6 +60,7 @@ class Bedrock(base.WireFormat):
             complete="stopReason" in body or not documents.streamed,
             error=base.read_error(body.get("error")),
             decides="output" in body,
+            finish=base.read_finish(body.get("stopReason")),
         )
 
     def with_system(self, body: Object, system: str) -> Object:

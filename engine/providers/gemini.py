@@ -61,18 +61,18 @@ class Gemini(base.WireFormat):
         parts: list[Object] = []
         searches: list[ToolCall] = []
         usage: Object = {}
-        revision = error = None
-        answered = finished = False
+        revision = error = reason = None
+        answered = blocked = False
         for chunk in documents.items:
             revision = as_str(chunk.get("modelVersion")) or revision
             usage = as_dict(chunk.get("usageMetadata")) or usage
             error = error or chunk.get("error")
             if at(chunk, "promptFeedback", "blockReason"):
-                answered = finished = True
+                answered = blocked = True
             for candidate in as_dicts(chunk.get("candidates")):
                 if not candidate.get("index"):
                     parts += as_dicts(at(candidate, "content", "parts"))
-                    answered, finished = True, finished or bool(candidate.get("finishReason"))
+                    answered, reason = True, candidate.get("finishReason") or reason
                     if queries := at(candidate, "groundingMetadata", "webSearchQueries"):
                         searches = [ToolCall("google_search", {"queries": queries})]
         return Reply(
@@ -81,9 +81,10 @@ class Gemini(base.WireFormat):
             tuple(_provider_calls(parts)) or tuple(searches),
             revision,
             read_usage(usage),
-            complete=finished or not documents.streamed,
+            complete=blocked or bool(reason) or not documents.streamed,
             error=base.read_error(error),
             decides=answered,
+            finish=base.read_finish(reason, refused=blocked),
         )
 
     def with_system(self, body: Object, system: str) -> Object:

@@ -60,6 +60,9 @@ class OpenAIChat(base.WireFormat):
             read_usage(body.get("usage")),
             error=base.read_error(body.get("error") or choice.get("error")),
             decides=bool(choice),
+            finish=base.read_finish(
+                choice.get("finish_reason"), refused=base.has_refusal(choice.get("message"))
+            ),
         )
 
     def with_system(self, body: Object, system: str) -> Object:
@@ -200,8 +203,8 @@ def _streamed_reply(documents: Documents) -> Reply:
     texts: list[str] = []
     calls: list[_PartialCall] = []
     executed: dict[str, ToolCall] = {}
-    revision = usage = error = None
-    finished = documents.done
+    revision = usage = error = reason = None
+    refused = False
     for chunk in documents.items:
         revision = as_str(chunk.get("model")) or revision
         usage = chunk.get("usage") or at(chunk, "x_groq", "usage") or usage
@@ -215,15 +218,17 @@ def _streamed_reply(documents: Documents) -> Reply:
                 _add_delta(calls, call)
             executed |= _provider_calls(delta.get("executed_tools"))
             error = error or choice.get("error")
-            finished = finished or bool(choice.get("finish_reason"))
+            reason = choice.get("finish_reason") or reason
+            refused = refused or base.has_refusal(delta)
     return Reply(
         "".join(texts),
         tuple(call.to_call() for call in calls),
         tuple(executed.values()),
         revision,
         read_usage(usage),
-        complete=finished,
+        complete=documents.done or bool(reason),
         error=base.read_error(error),
+        finish=base.read_finish(reason, refused=refused),
     )
 
 
@@ -236,4 +241,5 @@ class Local(OpenAIChat):
         if documents.streamed or "choices" in documents.items[0]:
             return super().reply(documents)
         message = read_message(documents.items[0])
-        return Reply(message.text, message.tool_calls)
+        finish = base.read_finish(None, refused=base.has_refusal(documents.items[0]))
+        return Reply(message.text, message.tool_calls, finish=finish)

@@ -80,6 +80,8 @@ class OpenAIResponses(base.WireFormat):
             elif kind in ("response.output_text.delta", "response.refusal.delta"):
                 item = output.setdefault(index, {"type": "message"})
                 item["content"] = as_str(item.get("content")) + as_str(event.get("delta"))
+                if kind == "response.refusal.delta":
+                    item["refusal"] = item["content"]
             elif kind == "response.function_call_arguments.delta" and index in output:
                 item = output[index]
                 item["arguments"] = as_str(item.get("arguments")) + as_str(event.get("delta"))
@@ -174,7 +176,8 @@ def _messages(items: list[Object]) -> list[Message]:
 
 def _reply(response: Object, *, complete: bool, decides: bool) -> Reply:
     texts, calls, provider_calls = [], [], []
-    for item in as_dicts(response.get("output")):
+    items = as_dicts(response.get("output"))
+    for item in items:
         kind = as_str(item.get("type"))
         if kind == "message" and item.get("role", "assistant") == "assistant":
             texts.append(base.read_content(item.get("content"))[0])
@@ -191,4 +194,7 @@ def _reply(response: Object, *, complete: bool, decides: bool) -> Reply:
         complete,
         base.read_error(response.get("error")),
         decides,
+        base.read_finish(
+            at(response, "incomplete_details", "reason"), refused=any(map(base.has_refusal, items))
+        ),
     )

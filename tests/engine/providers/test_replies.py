@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replay_engine.calls import Response
-from replay_engine.providers import comparable, has_ended, read_prompt, read_reply
+from replay_engine.providers import comparable, has_ended, read_prompt, read_reply, recognise
 from replay_engine.providers.formats import FORMATS
 from replay_engine.providers.neutral import ToolCall, Usage
 from tests.support.model_answers import Say, aws_event, render, sse
@@ -111,6 +111,80 @@ def test_content_as_a_list_leaves_out_thinking():
 
 def test_a_refusal_is_what_the_model_says():
     assert chat(content=None, refusal="I cannot.").text == "I cannot."
+
+
+def stopped_for(provider, reason):
+    """A plain response and a stream that end for this reason."""
+    if provider == "openai-chat":
+        body = {"choices": [{"message": {}, "delta": {}, "finish_reason": reason}]}
+        return body, [sse(body), sse({"choices": [{"finish_reason": None}]}), sse("[DONE]")]
+    if provider == "openai-responses":
+        body = {"status": "incomplete", "output": [], "incomplete_details": {"reason": reason}}
+        return body, [sse({"type": "response.incomplete", "response": body})]
+    if provider == "anthropic":
+        delta = {"type": "message_delta", "delta": {"stop_reason": reason}}
+        return {"content": [], "stop_reason": reason}, [sse(delta), sse({"type": "message_stop"})]
+    if provider == "gemini":
+        body = {"candidates": [{"finishReason": reason}]}
+        return body, [sse(body), sse({"candidates": [{}]})]
+    return {"output": {}, "stopReason": reason}, [aws_event("messageStop", {"stopReason": reason})]
+
+
+@pytest.mark.parametrize(
+    ("provider", "cut_off", "refused", "ordinary"),
+    [
+        ("openai-chat", "length", "content_filter", "tool_calls"),
+        ("openai-responses", "max_output_tokens", "content_filter", None),
+        ("anthropic", "max_tokens", "refusal", "stop_sequence"),
+        ("anthropic", "model_context_window_exceeded", "refusal", "pause_turn"),
+        ("gemini", "MAX_TOKENS", "SAFETY", "STOP"),
+        ("gemini", "MAX_TOKENS", "RECITATION", "OTHER"),
+        ("bedrock", "max_tokens", "guardrail_intervened", "end_turn"),
+        ("bedrock", "max_tokens", "content_filtered", "tool_use"),
+    ],
+)
+def test_the_stop_reason_tells_an_answer_that_was_cut_off_or_refused(
+    provider, cut_off, refused, ordinary
+):
+    for reason, finish in [(cut_off, "length"), (refused, "refusal"), (ordinary, None)]:
+        for body in stopped_for(provider, reason):
+            reply = read(provider, body)
+            assert (reply.finish, reply.complete, reply.decides) == (finish, True, True)
+
+
+@pytest.mark.parametrize(
+    ("provider", "body"),
+    [
+        ("openai-chat", {"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]}),
+        ("openai-chat", [sse({"choices": [{"delta": {"refusal": "No."}}]}), sse("[DONE]")]),
+        ("openai-responses", {"output": [{"type": "message", "content": [{"type": "refusal"}]}]}),
+        ("openai-responses", [sse({"type": "response.refusal.delta", "delta": "No."})]),
+        ("anthropic", {"content": [], "amazon-bedrock-guardrailAction": "INTERVENED"}),
+        ("gemini", {"promptFeedback": {"blockReason": "OTHER"}}),
+        ("gemini", [sse({"promptFeedback": {"blockReason": "SAFETY"}})]),
+        ("local", {"refusal": "No."}),
+    ],
+)
+def test_refusals_that_no_stop_reason_shows(provider, body):
+    reply = read(provider, body)
+    assert (reply.finish, reply.decides) == ("refusal", True)
+
+
+def test_real_answers_that_were_cut_off_or_refused(real_exchanges):
+    signs = {
+        "length": (b'"length"', b'"MAX_TOKENS"'),
+        "refusal": (b'"SAFETY"', b'"content_filter"'),
+    }
+    seen = set()
+    for exchange in real_exchanges:
+        found = recognise(exchange.method, exchange.url, exchange.request)
+        if found and exchange.status == 200:
+            finish = read(found[0], exchange.response, exchange.status).finish
+            shown = [k for k, words in signs.items() if any(w in exchange.response for w in words)]
+            expected = ["refusal"] if "refused" in exchange.file else shown
+            assert ([finish] if finish else []) == expected, exchange.file
+            seen.add(finish)
+    assert seen == {None, "length", "refusal"}
 
 
 def test_the_older_function_call_and_custom_tools():
