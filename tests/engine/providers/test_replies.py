@@ -172,14 +172,14 @@ def test_refusals_that_no_stop_reason_shows(provider, body):
 
 def test_real_answers_that_were_cut_off_or_refused(real_exchanges):
     signs = {
-        "length": (b'"length"', b'"MAX_TOKENS"'),
+        "length": (b'"length"', b'"MAX_TOKENS"', b'eason":"max_tokens"'),
         "refusal": (b'"SAFETY"', b'"content_filter"'),
     }
     seen = set()
     for exchange in real_exchanges:
         found = recognise(exchange.method, exchange.url, exchange.request)
-        if found and exchange.status == 200:
-            finish = read(found[0], exchange.response, exchange.status).finish
+        if found and not (reply := read(found[0], exchange.response, exchange.status)).error:
+            finish = reply.finish
             shown = [k for k, words in signs.items() if any(w in exchange.response for w in words)]
             expected = ["refusal"] if "refused" in exchange.file else shown
             assert ([finish] if finish else []) == expected, exchange.file
