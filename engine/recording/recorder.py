@@ -178,10 +178,8 @@ class Recorder(NullRecorder):
             for ticket in list(self._unfinished.values()):
                 ticket.abandon()
         finally:
-            cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
             if self._failure is None:
-                end = partial(self._journal.end, ending, details_of(self.state), notes=cancelled)
-                self._submit(partial(end, at=now_us()))
+                self._submit(partial(self._write_end, ending, now_us()))
             self._writer.submit(self._end_if_failed)
         counters.add("runs_recorded")
         stored = self._writer.stored(self._error)
@@ -223,6 +221,10 @@ class Recorder(NullRecorder):
 
     def _write_answer(self, index: int, outcome: Outcome, at: int) -> None:
         self._journal.answer(self._begun.pop(index), outcome, at=at)
+
+    def _write_end(self, ending: Ending, at: int) -> None:
+        cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
+        self._journal.end(ending, details_of(self.state), notes=cancelled, at=at)
 
     def _end_if_failed(self) -> None:
         if self._failure and self._journal.seq:
