@@ -56,10 +56,16 @@ def wrap_subclasses(base: type, arounds: Mapping[str, Around]) -> None:
         patch(kind)
 
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign,assignment]
+    for kind in with_subclasses(base):
+        patch(kind)
+
+
+def with_subclasses(base: type) -> list[type]:
+    """The class, and all classes that derive from it so far."""
     kinds = [base]
     for kind in kinds:
-        patch(kind)
         kinds += type.__subclasses__(kind)
+    return kinds
 
 
 def _wrapped(original: Any, around: Around, always: bool) -> Any:

@@ -1,14 +1,21 @@
 """The list of adapters, and the code that installs each one when its library is imported."""
 
+import gc
 import logging
+import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import chain
+from operator import attrgetter
 from types import ModuleType
 
 from replay_engine.adapters.import_hooks import when_imported
+from replay_engine.adapters.patch import with_subclasses
+from replay_engine.capture.project import module_namespaces
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,7 +31,15 @@ class Adapter:
     otherwise really run; false where the sandbox stops the call, or nothing real is at stake."""
     early: bool = False
     """Installed when `agent` is imported, and not at the first run, for use at start-up."""
+    tool_classes: tuple[tuple[str, str, str], ...] = ()
+    """The library's classes of tool that this adapter captures, or that need no capturing. Each is
+    a module, a class in it, and the attribute that has the name by which a model calls the tool."""
 
+
+_AGENTS_SDK_TOOLS = (
+    *("FunctionTool", "ShellTool", "LocalShellTool"),
+    *("ApplyPatchTool", "ComputerTool", "CustomTool"),
+)
 
 ADAPTERS = (
     Adapter(
@@ -52,7 +67,14 @@ ADAPTERS = (
         },
         essential=False,
     ),
-    Adapter("langchain", {"langchain_core.tools.base": "patch"}),
+    Adapter(
+        "langchain",
+        {"langchain_core.tools.base": "patch"},
+        tool_classes=(
+            ("langchain_core.tools.base", "BaseTool", "name"),
+            ("langchain.agents.structured_output", "_SchemaSpec", "name"),
+        ),
+    ),
     Adapter("langgraph.caches", {"langgraph.cache.base": "patch"}),
     Adapter("langgraph.checkpoints", {"langgraph.checkpoint.base": "patch"}),
     Adapter("langgraph.graphs", {"langgraph.pregel.main": "patch"}, essential=False),
@@ -87,15 +109,27 @@ ADAPTERS = (
             "agents.run_internal.tool_execution": "patch_function_tools",
             "agents.tool": "patch_function_tools",
         },
+        tool_classes=(
+            ("agents.handoffs", "Handoff", "tool_name"),
+            *(("agents.tool", kind, "name") for kind in _AGENTS_SDK_TOOLS),
+        ),
     ),
     Adapter("openai_agents.traces", {"agents.tracing.processors": "patch"}),
-    Adapter("pydantic_ai", {"pydantic_ai.toolsets.abstract": "patch"}),
+    Adapter(
+        "pydantic_ai",
+        {"pydantic_ai.toolsets.abstract": "patch"},
+        tool_classes=(
+            ("pydantic_ai.tools", "Tool", "name"),
+            ("pydantic_ai.toolsets.abstract", "ToolsetTool", "tool_def.name"),
+        ),
+    ),
 )
 
 _lock = threading.RLock()
 _installed: set[Adapter] = set()
 _uncaptured: list[str] = []
 """Modules that an essential adapter failed to patch."""
+_framework_tools: set[str] = set()
 
 
 def install(*, early_only: bool = False) -> None:
@@ -120,6 +154,28 @@ def replay_obstacle() -> str | None:
         f"this version of {_uncaptured[0]} cannot be captured, so a replay could really run its "
         "tools. Install a version that the documentation of frameworks lists"
     )
+
+
+def is_framework_tool(name: str) -> bool:
+    """Whether this process has a tool of that name in a framework that an adapter captures.
+
+    Tools may be made before any adapter is installed, so it searches the heap for a new name.
+    """
+    if name not in _framework_tools:
+        names = {
+            kind: attrgetter(attribute)
+            for adapter in ADAPTERS
+            for module, class_name, attribute in adapter.tool_classes
+            if (base := getattr(sys.modules.get(module), class_name, None))
+            for kind in with_subclasses(base)
+        }
+        # The collector does not list what a server has frozen with `gc.freeze`.
+        at_top = (value for members in module_namespaces() for value in members.values())
+        for found in chain(gc.get_objects(), at_top) if names else ():
+            if type(found) in names:
+                with suppress(AttributeError):  # It is still being built.
+                    _framework_tools.add(names[type(found)](found))
+    return name in _framework_tools
 
 
 def _register(adapter: Adapter) -> None:

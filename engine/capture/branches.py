@@ -7,27 +7,20 @@ tasks of their own there.
 
 import itertools
 import sys
-import sysconfig
 import threading
 import zlib
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import TypeVar
 
 from replay_engine.capture.boundary import Branch, Scope, in_scope, is_replaying, scope_variable
+from replay_engine.capture.project import is_users_code
 from replay_engine.capture.run_state import RunState
 
 _T = TypeVar("_T")
 _MAX_DEPTH = 12
-
-_LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-    "<frozen",
-)
 
 
 def user_frame() -> FrameType | None:
@@ -35,8 +28,7 @@ def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        own = frame.f_globals.get("__name__", "").startswith("replay_engine.")
-        if not own and not file.startswith(_LIBRARY_FOLDERS):
+        if is_users_code(file, frame.f_globals.get("__name__", "")):
             return frame
         if frame.f_code.co_name == "_run" and file.endswith("events.py"):
             break  # what lies further out started the event loop, not this task

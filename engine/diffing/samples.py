@@ -117,9 +117,11 @@ class SampleDiff:
                 adds = new is not None and new.changes_world and not self._made_later(new, recorded)
                 found = [replace(one, counts=lacks or adds) for one in found]
             differences += [replace(one, candidate_step=step) for one in found]
+        at = Difference(recorded.index, "text_changed", False, candidate_step=step)
+        if ending := self.comparer.compare_endings(recorded.reply, reply, at):
+            return ending + differences
         if said_instead_of_called(recorded.reply, reply) and any(f.counts for f in differences):
             return differences
-        at = Difference(recorded.index, "text_changed", False, candidate_step=step)
         final = final and not recorded.reply.tool_calls
         return differences + self.comparer.compare(
             recorded.text, reply.text, at, final=final, control=control

@@ -140,7 +140,8 @@ class StepDiff:
             if not _same_answer(before, after, self.context.is_replay):
                 yield from self._replies(before, after, final)
         elif before:
-            yield Difference(index, "model_call_removed", exact, recorded=_outline(before))
+            counts = exact or (self.context.level == "decisions" and self._vanished(before))
+            yield Difference(index, "model_call_removed", counts, recorded=_outline(before))
             yield from self._decisions(before, None, index)
         elif after and (after.status in ("ok", "missed") or not self.alignment.halted):
             yield Difference(
@@ -153,14 +154,24 @@ class StepDiff:
             )
             yield from self._decisions(None, after, index)
 
+    def _vanished(self, removed: ModelStep) -> bool:
+        """Whether the candidate has lost a call that stood on its own, such as a guardrail's.
+
+        A call that asked for tools is judged by those tools, and comes and goes with them.
+        """
+        sides = self.alignment.recorded, self.alignment.candidate
+        before, after = (sum(map(_stands_alone, steps)) for steps in sides)
+        return _stands_alone(removed) and after < before
+
     def _replies(self, before: ModelStep, after: ModelStep, final: bool) -> Iterator[Difference]:
         at = Difference(before.index, "text_changed", False, candidate_step=after.index)
         if before.is_decision and after.is_decision:
             differing = list(unequal_calls(*(self._decided(step) for step in (before, after))))
+            yield from (ending := self.comparer.compare_endings(before.reply, after.reply, at))
             if differing:
                 yield from self._decisions(before, after, before.index)
             counted = any(self.context.counts(*calls) for calls in differing)
-            if not (counted and said_instead_of_called(before.reply, after.reply)):
+            if not ending and not (counted and said_instead_of_called(before.reply, after.reply)):
                 final = final and not before.tool_calls
                 yield from self.comparer.compare(before.text, after.text, at, final=final)
         elif self.alignment.halted and not after.is_decision:
@@ -238,6 +249,12 @@ def count_effects(differences: Sequence[Difference], steps: StepDiff) -> list[Di
 
 def last_decision(steps: Sequence[Step]) -> ModelStep | None:
     return next((s for s in reversed(steps) if isinstance(s, ModelStep) and s.is_decision), None)
+
+
+def _stands_alone(step: Step) -> bool:
+    if not isinstance(step, ModelStep) or step.status != "ok" or step.tool_calls:
+        return False
+    return step.is_decision or step.provider == "embeddings"
 
 
 def _same_answer(before: ModelStep, after: ModelStep, is_replay: bool) -> bool:

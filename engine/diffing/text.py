@@ -1,4 +1,4 @@
-"""Compares texts: as JSON, by their numbers and identifiers, or by asking a judge."""
+"""Compares texts: as JSON, as code, by their numbers and identifiers, or by asking a judge."""
 
 import json
 import re
@@ -11,7 +11,9 @@ from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.json_diff import without_ignored
 from replay_engine.jsontext import Json
+from replay_engine.providers.neutral import Reply
 from replay_engine.rules import Rules
+from replay_engine.runs.code import code_in
 
 Judge: TypeAlias = Callable[[str, str], bool]
 """Given the recorded text and the candidate's, says whether they mean the same."""
@@ -28,6 +30,13 @@ _TOKEN = re.compile(
     re.ASCII,
 )
 _NUMBER = re.compile(r"(-?)[$€£]?0*(\d+)(?:\.(\d*?)0*)?(?:st|nd|rd|th)?")
+# How models open a refusal that the provider does not flag as one.
+_REFUSAL = re.compile(
+    r"\s*(?:(?:I(?:['\u2019]m| am) )?sorry,? (?:but )?)?I(?: can(?:not|['\u2019]t)| won['\u2019]t|"
+    r"(?:['\u2019]m| am) (?:not able|unable) to) "
+    r"(?:help|assist|comply)(?: you)? with (?:that|this)\b",
+    re.IGNORECASE,
+)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 # Users copy these patterns into their settings. Each comes before any pattern that it contains.
@@ -68,6 +77,8 @@ class TextComparer:
         fields = structured(recorded), structured(candidate)
         if None not in fields:
             return self.compare_structured(*fields, at)
+        if at.type == "text_changed" and (in_code := self._compare_code(old, new, at)):
+            return [in_code]
         difference = replace(
             at,
             counts=context.exact,
@@ -97,6 +108,27 @@ class TextComparer:
             for path, before, after in self._context.changed_fields(old, new, lost)
         ]
 
+    def compare_endings(
+        self, recorded: Reply, candidate: Reply, at: Difference
+    ) -> list[Difference]:
+        """A difference if only one of two replies is empty, cut off at the limit, or a refusal."""
+        old, new = _ending(recorded), _ending(candidate)
+        if old == new or not recorded.complete or self._context.level == "effects":
+            return []
+        detail = changed_lines(recorded.text, candidate.text)
+        return [
+            replace(at, counts=True, path="/ending", recorded=old, candidate=new, detail=detail)
+        ]
+
+    def _compare_code(self, recorded: str, candidate: str, at: Difference) -> Difference | None:
+        """Code is an action. At `effects` it counts only if it was not run, so no step shows it."""
+        old, new = code_in(recorded), code_in(candidate)
+        context = self._context
+        if old == new or (context.level == "effects" and context.options.mode != "stepwise"):
+            return None
+        detail = changed_lines(old, new)
+        return replace(at, counts=True, path="/code", recorded=old, candidate=new, detail=detail)
+
     def add_unmatched(self, text: str) -> None:
         """Counts a text that only one run has as unchecked."""
         if not self._context.exact:
@@ -121,6 +153,16 @@ class TextComparer:
             why = f"it returned {same!r:.80}, not True or False"
         self.judge_failure = UnjudgedReason("the judge failed", why)
         return None
+
+
+def _ending(reply: Reply) -> str:
+    if reply.finish:
+        return {"length": "cut off at the token limit", "refusal": "refused"}[reply.finish]
+    if reply.tool_calls or reply.provider_calls:
+        return "answered"
+    if _REFUSAL.match(reply.text):
+        return "refused"
+    return "answered" if reply.text.strip() else "empty"
 
 
 def _evident_difference(

@@ -8,18 +8,17 @@ from functools import partial
 
 from replay_engine.doctor.findings import CHECKS, Finding
 from replay_engine.errors import CorruptRunError
-from replay_engine.providers.neutral import ToolCall
 from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run
 from replay_engine.runs.search import decoded, texts
 from replay_engine.runs.steps import ModelStep, ToolStep
+from replay_engine.runs.tool_requests import tool_requests
 
 _MAX_EXAMPLES = 3
 _MAX_DETAILS = 12
 _PINNED_MODEL = re.compile(
     r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}"
 )
-_HAND_OFF = "transfer_to_"
 _SECRET_PATTERNS = {
     "an API key": r"sk-(?=[\w-]{0,200}[0-9])[\w-]{20}",
     "a Google API key": r"AIza[\w-]{35}",
@@ -198,32 +197,7 @@ def secrets_in(text: str) -> Iterator[str]:
 
 
 def _unrecorded_calls(run: Run) -> frozenset[str]:
-    """Tools that a model asked for and that no step records, although the conversation went on.
-
-    A call that ends the conversation is excluded, since it is often structured output. So is one
-    that an unrequested tool or sub-agent follows, since that is the same call under another name.
-    """
-    decisions = [s for s in run.exposed_steps if isinstance(s, ModelStep) and s.is_decision]
-    asked = [(step, call) for step in decisions[:-1] for call in step.tool_calls]
-    tools = [step for step in run.exposed_steps if isinstance(step, ToolStep)]
-    made, wanted = {tool.name for tool in tools}, {call.name for _, call in asked}
-    unasked = [tool.index for tool in tools if tool.name not in wanted]
-    missing = set()
-    for step, call in asked:
-        if call.name in made or call.name.startswith(_HAND_OFF):
-            continue
-        following = next(other for other in decisions if other.index > step.index)
-        stand_in = next((index for index in unasked if index > step.index), None)
-        if stand_in is not None:
-            unasked.remove(stand_in)
-        elif following.agent == step.agent and decoded(partial(_has_in_history, following, call)):
-            missing.add(call.name)
-    return frozenset(() if run.fault else missing)
-
-
-def _has_in_history(step: ModelStep, call: ToolCall) -> bool:
-    return any(
-        (call.id and message.call_id == call.id)
-        or any(earlier.name == call.name for earlier in message.tool_calls)
-        for message in step.prompt.messages
-    )
+    """Tools that a model asked for and that no step records, although the conversation went on."""
+    requests = None if run.fault else decoded(partial(tool_requests, run))
+    names = (one.call.name for one in requests.unrecorded() if one.went_on) if requests else ()
+    return frozenset(name for name in names if run.rules.declared_effect(name) != "none")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import ClassVar, Literal, TypeAlias
@@ -30,6 +30,19 @@ _MODEL_IN_PATH = re.compile(
     r"/(?:models|tunedModels|endpoints)/(?P<google>[^/:]+):\w+$"
     r"|/model/(?P<aws>.+)/(?:converse|invoke)[\w-]*$"
     r"|/deployments/(?P<azure>[^/]+)/"
+)
+_FORCED_NAMES: tuple[KeyPath, ...] = (
+    ("tool_choice", "function", "name"),
+    ("tool_choice", "name"),
+    ("function_call", "name"),
+    ("toolConfig", "toolChoice", "tool", "name"),
+)
+_CALL_DEMANDED: tuple[tuple[KeyPath, Json], ...] = (
+    (("tool_choice",), "required"),
+    (("tool_choice",), "any"),
+    (("tool_choice", "type"), "any"),
+    (("toolConfig", "toolChoice", "any"), {}),
+    (("toolConfig", "functionCallingConfig", "mode"), "ANY"),
 )
 # One table for all formats, since a gateway passes on the reasons of the provider behind it.
 _CUT_OFF = (
@@ -173,6 +186,15 @@ def read_definition(tool: Object, *schema_keys: str) -> ToolDefinition:
     if schema is None:
         schema = {k: v for k, v in tool.items() if k not in ("name", "description")} or None
     return ToolDefinition(name, as_str(tool.get("description")), schema)
+
+
+def read_forced_tool(body: Json, tools: Sequence[ToolDefinition]) -> str | None:
+    """`Prompt.forced_tool`: the tool that a request names, or its only one if it demands a call."""
+    for path in _FORCED_NAMES:
+        if name := as_str(at(body, *path)):
+            return name
+    demanded = any(at(body, *path) == value for path, value in _CALL_DEMANDED)
+    return tools[0].name if demanded and len(tools) == 1 else None
 
 
 def read_parameters(body: Json, paths: Mapping[str, KeyPath]) -> Object:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from replay_engine.calls import Response
+from replay_engine.calls import ModelInvocation, Response
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.providers import base
@@ -92,9 +92,16 @@ def read_prompt(provider: str, url: str, body: Json) -> Prompt:
         return Prompt()
     model, parameters = read_settings(provider, url, body)
     try:
-        return replace(wire.prompt(tj.as_dict(body)), model=model, parameters=parameters)
+        prompt = wire.prompt(tj.as_dict(body))
     except RecursionError:
         return Prompt(model, parameters=parameters)
+    forced = base.read_forced_tool(body, prompt.tools)
+    return replace(prompt, model=model, parameters=parameters, forced_tool=forced)
+
+
+def prompt_of(call: ModelInvocation) -> Prompt:
+    """A call's request in the neutral form."""
+    return read_prompt(call.provider, call.request.url, tj.parse(call.request.body))
 
 
 def read_reply(provider: str, response: Response) -> Reply:

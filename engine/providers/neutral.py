@@ -50,6 +50,8 @@ class Prompt:
     """Sampling parameters, under OpenAI Chat's names where it has one."""
     real_effects: tuple[str, ...] = ()
     """The real effects that sending this again may have, such as a hosted MCP server's calls."""
+    forced_tool: str | None = None
+    """The one tool that the model is made to call, which is how output is often structured."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from replay_engine import providers
 from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
 from replay_engine.clock import steady_clock
 from replay_engine.jsontext import dumps
+from replay_engine.providers.neutral import Reply
 from replay_engine.runs.deltas import DeltaWriter, digest
 from replay_engine.runs.details import RunDetails
 from replay_engine.schemas.trace import (
@@ -147,10 +148,11 @@ class Journal:
         answered_by: int | None = None,
         notes: Sequence[str] = (),
         at: int | None = None,
+        on_reply: Callable[[Reply], None] | None = None,
     ) -> CallAnswered:
-        """Ends a step."""
+        """Ends a step. `on_reply` is given a model's reply, which saves parsing it again."""
         at = at or self._now_us()
-        fields = _outcome_fields(step, outcome)
+        fields = _outcome_fields(step, outcome, on_reply)
         if fields["status"] != "too_large":
             fields["pieces"] = outcome.response.pieces if outcome.response else ()
             if outcome.state:
@@ -296,7 +298,9 @@ def _model_fields(call: ModelInvocation) -> _EventFields:
     }
 
 
-def _outcome_fields(step: OpenStep, outcome: Outcome) -> _EventFields:
+def _outcome_fields(
+    step: OpenStep, outcome: Outcome, on_reply: Callable[[Reply], None] | None = None
+) -> _EventFields:
     provider, response = step.event.provider, outcome.response
     fields: _EventFields = {
         "provider": provider,
@@ -315,6 +319,8 @@ def _outcome_fields(step: OpenStep, outcome: Outcome) -> _EventFields:
     fields["error_type"] = outcome.error and outcome.error.type
     if response is not None:
         reply = providers.read_reply(provider or "", response)
+        if on_reply:
+            on_reply(reply)
         fields.update(
             http_status=response.status,
             headers=providers.kept_headers(response.headers),

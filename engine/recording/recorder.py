@@ -25,6 +25,7 @@ from replay_engine.recording.counters import log_failure
 from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.recording.setup import RecorderSetup, current_setup, is_strict
+from replay_engine.recording.unrecorded import UnrecordedToolWatch
 from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Stop
 from replay_engine.stored import Stored
@@ -140,6 +141,7 @@ class Recorder(NullRecorder):
         self._journal = Journal(self.run_id, self._writer.emit, setup.redactor())
         self._lock = threading.RLock()
         self._in_context = bool(setup.functions)  # a redact function may read context variables
+        self._watch = UnrecordedToolWatch(setup.settings.rules)
         self._steps = 0
         self._begun: dict[int, OpenStep] = {}
         self._unfinished: dict[int, ExecutingTicket] = {}
@@ -218,13 +220,17 @@ class Recorder(NullRecorder):
     def _write_call(self, call: Call, position: StepPosition, at: int) -> None:
         step = self._journal.call(call, position, at=at)
         self._begun[step.index] = step
+        self._watch.call(step)
 
     def _write_answer(self, index: int, outcome: Outcome, at: int) -> None:
-        self._journal.answer(self._begun.pop(index), outcome, at=at)
+        step = self._begun.pop(index)
+        self._journal.answer(step, outcome, at=at, on_reply=partial(self._watch.reply, step))
 
     def _write_end(self, ending: Ending, at: int) -> None:
         cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
-        self._journal.end(ending, details_of(self.state), notes=cancelled, at=at)
+        details = details_of(self.state)
+        self._journal.end(ending, details, notes=cancelled, at=at)
+        self._watch.warn(details)
 
     def _end_if_failed(self) -> None:
         if self._failure and self._journal.seq:

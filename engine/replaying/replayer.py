@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from replay_engine import providers
 from replay_engine.adapters import registry
-from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
+from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, Response, ToolInvocation
 from replay_engine.capture.ambient import AmbientState
 from replay_engine.capture.boundary import EndListener, Scope, Ticket
 from replay_engine.capture.child_processes import refuse_in_child
@@ -24,6 +25,7 @@ from replay_engine.replaying.miss_policy import Decline, Execute, Substitute, mi
 from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall
 from replay_engine.replaying.pacer import Pacer
 from replay_engine.replaying.sandbox.clock import PinnedClock
+from replay_engine.replaying.tool_guard import ToolGuard
 from replay_engine.runs.run import Run, Stop
 from replay_engine.runs.steps import ModelStep, Step
 from replay_engine.stored import TOO_LARGE
@@ -64,11 +66,13 @@ class Replayer:
         """How the candidate's own `@agent` ended."""
         self._baseline, self._options, self._debugger = baseline, options, debugger
         self._matcher = Matcher(baseline, options.rules)
+        self._tool_guard = ToolGuard(baseline, options.rules)
         self._model_policy, self._miss_policy = model_policy, miss_policy(options)
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._agent_claimed = False
         self._unfinished: dict[int, ExecutingTicket] = {}
+        self._answered_from_log: set[int] = set()
         self._executed_misses: set[int | None] = set()
         """Steps that missed and really run, and their children. Nothing inside them is matched."""
 
@@ -142,6 +146,7 @@ class Replayer:
         self.journal.reuse(step, recorded.answer)
         if isinstance(recorded, ModelStep):
             self._matcher.note_answer(recorded, step.event)
+            self._answered_from_log.add(step.index)
         # A stream, or a call that was given up on, ended long after the agent had moved on.
         ended_later = outcome.status == "abandoned" or recorded.answer.pieces
         self.clock.advance_to((recorded.call if ended_later else recorded.answer).timestamp_us)
@@ -183,7 +188,17 @@ class Replayer:
             )
             self.halt(Stop("unfaithful", f"{why}; only --mode live can change the provider"))
         answer = self._model_policy.answer(PendingModelCall(self, step, call, recorded, same))
+        if stop := self._unrecorded_tool(call, answer, step, recorded):
+            self.halt(stop)
         return _AnsweredTicket(self, step.index, answer, recorded)
+
+    def _unrecorded_tool(
+        self, call: ModelInvocation, answer: Outcome, step: OpenStep, recorded: ModelStep | None
+    ) -> Stop | None:
+        if recorded and step.index in self._answered_from_log:
+            return self._tool_guard.check_recorded(recorded)
+        response = answer.response or Response(200, b"")
+        return self._tool_guard.check_live(call, providers.read_reply(call.provider, response))
 
     def _begin_tool_call(self, call: ToolInvocation, scope: Scope) -> Ticket:
         inside_miss = scope.parent in self._executed_misses

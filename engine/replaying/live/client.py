@@ -37,7 +37,7 @@ class ModelClient:
     def refusal(self, call: ModelInvocation) -> Stop | None:
         """The stop for a request that must not be sent, because the provider would act on it."""
         effects = (
-            () if self._options.allow_provider_tools else overrides.prompt_of(call).real_effects
+            () if self._options.allow_provider_tools else providers.prompt_of(call).real_effects
         )
         if not effects:
             return None

@@ -8,13 +8,8 @@ from replay_engine import providers
 from replay_engine.calls import ModelInvocation, Request
 from replay_engine.jsontext import Json
 from replay_engine.options import ReplayOptions
-from replay_engine.providers.neutral import Prompt
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
-
-
-def prompt_of(call: ModelInvocation) -> Prompt:
-    return providers.read_prompt(call.provider, call.request.url, _parsed(call))
 
 
 def model_of(call: ModelInvocation) -> str | None:
@@ -27,7 +22,7 @@ def overrides_apply(call: ModelInvocation, options: ReplayOptions) -> bool:
         return False
     if options.only is None:
         return True
-    prompt = prompt_of(call)
+    prompt = providers.prompt_of(call)
     return any(re.search(options.only, text) for text in (prompt.model or "", prompt.system))
 
 

@@ -95,7 +95,10 @@ def test_no_level_passes_a_candidate_that_it_should_not(old, new):
     ):
         before, after = (arranged(repr(s) for s in side if s[0] in tools) for side in (old, new))
         verdict = diff_runs(recorded, exact.candidate, level).verdict
-        assert verdict in ("unjudged", "diverged") if before != after else verdict != "diverged"
+        if before != after:
+            assert verdict in ("unjudged", "diverged")
+        elif level == "effects" or new.count(ASK) >= old.count(ASK):
+            assert verdict != "diverged"
 
 
 def test_a_call_that_occurs_again_later_is_dropped_or_inserted_where_it_is():

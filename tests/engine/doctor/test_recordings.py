@@ -96,7 +96,6 @@ def test_each_flaw_is_found_and_nothing_else(run, expected):
         model_inside_a_tool(live=True),
         asks_for("final_result").end(),
         in_a_new_conversation(asks_for("final_result")).model("Hi").end(),
-        asks_for("transfer_to_billing").model("Hi").end(),
         asks_for("get_order").model("The call was turned down.").end(),
         asks_for("Search").tool("search_the_web").model("Found.").end(),
         asks_for("research").model("Found.", agent="researcher").end(),

@@ -10,6 +10,7 @@ import os
 import threading
 import zlib
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import httpx2
@@ -59,6 +60,7 @@ def test_every_real_exchange_replays_byte_for_byte(real_exchanges, client, model
         ]
         return [[r.status_code, hashlib.sha256(r.content).hexdigest()] for r in responses]
 
+    Path("pyproject.toml").write_text('[tool.replay-engine.tools]\n"*" = { effect = "none" }')
     configure(strict=True)
     for file in files:
         resend(file)
