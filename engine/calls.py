@@ -49,6 +49,12 @@ class ToolInvocation:
     live: bool = False
     function: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
     """The user's code that is the tool's body, if there is any. It is never stored."""
+    context: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What a framework gives the tool besides its arguments, by the name that its code uses."""
+    attributes: Mapping[str, Stored] = field(default_factory=dict, compare=False, repr=False)
+    """What `arguments` leaves out of the objects in it, by their JSON Pointers."""
+    owner: str | None = None
+    """For a method such as `forward`, the `name` of the tool object that it was called on."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -58,7 +59,8 @@ class ReplayOptions(BaseModel):
     @classmethod
     def with_settings(cls, settings: Settings, **values: Any) -> Self:
         """`checked`, with the settings' values for what is not given. Allowed paths add up."""
-        paths = (*settings.allow_write, *values.pop("allow_write", ()))
+        added = values.pop("allow_write", None) or ()
+        paths = (*settings.allow_write, *([added] if isinstance(added, str | PathLike) else added))
         given = {name: value for name, value in values.items() if value is not None}
         usual = {name: getattr(settings, name) for name in ("rules", "no_pin", "require_safe")}
         return cls.checked(**usual | given, allow_write=tuple(map(absolute_path, paths)))
@@ -67,6 +69,12 @@ class ReplayOptions(BaseModel):
     def level(self) -> Compare:
         """The comparison that applies: `compare`, or else the mode's default."""
         return self.compare or ("exact" if self.mode == "offline" else "decisions")
+
+    def selects(self, model: str | None, system: str) -> bool:
+        """Whether `--only` lets the change apply to a request."""
+        return self.only is None or any(
+            re.search(self.only, text) for text in (model or "", system)
+        )
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -46,12 +46,35 @@ class Stored:
             if kind.startswith(OPAQUE)
         }
 
+    def with_sorted_pairs(self) -> "Stored":
+        """The value with the items of each `pairs` mapping sorted, as their order means nothing."""
+        paths = [path for path, kind in self.types.items() if kind == "pairs"]
+        if not paths:
+            return self
+        types = dict(self.types)
+        value = json.loads(dumps(self.value))
+        for path in sorted(paths, key=len, reverse=True):
+            pairs = value
+            for key in path.split("/")[1:]:
+                name = key.replace("~1", "/").replace("~0", "~")
+                pairs = pairs[int(key) if isinstance(pairs, list) else name]
+            order = sorted(range(len(pairs)), key=[dumps(pair[0]) for pair in pairs].__getitem__)
+            pairs[:] = [pairs[at] for at in order]
+            moves = {f"{path}/{old}": f"{path}/{new}" for new, old in enumerate(order)}
+            types = {_moved(at, path, moves): kind for at, kind in types.items()}
+        return Stored(value, types)
+
     def to_json(self) -> Json:
         return {"value": self.value, "types": dict(self.types)}
 
     @classmethod
     def from_json(cls, document: Json) -> Self:
         return cls(document["value"], document["types"])
+
+
+def _moved(at: str, path: str, moves: Mapping[str, str]) -> str:
+    item = "/".join(at.split("/")[: path.count("/") + 2])
+    return moves.get(item, item) + at[len(item) :]
 
 
 def dump_state(state: Mapping[str, Stored]) -> str:

@@ -76,6 +76,7 @@ class _MeasuredEvent(_ReplayEvent):
     mode: str | None = None
     compare: str | None = None
     fingerprint: str | None = None
+    details: str | None = None
 
 
 class Verdict(_MeasuredEvent):
@@ -91,7 +92,6 @@ class Verdict(_MeasuredEvent):
     divergences: int = 0
     model_judged: bool = False
     samples: str | None = None
-    details: str | None = None
     planned: int | None = None
 
 

@@ -79,7 +79,9 @@ def test_no_part_of_consumers_imports_from_its_own_floor_or_above():
 
 
 def test_only_the_log_knows_its_back_ends():
-    users = {layer for _, layer, name in imports() if name[0] in ("kafka", "sqlite3")}
+    # The sandbox deals with the SQLite databases of the user.
+    outside_sandbox = ((layer, name) for path, layer, name in imports() if "sandbox" not in path)
+    users = {layer for layer, name in outside_sandbox if name[0] in ("kafka", "sqlite3")}
     assert users == {"log"}
 
 

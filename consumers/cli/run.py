@@ -73,7 +73,8 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
             reports.write_reports(data, **files)
         if published or (summary.runs and not replay.as_json):
             display.print_summary(summary)
-        code = exit_code(summary) if signal is None else exits.OK
+        strict = replay.options.require_safe
+        code = exit_code(summary, require_safe=strict) if signal is None else exits.OK
         return exits.worst(code, session.runner.report_stop()) if replay.continuous else code
 
 

@@ -23,6 +23,7 @@ from replay_engine.consumers.documents import entry_document, step_document
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.render import page_of
 from replay_engine.consumers.text import strict_json
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.results.groups import Group, UnjudgedGroup
@@ -60,6 +61,7 @@ def _replay_document(replay: ReplayIndex) -> Json:
         "planned": replay.planned,
         "updated_us": replay.latest_us,
         "answer": asdict(replay.answer(summary)),
+        "untested": [asdict(one) for one in untested_of(summary)],
         "summary": event_document(summary),
     }
 

@@ -14,6 +14,7 @@ from replay_engine.consumers import text
 from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
 from replay_engine.diffing.headlines import dotted
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.plural import counted
 from replay_engine.results.index import VERDICTS
 
@@ -72,6 +73,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "VERDICTS": VERDICTS,
         "address": address,
+        "untested_of": untested_of,
         "message_parts": timeline.message_parts,
         "LabelledValue": timeline.LabelledValue,
         "value_lines": comparison.value_lines,

@@ -2,7 +2,6 @@
 
 import io
 import os
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +14,11 @@ from replay_engine.consumers.command_lines import command_line, nearby
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.terminal.verdicts import print_result
 from replay_engine.consumers.text import one_line, safe, short_id
-from replay_engine.diffing.verdicts import Result
+from replay_engine.diffing.verdicts import Result, untested_of
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.in_process import areplay_run, replay_run
-from replay_engine.replaying.sandbox.process import replaying
+from replay_engine.replaying.sandbox.process import import_candidate
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import configured_settings
@@ -50,8 +49,9 @@ class ReplayCase:
         __tracebackhide__ = True
         options = {**self._options, **options}
         if isinstance(agent, str):
-            with replaying(ReplayOptions.checked(mode=options.get("mode"))):
-                agent = pkgutil.resolve_name(agent)
+            given = {name: options.get(name) for name in ("mode", "allow_write")}
+            sandbox = ReplayOptions.with_settings(configured_settings(), **given)
+            agent = import_candidate(agent, sandbox)
         assert not isinstance(agent, str)
         if self._awaited:
             return self._replay_async(agent, options)
@@ -76,7 +76,7 @@ class ReplayCase:
 
     def _check(self, result: Result) -> Result:
         self._has_verdict = True
-        if result.verdict not in ("identical", "equivalent"):
+        if result.verdict not in ("identical", "equivalent") or _lacks_required_safety(result):
             pytest.fail(self._failure_message(result), pytrace=False)
         return result
 
@@ -88,6 +88,12 @@ class ReplayCase:
         show = command_line("show", short_id(self.run.id), "--suite", nearby(str(self._suite)))
         printer.line(f"The recording: {show}")
         return text.getvalue().rstrip()
+
+
+def _lacks_required_safety(result: Result) -> bool:
+    plan = result.candidate.plan
+    untested = any(one.changed for one in untested_of(result.event))
+    return bool(plan and plan.options.require_safe and (untested or result.event.unchecked_texts))
 
 
 class _UnusableSuite:

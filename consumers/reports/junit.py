@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from replay_engine.consumers import exits
 from replay_engine.consumers.reports import ReportData
 from replay_engine.consumers.text import safe, utc_time
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.results.answers import exit_code
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import VerdictRow
@@ -24,11 +25,14 @@ def junit_report(data: ReportData) -> str:
     for name, value in {"answer": answer.word, **facts}.items():
         if value is not None:
             SubElement(properties, "property", name=name, value=_text(str(value)))
+    for one in untested_of(summary):
+        SubElement(properties, "property", name="untested", value=_text(one.text))
     for row in sorted(replay.tally.rows.values(), key=lambda row: (row.name, row.run_id)):
         _add_case(suite, data, row, within_noise=summary.changed is False)
 
     # Some answers belong to no one run: too few samples, or a change spread thinly over many.
-    code = exit_code(summary) or (exits.OK if replay.ended else exits.NO_ANSWER)
+    code = exit_code(summary, require_safe=replay.plan.options.require_safe)
+    code = code or (exits.OK if replay.ended else exits.NO_ANSWER)
     outcome = {exits.DIVERGED: "failure", exits.NO_ANSWER: "error"}.get(code)
     if outcome and suite.find(f"testcase/{outcome}") is None:
         case = SubElement(suite, "testcase", classname="replay", name="the replay as a whole")

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.reports import ReportData
 from replay_engine.consumers.text import measures, one_line, percent, safe, short_id
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.plural import counted
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import VERDICTS
@@ -53,6 +54,8 @@ def _blocks(data: ReportData) -> Iterator[str]:
     sections = views.sections(replay)
     for kind, groups in sections.items():
         yield f"### {views.section_heading(kind, summary)[0]}\n\n" + "\n".join(_items(groups))
+    if untested := untested_of(summary):
+        yield "### Not tested\n\n" + "\n".join(f"- {_code(one.text, 400)}" for one in untested[:10])
     if summary.notes:
         yield "### Notes\n\n" + "\n".join(f"- {_code(note, 400)}" for note in summary.notes[:10])
     first = next((groups[0].run_ids[0] for groups in sections.values()), None)

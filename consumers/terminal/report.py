@@ -8,6 +8,7 @@ from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
 from replay_engine.consumers.text import UNKNOWN, measures, one_line, percent, short_id
 from replay_engine.diffing.headlines import GroupKind, headline
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
 from replay_engine.plural import counted
@@ -51,6 +52,7 @@ class TerminalReport:
         for kind in _SECTIONS:
             self._groups(kind, [group for group in self._tally.groups() if group.kind == kind])
         self._unjudged()
+        self._untested(summary)
         self._measures(summary)
         if summary.notes:
             self._heading("Notes")
@@ -126,6 +128,12 @@ class TerminalReport:
                 self._prose("    ", ("such as ", "dim"), one_line(reason, 600))
             self._printer.command(self._command_on("show", run_id))
         self._more(len(groups) - _SHOWN, "cause")
+
+    def _untested(self, summary: Summary) -> None:
+        if entries := untested_of(summary):
+            self._heading("Not tested")
+        for one in entries:
+            self._prose("  • ", (one_line(one.text, 600), "yellow" if one.changed else ""))
 
     def _measures(self, summary: Summary) -> None:
         if self._plan.options.mode == "offline":

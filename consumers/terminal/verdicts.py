@@ -118,4 +118,5 @@ def _remarks(result: Result, left_out: int) -> Iterator[str]:
         yield f"No judge read {counted(unchecked, 'reworded text')}, whose meaning may differ."
     if result.event.confounded:
         yield "The model's revision changed too, unasked."
+    yield from (f"Not tested: {text}" for text in result.untested)
     yield from result.event.notes

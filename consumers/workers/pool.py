@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import deque
@@ -75,6 +76,9 @@ class WorkerProcess:
         # -P keeps a project's own `json.py` or `click.py` from shadowing what the worker needs.
         command = [sys.executable, "-P", "-m", __name__.rpartition(".")[0]]
         variables = {f"{PREFIX}CONFIG": config.settings_file} if config.settings_file else {}
+        # A worker that is killed cannot remove its scratch folder, so that is made in one of ours.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        variables["TMPDIR"] = self._scratch.name
         self._process = subprocess.Popen(
             [*command, *map(str, (os.getpid(), *ends))],
             pass_fds=ends,
@@ -114,7 +118,9 @@ class WorkerProcess:
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._outbox.put(None)
-        return self._process.wait()
+        status = self._process.wait()
+        self._scratch.cleanup()
+        return status
 
     def _write(self) -> None:
         with suppress(BrokenPipeError), self._channel.outgoing:

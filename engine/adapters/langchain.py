@@ -16,13 +16,16 @@ from replay_engine.adapters.langgraph import graphs
 from replay_engine.adapters.langgraph.commands import CallContext
 from replay_engine.adapters.langgraph.interrupts import InterruptTracker
 from replay_engine.adapters.patch import wrap, wrap_subclasses
-from replay_engine.adapters.tools import FrameworkToolCall, innermost, module_of
+from replay_engine.adapters.tools import FrameworkToolCall, module_of
 from replay_engine.capture.boundary import guarded
+from replay_engine.capture.signatures import context_data, is_context
+from replay_engine.capture.source import innermost
 from replay_engine.finalizers import context_value
 
 # Tools from these modules call an MCP server, and the MCP adapter makes their step.
 _MCP = ("langchain.mcp.", "langchain_mcp_adapters.")
 _INTERNAL = ("langchain.agents.middleware.todo", "langchain.agents.middleware.tool_search")
+_OWN_ARGUMENTS = ("config", "callbacks", "run_manager", "tool_call_id")
 
 _call_id: ContextVar[str | None] = ContextVar("replay_engine_call_id", default=None)
 _running: ContextVar[Any] = ContextVar("replay_engine_running_tool", default=None)
@@ -79,12 +82,23 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
         positional = dict(zip([*tool.args, "input"], args, strict=False)) if args else {}
         return positional | dict(tool._filter_injected_args(named))
 
+    def context() -> dict[str, Any]:
+        given = arguments()
+        injected = {name: value for name, value in kwargs.items() if name not in given}
+        plain = {name: value for name, value in injected.items() if not is_context(value)}
+        # A tool can also fetch these, with `get_config()` and `get_runtime()`.
+        config = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
+        runtime = (config or {}).get("configurable", {}).get("__pregel_runtime")
+        holders = filter(None, (config, runtime, *filter(is_context, injected.values())))
+        return {k: v for k, v in plain.items() if k not in _OWN_ARGUMENTS} | context_data(holders)
+
     caller = CallContext(_call_id.get(), kwargs.values())
     return FrameworkToolCall(
         tool.name,
         arguments,
         functions,
         running=-1 if inspect.iscoroutinefunction(method) else 0,
+        context=context,
         classes=graphs.result_classes,
         shown=partial(_shown, tool, caller.call_id),
         detach=caller.detach,

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from replay_engine.capture.boundary import capture_is_active
+from replay_engine.capture.project import with_subclasses
 
 Around: TypeAlias = Callable[..., Any]
 """A wrapper. It is called with the original function, followed by that function's arguments."""
@@ -58,14 +59,6 @@ def wrap_subclasses(base: type, arounds: Mapping[str, Around]) -> None:
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign,assignment]
     for kind in with_subclasses(base):
         patch(kind)
-
-
-def with_subclasses(base: type) -> list[type]:
-    """The class, and all classes that derive from it so far."""
-    kinds = [base]
-    for kind in kinds:
-        kinds += type.__subclasses__(kind)
-    return kinds
 
 
 def _wrapped(original: Any, around: Around, always: bool) -> Any:

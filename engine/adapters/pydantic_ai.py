@@ -11,6 +11,7 @@ from typing import Any
 from replay_engine.adapters.patch import wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall
 from replay_engine.capture.boundary import current_state
+from replay_engine.capture.signatures import context_data
 from replay_engine.finalizers import context_value
 
 _OWN = "pydantic_ai."
@@ -32,7 +33,14 @@ async def _call_tool(
         current_state().add_issued_prefixes("pyd_ai_")
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
     function = getattr(schema, "function", method)
-    call = FrameworkToolCall(name, lambda: tool_args, [function], classes=_classes, shown=_shown)
+    call = FrameworkToolCall(
+        name,
+        lambda: tool_args,
+        [function],
+        context=lambda: context_data([ctx]),
+        classes=_classes,
+        shown=_shown,
+    )
     with context_value(_running, this):
         return await call.amake(lambda: method(toolset, name, tool_args, ctx, tool))
 

@@ -1,6 +1,5 @@
 """The list of adapters, and the code that installs each one when its library is imported."""
 
-import gc
 import logging
 import sys
 import threading
@@ -9,13 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import chain
 from operator import attrgetter
 from types import ModuleType
 
 from replay_engine.adapters.import_hooks import when_imported
-from replay_engine.adapters.patch import with_subclasses
-from replay_engine.capture.project import module_namespaces
+from replay_engine.capture.project import live_instances
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +49,7 @@ ADAPTERS = (
         },
         essential=False,
     ),
+    Adapter("gevent", {"gevent.greenlet": "patch"}, essential=False),
     Adapter("http.httpx", {"httpx": "patch", "httpx2": "patch"}, essential=False),
     Adapter("http.requests", {"requests.adapters": "patch"}, essential=False),
     Adapter("http.botocore", {"botocore.endpoint": "patch"}, essential=False),
@@ -115,6 +113,7 @@ ADAPTERS = (
         ),
     ),
     Adapter("openai_agents.traces", {"agents.tracing.processors": "patch"}),
+    Adapter("uvloop", {"uvloop": "patch"}),
     Adapter(
         "pydantic_ai",
         {"pydantic_ai.toolsets.abstract": "patch"},
@@ -161,20 +160,18 @@ def is_framework_tool(name: str) -> bool:
 
     Tools may be made before any adapter is installed, so it searches the heap for a new name.
     """
-    if name not in _framework_tools:
-        names = {
-            kind: attrgetter(attribute)
-            for adapter in ADAPTERS
-            for module, class_name, attribute in adapter.tool_classes
-            if (base := getattr(sys.modules.get(module), class_name, None))
-            for kind in with_subclasses(base)
-        }
-        # The collector does not list what a server has frozen with `gc.freeze`.
-        at_top = (value for members in module_namespaces() for value in members.values())
-        for found in chain(gc.get_objects(), at_top) if names else ():
-            if type(found) in names:
-                with suppress(AttributeError):  # It is still being built.
-                    _framework_tools.add(names[type(found)](found))
+    if name in _framework_tools:
+        return True
+    attributes = {
+        base: attribute
+        for adapter in ADAPTERS
+        for module, class_name, attribute in adapter.tool_classes
+        if (base := getattr(sys.modules.get(module), class_name, None))
+    }
+    for found in live_instances(attributes) if attributes else ():
+        attribute = next(path for base, path in attributes.items() if isinstance(found, base))
+        with suppress(AttributeError):  # It is still being built.
+            _framework_tools.add(attrgetter(attribute)(found))
     return name in _framework_tools
 
 

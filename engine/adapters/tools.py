@@ -4,7 +4,6 @@ call = FrameworkToolCall(name, lambda: arguments, [user_function])
 result = call.make(lambda: original(**arguments))
 """
 
-import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope, in_scope, scope_variable
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import is_context, name_of
+from replay_engine.capture.source import innermost
 from replay_engine.capture.tools import ToolSpec, agent_name, already_a_step, tool_spec
 from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
 from replay_engine.capture.values.encode import store
@@ -43,6 +43,8 @@ class FrameworkToolCall:
     """The user's code behind the tool. It may carry `@tool` or `@agent`."""
     running: int = 0
     """The index in `functions` of the one that this call runs."""
+    context: Callable[[], Mapping[str, Any]] = dict
+    """What the framework injects, for `ToolInvocation.context`."""
     classes: Callable[[], Iterable[Any]] = tuple
     """The framework's own classes that a result or an exception may hold."""
     shown: Callable[[Any], Any] = _unchanged
@@ -91,7 +93,16 @@ class FrameworkToolCall:
         return self.spec.call(
             {k: v for k, v in given if k not in self.spec.omit and not is_context(v)},
             self._body(),
+            self._context(),
         )
+
+    def _context(self) -> dict[str, Any]:
+        omitted = self.spec.omit
+        names = inspect.signature(self.functions[0]).parameters if omitted else ()
+        # A context is passed by position, so any omitted parameter that is no argument may be it.
+        if any(name in names and name not in self.arguments() for name in omitted):
+            return {}
+        return {name: value for name, value in self.context().items() if name not in omitted}
 
     def _body(self) -> Callable[..., Any] | None:
         """The function that this call runs, unless the framework wrote it."""
@@ -153,15 +164,6 @@ def classes_named_by(functions: Iterable[Any]) -> list[Any]:
                 found.append(getattr(value, "schema", None))
         level = mentioned
     return found
-
-
-def innermost(function: Any) -> Any:
-    """The function behind partials, methods and decorators."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    if inspect.ismethod(function):
-        function = function.__func__
-    return inspect.unwrap(function) if isinstance(function, FunctionType) else function
 
 
 def _mentioned(function: FunctionType) -> Iterator[Any]:

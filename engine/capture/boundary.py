@@ -26,9 +26,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
 
-from replay_engine.calls import Call, Ending, ModelInvocation, Outcome
+from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, ToolInvocation
 from replay_engine.capture import child_processes
 from replay_engine.capture.run_state import RunState
+from replay_engine.capture.surroundings import note_call
 from replay_engine.finalizers import collecting, context_value
 
 if TYPE_CHECKING:
@@ -250,7 +251,13 @@ def _begin(call: Call) -> Ticket | None:
         # If the run has ended, its handler still decides whether the late call may go ahead.
         # A finalizer probably does not belong to the run that it interrupted.
         scope = None if scope else scope_variable.get()
-    return scope.handler.begin(call, scope) if scope else None
+    if scope is None:
+        return None
+    ticket = scope.handler.begin(call, scope)
+    if ticket is not None and isinstance(call, ToolInvocation) and call.kind == "tool":
+        with guarded(scope):
+            note_call(scope.state, ticket.index, call)
+    return ticket
 
 
 def on_event_loop() -> bool:

@@ -24,6 +24,7 @@ from replay_engine.capture.boundary import (
     guarded,
     on_event_loop,
 )
+from replay_engine.capture.surroundings import note_changes
 from replay_engine.capture.tracked_state import apply_state, changed_state
 from replay_engine.capture.values.decode import UnfaithfulError, restore
 from replay_engine.capture.values.encode import store, store_error
@@ -156,6 +157,8 @@ def report_outcome(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -
         ended = outcome()
         # Only the outermost tool is answered at replay, so it carries its children's changes.
         is_tool = isinstance(call, ToolInvocation) and call.kind == "tool"
+        if isinstance(call, ToolInvocation) and not call.live:
+            note_changes(scope.state, ticket.index, call)
         if is_tool and not scope.executing and not collecting() and (state := changed_state(scope)):
             ended = replace(ended, state=state)
     except Exception as error:

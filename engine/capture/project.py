@@ -1,9 +1,11 @@
-"""Tells the user's own code from that of libraries, and finds functions in it by name."""
+"""Tells the user's own code from that of libraries, and finds what the process has loaded."""
 
+import gc
 import inspect
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,6 +21,12 @@ _DECORATED = ("__replay_engine_tool__", "__replay_engine_agent__")
 def is_users_code(file: str, module: str) -> bool:
     """Whether code in this file and module is neither a library's nor ours."""
     return not module.startswith("replay_engine.") and not file.startswith(_LIBRARY_FOLDERS)
+
+
+def is_users_class(kind: type) -> bool:
+    members = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    file = members.get("__file__") or ("" if kind.__module__ == "__main__" else "<frozen")
+    return is_users_code(file, kind.__module__)
 
 
 def has_plain_function(name: str, arguments: Collection[str]) -> bool:
@@ -39,6 +47,22 @@ def module_namespaces() -> Iterator[dict[str, Any]]:
         members = getattr(module, "__dict__", {})
         if is_users_code(members.get("__file__") or "<frozen", name):
             yield dict(members)
+
+
+def live_instances(bases: Iterable[type]) -> Iterator[Any]:
+    """Every object of these classes or their subclasses. It walks the heap, so call it rarely."""
+    kinds = {kind for base in bases for kind in with_subclasses(base)}
+    # The collector does not list what a server has frozen with `gc.freeze`.
+    at_top = (value for members in module_namespaces() for value in members.values())
+    return (one for one in chain(gc.get_objects(), at_top) if type(one) in kinds)
+
+
+def with_subclasses(base: type) -> list[type]:
+    """The class, and all classes that derive from it so far."""
+    kinds = [base]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    return kinds
 
 
 def _functions_named(name: str) -> Iterator[FunctionType]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from replay_engine.calls import Untested
 from replay_engine.capture.ambient import AmbientState
+from replay_engine.jsontext import Json
 
 if TYPE_CHECKING:
     from replay_engine.capture.tracked_state import TrackedState
@@ -31,6 +32,12 @@ class RunState:
     """In a replay, a function for each task or thread started, which says whether it has ended."""
     untested: list[Untested] = field(default_factory=list)
     """In a replay, what only the candidate's process can know to be untested."""
+    discarded: dict[str, Untested] = field(default_factory=dict)
+    """In a replay, the writes that went to a copy, by path."""
+    written: set[str] = field(default_factory=set)
+    """In a replay, the `name_digest` of each of those."""
+    saved: dict[str, Json] | None = None
+    """Once the run has ended, what `snapshot_saved` gave."""
     _by_adapter: dict[type, Any] = field(default_factory=dict)
 
     def get(self, kind: type[_T]) -> _T:

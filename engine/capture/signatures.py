@@ -8,7 +8,7 @@ from inspect import Parameter
 from typing import Any
 
 from replay_engine.capture.values.decode import annotations_of
-from replay_engine.capture.values.encode import store
+from replay_engine.capture.values.encode import attributes_of, store
 from replay_engine.errors import UsageError
 from replay_engine.stored import Stored
 
@@ -27,6 +27,7 @@ _CONTEXTS = {
     ("mcp", "Context"),
     ("pydantic_ai", "RunContext"),
 }
+_CONTEXT_DATA = ("context", "deps", "configurable", "state")
 
 
 def is_context(value: object) -> bool:
@@ -35,6 +36,17 @@ def is_context(value: object) -> bool:
     return kind.__module__ != "builtins" and any(
         (base.__module__.partition(".")[0], base.__name__) in _CONTEXTS for base in kind.__mro__
     )
+
+
+def context_data(injected: Iterable[Any]) -> dict[str, Any]:
+    """The user's data in a framework's contexts and configs, by the attribute that has it."""
+    data: dict[str, Any] = {}
+    for value in injected:
+        members = value if isinstance(value, dict) else attributes_of(value)
+        data |= {name: members[name] for name in _CONTEXT_DATA if members.get(name) is not None}
+        if isinstance(config := members.get("config"), dict):
+            data |= context_data([config])
+    return data
 
 
 def as_names(given: str | Iterable[str]) -> tuple[str, ...]:
@@ -59,7 +71,9 @@ class Signature:
         self._plain = parameters.keys() if plain else None
         self._is_method = next(iter(parameters), "") in ("self", "cls")
         self._omitted |= set(list(parameters)[: self._is_method])
-        self._omitted |= {n for n, p in parameters.items() if "RunnableConfig" in str(p.annotation)}
+        configs = {n for n, p in parameters.items() if "RunnableConfig" in str(p.annotation)}
+        self._configs, self._unwanted = configs, set(as_names(omit))
+        self._omitted |= configs
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
@@ -99,6 +113,11 @@ class Signature:
             else:
                 named[name] = bound[name]
         return {k: v for k, v in named.items() if k not in self._omitted and not is_context(v)}
+
+    def context(self, bound: Mapping[str, Any]) -> dict[str, Any]:
+        """`context_data` of the arguments that a framework injected, unless `omit` names them."""
+        wanted = ((name, value) for name, value in bound.items() if name not in self._unwanted)
+        return context_data(v for name, v in wanted if name in self._configs or is_context(v))
 
     def stored(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Stored:
         """An agent's stored input. Defaults are left out, so that a candidate keeps its own."""

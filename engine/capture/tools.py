@@ -30,7 +30,7 @@ from replay_engine.capture.invocation import (
 )
 from replay_engine.capture.signatures import Signature, as_names, name_of
 from replay_engine.capture.values.decode import annotations_of
-from replay_engine.capture.values.encode import store
+from replay_engine.capture.values.encode import store_arguments
 from replay_engine.errors import UsageError
 from replay_engine.schemas import Effect
 
@@ -63,13 +63,24 @@ class ToolSpec:
                 "'none', or drop live=True."
             )
 
-    def call(self, arguments: object, function: Callable[..., Any] | None = None) -> ToolInvocation:
+    def call(
+        self,
+        arguments: object,
+        function: Callable[..., Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        owner: str | None = None,
+    ) -> ToolInvocation:
+        stored, attributes = store_arguments(arguments)
+        declared = (self.kind, self.effect, self.ignore, self.live)
         return ToolInvocation(
-            self.name, store(arguments), self.kind, self.effect, self.ignore, self.live, function
+            self.name, stored, *declared, function, context or {}, attributes, owner
         )
 
 
 _declared_tools: dict[str, ToolSpec] = {}
+_functions_by_name: dict[str, set[str]] = {}
+"""For each tool that is named after its function, where functions of that name are defined."""
+_GENERIC_METHODS = ("forward", "_run", "_arun", "run", "arun", "__call__", "call", "execute")
 
 already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_step", default=())
 """The `@tool` functions whose step a framework's adapter has begun. They must not begin a second.
@@ -79,6 +90,17 @@ already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_ste
 def declared_tools() -> list[ToolSpec]:
     """Every tool that `@tool` has decorated in this process."""
     return list(_declared_tools.values())
+
+
+def namesake_of(name: str, function: object) -> str | None:
+    """Where a tool's function is defined, if another tool in this process has the same name."""
+    places = _functions_by_name.get(name, ())
+    return _place(function) if len(places) > 1 and _place(function) in places else None
+
+
+def _place(function: object) -> str:
+    qualname = getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
+    return f"{getattr(function, '__module__', '')}:{qualname}"
 
 
 def tool_spec(function: object) -> ToolSpec | None:
@@ -118,6 +140,8 @@ def tool(
             name or name_of(target), "tool", effect, as_names(ignore), live, as_names(omit)
         )
         _declared_tools[spec.name] = spec
+        if name is None:
+            _functions_by_name.setdefault(spec.name, set()).add(_place(target))
         return _wrap_tool(target, spec, spec.omit)
 
     return decorator(wrap, function)
@@ -205,10 +229,16 @@ def _wrap_tool(
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Call] | None:
         if not capture_is_active() or any(spec is made for made in already_a_step.get()):
             return None
+        return functools.partial(invocation, args, kwargs)
+
+    def invocation(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        bound, owner = signature.bind(args, kwargs), None
+        if spec.name in _GENERIC_METHODS and args:
+            owner = inspect.getattr_static(args[0], "name", None)
         # Defaults are stored too, or a changed one would go unseen.
-        return lambda: spec.call(
-            signature.named(signature.bind(args, kwargs), defaults=True), function
-        )
+        named = signature.named(bound, defaults=True)
+        context = signature.context(bound)
+        return spec.call(named, function, context, owner if isinstance(owner, str) else None)
 
     codec = codec_for(lambda: signature.annotations.get("return"))
     if inspect.isgeneratorfunction(function):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from replay_engine.calls import Untested
 from replay_engine.diffing import unjudged
 from replay_engine.diffing.align import Alignment, align_runs
 from replay_engine.diffing.context import DiffContext
@@ -12,12 +11,14 @@ from replay_engine.diffing.outputs import compare_endings, compare_inputs
 from replay_engine.diffing.requests import RequestDiff
 from replay_engine.diffing.samples import SampleDiff, SampleLabels
 from replay_engine.diffing.steps import StepDiff, count_effects, last_decision
+from replay_engine.diffing.surroundings import SurroundingsDiff
 from replay_engine.diffing.text import Judge, TextComparer
 from replay_engine.errors import CorruptRunError
 from replay_engine.runs.steps import ModelStep
 
 # The order within a step: calls added before it, its request, all else (2), a change of status.
 _RANKS = {"model_call_added": 0, "tool_added": 0, "request_changed": 1, "status_changed": 3}
+_CALLS = ("model_call_added", "model_call_removed")
 
 
 @dataclass(slots=True)
@@ -30,7 +31,6 @@ class Comparison:
     compared: int = 0
     unchecked_texts: int = 0
     changes: list[str] = field(default_factory=list)
-    untested: list[Untested] = field(default_factory=list)
     labels: list[SampleLabels] = field(default_factory=list)
 
 
@@ -60,11 +60,17 @@ def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
     if context.level == "effects":
         differences = count_effects(differences, steps)
 
-    result = Comparison(alignment, differences)
+    surroundings = SurroundingsDiff(alignment, context)
+    differences += surroundings.calls()
+
+    result = Comparison(alignment, differences, surroundings.reasons)
     _compare_requests(result, context)
     _compare_decisions(result, context, comparer)
     if not interruption:
         result.differences += compare_endings(alignment, context, comparer)
+        # A candidate that did other things has saved other things too, which is no news.
+        if not any(one.counts or one.effect or one.type in _CALLS for one in result.differences):
+            result.differences += surroundings.saves()
 
     result.differences, rekeyed = unjudged.discount_placeholders(result.differences, context)
     result.differences.sort(key=_position)

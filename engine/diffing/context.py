@@ -72,12 +72,12 @@ class DiffContext:
         """A key that is equal for two steps whose calls match under the rules."""
         text = step.name, step.call.payload
         if text not in self._keys:
-            self._keys[text] = step.name, self.rules.key(step.arguments, self._ignored(step.name))
+            self._keys[text] = step.name, self.rules.key(step.arguments, self.ignored(step.name))
         return self._keys[text]
 
     def decided_call(self, call: ToolCall, step: int, *, final: bool = False) -> Action:
         """A call that a model asked for, made or not. `final` marks the run's last decision."""
-        ignore = self._ignored(call.name)
+        ignore = self.ignored(call.name)
         if final and call.name not in self._ignore:
             # A final call of an unknown tool is structured output, so it is treated as the output.
             ignore += self.rules.ignore
@@ -98,7 +98,7 @@ class DiffContext:
         return list(islice(known, MAX_FIELDS))
 
     def _step_call(self, step: ToolStep | ValueStep) -> Action:
-        arguments = without_ignored(step.arguments, self._ignored(step.name))
+        arguments = without_ignored(step.arguments, self.ignored(step.name))
         effect, changes_world = None, False
         if isinstance(step, ToolStep):
             effect = self.rules.effect(step.name, step.call.effect or self._effects.get(step.name))
@@ -115,7 +115,8 @@ class DiffContext:
             missed=step.status == "missed" or step.source == "substituted",
         )
 
-    def _ignored(self, tool: str) -> tuple[str, ...]:
+    def ignored(self, tool: str) -> tuple[str, ...]:
+        """The paths that code or settings say to ignore in a tool's calls."""
         return self.rules.ignored(tool, self._ignore.get(tool, ()))
 
     def _declare(self, name: str, effect: Effect | None, ignore: Iterable[str]) -> None:

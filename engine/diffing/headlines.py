@@ -75,6 +75,8 @@ def _subject(divergence: Divergence) -> str:
     match divergence.type:
         case "arguments_changed":
             return _joined(tool or "input", field)
+        case "output_changed" if not tool and field.startswith("saved."):
+            return field
         case "output_changed":
             return _joined(f"{tool} result" if tool else "output", field)
         case "request_changed":

@@ -1,13 +1,14 @@
 """`diff_runs`, which writes a comparison as result events, and the parsers of their JSON fields."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from replay_engine import clock
+from replay_engine.calls import Untested
 from replay_engine.choices import Compare
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.comparison import Comparison, compare_runs
@@ -18,11 +19,12 @@ from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.diffing.samples import SampleLabels, ok_samples
 from replay_engine.diffing.text import Judge, mask_suggestion
+from replay_engine.diffing.untested import find_untested
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.runs.run import Run
-from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
+from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
 
 MAX_SHOWN_BYTES = 16 << 10
 
@@ -50,11 +52,20 @@ class Result:
         """Why the run is unjudged, or what first differed."""
         return self.event.reason
 
+    @property
+    def untested(self) -> list[str]:
+        """Sentences that say what changed, or happened, and that this replay could not test."""
+        return [one.text for one in untested_of(self.event)]
+
     def events(self) -> list[ResultEvent]:
         return [*self.divergences, self.event]
 
     def __repr__(self) -> str:
         return f"<Result {self.verdict}" + (f": {self.reason}>" if self.reason else ">")
+
+
+class _UntestedList(BaseModel):
+    untested: tuple[Untested, ...] = ()
 
 
 def diff_runs(
@@ -96,13 +107,13 @@ def diff_runs(
         unchecked_texts=comparison.unchecked_texts,
         model_judged=any(one.model_judged for one in divergences),
         samples=dumps(comparison.labels) if context.options.repeat else None,
-        changes=_limited([*comparison.changes, *revisions, *_commits(recorded, candidate)]),
+        changes=_limited([*comparison.changes, *revisions, *_versions(recorded, candidate)]),
         notes=_limited([*_mask_suggestions(comparison.differences, context), *candidate.notes]),
         agent=plan.agent,
         mode=context.options.mode,
         compare=context.level,
         fingerprint=plan.fingerprint,
-        details=_details(candidate.plan),
+        details=_details(candidate.plan, find_untested(context)),
         planned=plan.planned,
         substituted=substituted,
         **_model_call_counts(comparison.alignment, context),
@@ -117,6 +128,22 @@ def plan_of(verdict: Verdict) -> ReplayPlan:
         return ReplayPlan.model_validate_json(verdict.details or "")
     except (ValidationError, UsageError):
         return ReplayPlan(replay_id=verdict.replay_id, agent=verdict.agent)
+
+
+def untested_of(event: Verdict | Summary) -> tuple[Untested, ...]:
+    """What the `details` of a verdict or a summary list as not tested."""
+    try:
+        return _UntestedList.model_validate_json(event.details or "{}").untested
+    except ValidationError:
+        return ()
+
+
+def with_untested(details: dict[str, Json], entries: Iterable[Untested]) -> str | None:
+    """The text of `details` with the list that `untested_of` reads. Changes come first."""
+    ordered = sorted(dict.fromkeys(entries), key=lambda one: not one.changed)[:_MAX_NOTES]
+    listed = [{"text": _cut(one.text, _MAX_NOTE_BYTES), "changed": one.changed} for one in ordered]
+    details = details | ({"untested": listed} if listed else {})
+    return dumps(details) if details else None
 
 
 def labels_of(verdict: Verdict) -> list[SampleLabels]:
@@ -202,7 +229,11 @@ def _unasked_revisions(alignment: Alignment) -> list[str]:
     return lines
 
 
-def _commits(recorded: Run, candidate: Run) -> Iterator[str]:
+def _versions(recorded: Run, candidate: Run) -> Iterator[str]:
+    before, after = (run.typed_details.libraries for run in (recorded, candidate))
+    for name in sorted(before.keys() & after.keys()):
+        if before[name] != after[name]:
+            yield f"{name}: {before[name]} → {after[name]}"
     if recorded.commit and candidate.commit and recorded.commit != candidate.commit:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
 
@@ -217,11 +248,11 @@ def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -
             yield from filter(None, [mask_suggestion(old, new)])
 
 
-def _details(plan: ReplayPlan | None) -> str | None:
+def _details(plan: ReplayPlan | None, untested: Iterable[Untested]) -> str | None:
     """The plan as JSON. Every verdict repeats it, so a long prompt is cut; the run has it whole."""
     if plan is None:
-        return None
+        return with_untested({}, untested)
     details = plan.model_dump(mode="json", exclude_defaults=True)
     if prompt := plan.options.system_prompt:
         details["options"]["system_prompt"] = prompt[:_MAX_PROMPT]
-    return dumps(details)
+    return with_untested(details, untested)

@@ -8,6 +8,7 @@ from functools import partial
 
 from replay_engine.doctor.findings import CHECKS, Finding
 from replay_engine.errors import CorruptRunError
+from replay_engine.providers.credentials import secrets_in
 from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run
 from replay_engine.runs.search import decoded, texts
@@ -18,25 +19,6 @@ _MAX_EXAMPLES = 3
 _MAX_DETAILS = 12
 _PINNED_MODEL = re.compile(
     r"20\d\d-?[01]\d-?[0-3]\d|[-@]\d{3,4}(?!\w)|-v\d+:\d+|[@:]\w*[0-9a-f]{7}"
-)
-_SECRET_PATTERNS = {
-    "an API key": r"sk-(?=[\w-]{0,200}[0-9])[\w-]{20}",
-    "a Google API key": r"AIza[\w-]{35}",
-    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    "a GitHub token": r"(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{22})",
-    "a Slack token": r"xox[abeprs]-[A-Za-z0-9-]{10}",
-    "a Stripe key": r"[rs]k_live_[A-Za-z0-9]{16}",
-    "a Hugging Face token": r"hf_[A-Za-z0-9]{30}",
-    "a JSON Web Token": r"eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8}",
-    "a bearer token": r"Bearer (?=[\w.~+/-]{0,200}[0-9])[\w.~+/-]{20}",
-    "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
-    "a password in a URL": r"[a-z][a-z0-9+]{1,20}://[^\s/:@]{0,100}:[^\s/@<{$*]{3,200}@[\w\[]",
-}
-_SECRET_KINDS = list(_SECRET_PATTERNS)
-# A match must start a word, since a long base64 blob matches most patterns somewhere by chance.
-_ANY_SECRET = re.compile(
-    r"(?<![\w+/-])(?:" + "|".join(f"({shape})" for shape in _SECRET_PATTERNS.values()) + ")",
-    re.ASCII,
 )
 
 _Hit = tuple[str, str]
@@ -188,12 +170,6 @@ def _secrets(run: Run) -> Iterator[_Hit]:
         for kind in secrets_in(text):
             first.setdefault(kind, where)
     return (("secret", f"{kind} in {where}") for kind, where in first.items())
-
-
-def secrets_in(text: str) -> Iterator[str]:
-    """The kind of each likely secret in the text, such as `an API key`. Never the secret itself."""
-    for match in _ANY_SECRET.finditer(text):
-        yield _SECRET_KINDS[(match.lastindex or 1) - 1]
 
 
 def _unrecorded_calls(run: Run) -> frozenset[str]:

@@ -4,7 +4,7 @@ They are dropped, not digested, so that a replay with other keys or none makes t
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
@@ -35,6 +35,31 @@ _KEPT_HEADERS = {
     *("content-type", "location", "retry-after", "retry-after-ms", "x-should-retry"),
     *("x-amzn-errortype", "x-amzn-requestid", "x-request-id", "request-id"),
 }
+_SECRET_PATTERNS = {
+    "an API key": r"sk-(?=[\w-]{0,200}[0-9])[\w-]{20}",
+    "a Google API key": r"AIza[\w-]{35}",
+    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a GitHub token": r"(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{22})",
+    "a Slack token": r"xox[abeprs]-[A-Za-z0-9-]{10}",
+    "a Stripe key": r"[rs]k_live_[A-Za-z0-9]{16}",
+    "a Hugging Face token": r"hf_[A-Za-z0-9]{30}",
+    "a JSON Web Token": r"eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8}",
+    "a bearer token": r"Bearer (?=[\w.~+/-]{0,200}[0-9])[\w.~+/-]{20}",
+    "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY",
+    "a password in a URL": r"[a-z][a-z0-9+]{1,20}://[^\s/:@]{0,100}:[^\s/@<{$*]{3,200}@[\w\[]",
+}
+_SECRET_KINDS = list(_SECRET_PATTERNS)
+# A match must start a word, since a long base64 blob matches most patterns somewhere by chance.
+_ANY_SECRET = re.compile(
+    r"(?<![\w+/-])(?:" + "|".join(f"({shape})" for shape in _SECRET_PATTERNS.values()) + ")",
+    re.ASCII,
+)
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """The kind of each likely secret in the text, such as `an API key`. Never the secret itself."""
+    for match in _ANY_SECRET.finditer(text):
+        yield _SECRET_KINDS[(match.lastindex or 1) - 1]
 
 
 def names_credential(name: str) -> bool:

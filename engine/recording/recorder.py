@@ -18,6 +18,8 @@ from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, Outcome
 from replay_engine.capture.boundary import Scope
 from replay_engine.capture.run_state import RunState
+from replay_engine.capture.saved import snapshot_saved
+from replay_engine.capture.writes import watch_writes
 from replay_engine.clock import new_id, now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording import counters
@@ -47,6 +49,7 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
             return NullRecorder()
         if (why := setup.writer.why_unavailable()) is None:
             registry.install()
+            watch_writes()
             return Recorder(setup, name, input(), tags)
         raise RecordingError(why)
     except Exception as error:
@@ -179,6 +182,7 @@ class Recorder(NullRecorder):
         try:
             for ticket in list(self._unfinished.values()):
                 ticket.abandon()
+            self.state.saved = snapshot_saved(self.state)
         finally:
             if self._failure is None:
                 self._submit(partial(self._write_end, ending, now_us()))

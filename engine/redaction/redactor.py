@@ -24,7 +24,7 @@ from replay_engine.redaction.bodies import (
     with_joined_texts,
 )
 from replay_engine.redaction.finder import SecretFinder
-from replay_engine.runs.details import RunDetails
+from replay_engine.runs.details import ActedOn, RunDetails
 from replay_engine.schemas.trace import RunEnded, RunStarted, TraceEvent
 from replay_engine.settings import Settings
 from replay_engine.stored import AWAITED, OPAQUE, Raised, Stored, dump_state, parse_state
@@ -178,11 +178,24 @@ class Redactor:
             replace(entry, what=hide(entry.what), answers=hide(entry.answers))
             for entry in details.ambient
         )
+        changes["untested"] = tuple(replace(one, text=hide(one.text)) for one in details.untested)
+        # These hold the agent's own data, to which paths do apply.
+        changes["saved"] = details.saved and self._finder.value(details.saved)
+        changes["acted_on"] = details.acted_on and {
+            step: entry if isinstance(entry, int) else self._acted_on(entry)
+            for step, entry in details.acted_on.items()
+        }
         if plan := details.plan:
             typed_in = hide({"system_prompt": plan.options.system_prompt, "set": plan.options.set})
             options = plan.options.model_copy(update=typed_in)
             changes["plan"] = plan.model_copy(update={"options": options})
         return details.model_copy(update=changes)
+
+    def _acted_on(self, entry: ActedOn) -> ActedOn:
+        pointers = {
+            name: tuple(map(self.text, getattr(entry, name))) for name in ("unknown", "lost")
+        }
+        return entry.model_copy(update={"values": self._finder.value(entry.values), **pointers})
 
     def _stored(self, stored: Stored, streamed: bool = False) -> Stored:
         if streamed and not stored.types and all(type(item) is str for item in stored.value):

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, in_scope
 from replay_engine.capture.branches import has_running_branches, run_in_thread
+from replay_engine.capture.saved import snapshot_saved
 from replay_engine.capture.tools import declared_tools
 from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
@@ -27,8 +28,9 @@ from replay_engine.replaying.candidate import Candidate, CandidateCall
 from replay_engine.replaying.debugger import Breakpoints, Debugger
 from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
-from replay_engine.replaying.sandbox.kernel import REFUSED
+from replay_engine.replaying.sandbox.kernel import REFUSED, is_refused_write
 from replay_engine.replaying.sandbox.process import active_attempt, process_notes, replaying
+from replay_engine.replaying.sandbox.side_effects import take_outside_runs
 from replay_engine.runs.details import RunDetails, ToolDeclaration
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
@@ -212,7 +214,9 @@ class _Execution:
                 ending = self.call.ending(self._error, self.replayer.ending)
             else:
                 ending = self._ending or Ending("incomplete")
+            self.replayer.state.untested += take_outside_runs()
             try:
+                self.replayer.state.saved = snapshot_saved(self.replayer.state)
                 ended = self._journal.end(
                     ending, details_of(self.replayer.state), stop=stop, notes=self._notes()
                 )
@@ -277,5 +281,8 @@ def _stop_behind(error: BaseException | None) -> Stop | None:
         if REFUSED in text or ("connect" in text and "Permission denied" in text):
             why = f"the kernel refused a native connection ({' '.join(text.split())[:300]})"
             return Stop("escaped", f"{why}. Put it in a @tool, or pass --allow-host HOST:PORT")
+        if is_refused_write(text):
+            why = f"the kernel refused a native write ({' '.join(text.split())[:300]})"
+            return Stop("side_effect", f"{why}. Put it in a @tool, or pass --allow-write PATH")
         error = error.__cause__ or error.__context__
     return None

@@ -81,9 +81,6 @@ class _InProcessReplay:
         if isinstance(given.get("system_prompt"), os.PathLike):
             given["system_prompt"] = read_text(given["system_prompt"])
         breaks = Breakpoints(given.pop("break_at", None), given.pop("break_on_divergence", False))
-        if isinstance(paths := given.get("allow_write") or (), str | os.PathLike):
-            paths = [paths]
-        given["allow_write"] = paths
         if isinstance(lines := given.pop("header", None) or (), Mapping):
             lines = [f"{name}: {value}" for name, value in lines.items()]
         given["headers"] = parse_headers(as_names(lines))

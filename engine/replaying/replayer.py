@@ -55,7 +55,7 @@ class Replayer:
         self.clock = PinnedClock(baseline.started_us)
         self.pacer = Pacer(baseline)
         self.blocks = model_policy.blocks
-        self.allow_hosts = options.allow_hosts
+        self.allow_hosts, self.allow_write = options.allow_hosts, options.allow_write
         self.active = True
         self.returned = False
         """The candidate has returned, though tasks or threads that it started may still run."""
@@ -64,7 +64,7 @@ class Replayer:
         """Whether any call so far was not as recorded."""
         self.ending: Ending | None = None
         """How the candidate's own `@agent` ended."""
-        self._baseline, self._options, self._debugger = baseline, options, debugger
+        self.baseline, self._options, self._debugger = baseline, options, debugger
         self._matcher = Matcher(baseline, options.rules)
         self._tool_guard = ToolGuard(baseline, options.rules)
         self._model_policy, self._miss_policy = model_policy, miss_policy(options)
@@ -98,8 +98,8 @@ class Replayer:
 
     def claim_agent(self, name: str) -> EndListener | None:
         with self._lock:
-            sub_agents = {step.agent.partition("/")[0] for step in self._baseline.steps}
-            if self._agent_claimed or (name != self._baseline.name and name in sub_agents):
+            sub_agents = {step.agent.partition("/")[0] for step in self.baseline.steps}
+            if self._agent_claimed or (name != self.baseline.name and name in sub_agents):
                 return None
             self._agent_claimed = True
         return self
@@ -221,7 +221,7 @@ class Replayer:
         one step with others inside it, since those inner steps are never offered as answers."""
         if recorded is None or recorded.call.live:
             return True
-        return not any(step.parent == recorded.index for step in self._baseline.steps)
+        return not any(step.parent == recorded.index for step in self.baseline.steps)
 
     def _resolve_miss(self, step: OpenStep, call: ToolInvocation, why: str) -> Ticket:
         if step.too_large:

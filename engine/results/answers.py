@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from replay_engine.diffing import statistics
+from replay_engine.diffing.verdicts import untested_of
 from replay_engine.plural import counted
 from replay_engine.schemas.results import Summary
 
@@ -16,11 +17,14 @@ class ReplayAnswer:
     reasons: tuple[str, ...]
 
 
-def exit_code(summary: Summary) -> int:
-    """1 if the candidate differs, 3 if there is no answer, and otherwise 0."""
+def exit_code(summary: Summary, *, require_safe: bool = False) -> int:
+    """1 if the candidate differs, 3 if there is no answer, and otherwise 0.
+
+    With `require_safe`, every "cannot tell" is no answer.
+    """
     if _changed(summary):
         return 1
-    return 3 if _gaps(summary) else 0
+    return 3 if _gaps(summary) or (require_safe and answer(summary).word != "safe") else 0
 
 
 def answer(summary: Summary) -> ReplayAnswer:
@@ -31,6 +35,8 @@ def answer(summary: Summary) -> ReplayAnswer:
         # The runs may be unjudged because the judge that was given failed.
         remedy = "" if summary.unjudged else " Add --judge under --compare decisions."
         gaps.append(f"No judge read {texts}.{remedy}")
+    if changes := sum(one.changed for one in untested_of(summary)):
+        gaps.append(f"This replay could not test {counted(changes, 'change')}.")
     caveats = _caveats(summary)
     if _changed(summary):
         return ReplayAnswer("changed", (_conclusion(summary), *gaps, *caveats))

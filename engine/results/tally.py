@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from replay_engine import clock
+from replay_engine.calls import Untested
 from replay_engine.diffing import statistics
 from replay_engine.diffing.differences import UnjudgedReason
 from replay_engine.diffing.headlines import kind_of, main_divergence
-from replay_engine.diffing.verdicts import labels_of
+from replay_engine.diffing.verdicts import labels_of, untested_of, with_untested
 from replay_engine.jsontext import dumps
 from replay_engine.results import groups
 from replay_engine.results.groups import Group, UnjudgedGroup
@@ -139,6 +140,8 @@ class Tally:
         for side in ("recorded", "candidate"):
             if known[f"{side}_cost"] < known[f"{side}_input_tokens"]:
                 sums.pop(f"{side}_cost", None)  # A partial sum would look like the whole cost.
+        counters = (*judged.untested.values(), *provisional.untested.values())
+        untested = (one for one, _ in sum(counters, Counter[Untested]()).most_common())
         shared = ("agent", "mode", "compare", "fingerprint")
         source = self.latest or ended
         fields: dict[str, Any] = {
@@ -155,6 +158,7 @@ class Tally:
             timestamp_us=clock.now_us(),
             runs=len(self.rows),
             changes=_commonest(judged.changes + provisional.changes),
+            details=with_untested({}, untested),
             notes=(*self.suggestions(), *_commonest(judged.notes + provisional.notes)),
             **fields,
         )
@@ -245,6 +249,7 @@ class _Contribution(NamedTuple):
     changes: tuple[str, ...]
     notes: tuple[str, ...]
     misses: tuple[tuple[str, str], ...]
+    untested: tuple[Untested, ...]
 
     @classmethod
     def of(cls, current: CurrentVerdict) -> "_Contribution":
@@ -254,6 +259,7 @@ class _Contribution(NamedTuple):
             tuple(map(sys.intern, verdict.changes)),
             tuple(map(sys.intern, verdict.notes)),
             tuple({miss for one in current.divergences if (miss := groups.ignorable(one))}),
+            untested_of(verdict),
         )
 
 
@@ -264,6 +270,7 @@ class _Sums:
         self.changes: Counter[str] = Counter()
         self.notes: Counter[str] = Counter()
         self.misses: Counter[tuple[str, str]] = Counter()
+        self.untested: dict[bool, Counter[Untested]] = {True: Counter(), False: Counter()}
 
     def add(self, part: _Contribution, sign: int = 1) -> None:
         for name, number in zip(_SUMMED, part.numbers, strict=True):
@@ -273,6 +280,9 @@ class _Sums:
         _count_items(self.changes, part.changes, sign)
         _count_items(self.notes, part.notes, sign)
         _count_items(self.misses, part.misses, sign)
+        # Counted apart, so that many harmless entries cannot crowd out one that changed.
+        for changed, counter in self.untested.items():
+            _count_items(counter, (one for one in part.untested if one.changed is changed), sign)
 
 
 def _count_items(counter: Counter[Any], items: Iterable[object], sign: int) -> None:

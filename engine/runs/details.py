@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from replay_engine.calls import AmbientAnswers, Untested
 from replay_engine.errors import CorruptRunError, UsageError
-from replay_engine.jsontext import dumps
+from replay_engine.jsontext import Json, dumps
 from replay_engine.options import ReplayPlan
 from replay_engine.schemas import Effect
 
@@ -40,6 +40,19 @@ class ToolDeclaration(BaseModel):
     ignore: tuple[str, ...]
 
 
+class ActedOn(BaseModel):
+    """What a tool call could act on besides its stored arguments."""
+
+    values: dict[str, Json] = Field(default_factory=dict)
+    """Plain data from an injected context, tracked state, and hidden attributes of arguments."""
+    unknown: tuple[str, ...] = ()
+    """Pointers to the parts of a context that a tool has changed. A replay cannot have them."""
+    lost: tuple[str, ...] = ()
+    """Pointers to the hidden attributes that could not be stored."""
+    function: str | None = None
+    """Which function it was, as `module:qualname`, if several tools have the same name."""
+
+
 class Acceptance(BaseModel):
     """Which attempt `accept` turned into this recording, and when."""
 
@@ -62,6 +75,17 @@ class RunDetails(BaseModel):
     """For a generator: how many events the run had, and how many items it yielded at that point."""
     left_after: int | None = None
     """For a generator whose caller stopped reading early, the number of items that it read."""
+    writes: tuple[str, ...] | None = None
+    """Digests of the names of files that were written outside tools. `None` if that is unknown."""
+    tool_code: dict[str, str] = Field(default_factory=dict)
+    """A digest of the source of each tool that was called, by the tool's name."""
+    libraries: dict[str, str] = Field(default_factory=dict)
+    """The versions of the SDKs and frameworks that the process had loaded."""
+    acted_on: dict[int, ActedOn | int] | None = None
+    """By step, what a tool call had besides its arguments, or an earlier step that had the same.
+    `None` if that is unknown."""
+    saved: dict[str, Json] | None = None
+    """What the run left in each checkpointer, store and session. `None` if that is unknown."""
 
     redaction_key: str | None = None
     """Identifies the key that made the run's placeholders, without revealing it."""
@@ -89,6 +113,12 @@ class RunDetails(BaseModel):
             return cls.model_validate({k: v for one in documents for k, v in one.items()})
         except (ValueError, AttributeError, UsageError) as error:
             raise CorruptRunError(f"A run's details cannot be read: {error}") from None
+
+    def acted_on_at(self, step: int) -> ActedOn:
+        entries = self.acted_on or {}
+        entry = entries.get(step)
+        entry = entries.get(entry) if isinstance(entry, int) else entry
+        return entry if isinstance(entry, ActedOn) else ActedOn()
 
     def dumps(self) -> str | None:
         """The text to store in an event, or `None` if there is nothing to say."""

@@ -94,7 +94,7 @@ class _BaseStep:
 class _FunctionStep(_BaseStep):
     @cached_property
     def stored_arguments(self) -> Stored:
-        return Stored.parse(self.call.payload, self.call.types)
+        return Stored.parse(self.call.payload, self.call.types).with_sorted_pairs()
 
     @cached_property
     def stored_result(self) -> Stored:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from replay_engine.clock import now_us
-from replay_engine.diffing.verdicts import diff_runs, plan_of
+from replay_engine.diffing.verdicts import diff_runs, plan_of, untested_of
 from replay_engine.errors import RunNotFoundError, UsageError
 from replay_engine.log.protocol import Log
 from replay_engine.results.reader import read_verdicts, resolve_replay
 from replay_engine.results.tally import Tally
 from replay_engine.rules import Rules
-from replay_engine.runs.details import Acceptance
+from replay_engine.runs.details import Acceptance, RunDetails
 from replay_engine.runs.run import Run, fold
 from replay_engine.runs.steps import ModelStep, request_key, same_endpoint
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
@@ -104,11 +104,20 @@ def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> AcceptResul
     if (accepted := baseline.typed_details.accepted) and accepted.attempt_id == candidate.id:
         return AcceptResult(baseline.id, replay_id, "unchanged")
     result = diff_runs(baseline, candidate, "exact")
-    if result.verdict == "identical":
+    untested = [one.text for one in untested_of(result.event) if one.changed]
+    # Accepting an edited tool or a new write makes it part of the baseline.
+    if result.verdict == "identical" and not (_renews_details(baseline, candidate) and untested):
         return AcceptResult(baseline.id, replay_id, "unchanged")
     if why := _refusal(baseline, candidate):
         return AcceptResult(baseline.id, replay_id, "refused", why)
-    return AcceptResult(baseline.id, replay_id, "accepted", result.reason)
+    return AcceptResult(
+        baseline.id, replay_id, "accepted", result.reason or next(iter(untested), None)
+    )
+
+
+def _renews_details(baseline: Run, candidate: Run) -> bool:
+    old, new = baseline.typed_details, candidate.typed_details
+    return old.tool_code != new.tool_code or not {*(new.writes or ())} <= {*(old.writes or ())}
 
 
 def _refusal(baseline: Run, candidate: Run) -> str | None:
@@ -165,6 +174,8 @@ def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEv
         changes["timestamp_us"] = at_us = pinned_us + event.timestamp_us - since_us
         if isinstance(event, RunEnded):
             changes |= {"notes": (), "duration_us": at_us - baseline.started_us}
+            details = RunDetails.parse(event.details)
+            changes["details"] = details.model_copy(update={"untested": ()}).dumps()
         yield event.model_copy(update=changes)
 
 
@@ -172,6 +183,7 @@ def _details(baseline: Run, candidate: Run, now_us: int) -> str | None:
     changes: dict[str, object] = {
         "plan": None,
         "tools": {},
+        "untested": (),
         "utc_offset": baseline.typed_details.utc_offset,
         "accepted": Acceptance(attempt_id=candidate.id, at_us=now_us),
     }

@@ -5,7 +5,7 @@ continues in `MemoryCheckpoints`. Checkpoints are stored as JSON like any other 
 LangGraph's own serialised form, which redaction cannot read and which names classes to import.
 """
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -31,6 +31,7 @@ from replay_engine.adapters.storage import (
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_state
 from replay_engine.capture.invocation import ResultCodec, invoke
+from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.encode import store
 
 _STATE: ResultCodec[Any] = ResultCodec(load=load_state)
@@ -131,11 +132,33 @@ def _put(
     state.current.add(place)
     state.changed.add(place)
     for value in checkpoint["channel_values"].values():
-        if type(value).__name__ == "_TranscriptWrite":
+        if _is_transcript(value):
             state.transcripts.add(value.transcript_id)
     current_state().add_issued_id(checkpoint["id"])
     current_state().add_issued_id(checkpoint["ts"])
-    return StorageAccess(in_replay=lambda: state.memory.put(config, checkpoint, metadata))
+    values = checkpoint["channel_values"]
+    changed = {name: values[name] for name in new_versions if name in values}
+    if not place[1]:
+        _note_channels(changed)
+
+    def put_in_memory() -> Config:
+        # The real checkpointer would fail on a value that it cannot serialise.
+        saver.serde.dumps_typed({k: v for k, v in changed.items() if not _is_transcript(v)})
+        return state.memory.put(config, checkpoint, metadata)
+
+    return StorageAccess(in_replay=put_in_memory)
+
+
+def _note_channels(changed: Mapping[str, Any]) -> None:
+    for name, value in changed.items():
+        if _is_transcript(value):
+            note_saved("checkpoint", name, value.entries, append=True)
+        elif name == "__previous__" or not name.startswith(("__", "branch:", "join:")):
+            note_saved("checkpoint", name.strip("_"), value)
+
+
+def _is_transcript(value: Any) -> bool:
+    return type(value).__name__ == "_TranscriptWrite"
 
 
 def _put_writes(

@@ -25,6 +25,7 @@ from replay_engine.adapters.storage import (
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_scope
 from replay_engine.capture.invocation import ResultCodec
+from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.encode import store
 
 _ItemKey: TypeAlias = tuple[tuple[str, ...], str]
@@ -85,7 +86,7 @@ def _plan(storage: Any, ops: list[Any]) -> StorageAccess:
     written: dict[_ItemKey, Any] = state_of_store(storage, dict)
     op = ops[0]
     if isinstance(op, _base().PutOp):
-        return _put(written, ops)
+        return _put(storage, written, ops)
     arguments = {name: value for name, value in op._asdict().items() if name != "refresh_ttl"}
     if isinstance(op, _base().SearchOp):
         codec = ResultCodec(partial(_save_found, written), partial(_load_found, written, op))
@@ -97,7 +98,7 @@ def _plan(storage: Any, ops: list[Any]) -> StorageAccess:
     return StorageAccess(value_step("langgraph:store.get", arguments), ResultCodec(load=load_state))
 
 
-def _put(written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:
+def _put(storage: Any, written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:
     scope = current_scope()
     # A replay does not repeat what a tool writes, so reading that must stay a step.
     is_own = scope is None or scope.parent is None
@@ -107,7 +108,13 @@ def _put(written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:
         else:
             written.pop((tuple(op.namespace), op.key), None)
 
+    note_saved("store", "values", [op.value for op in ops], append=True)
+
     def keep() -> list[None]:
+        # An empty store of the same kind refuses what the real one would.
+        memory = sys.modules.get("langgraph.store.memory")
+        if memory and isinstance(storage, memory.InMemoryStore):
+            memory.InMemoryStore().batch(ops)
         now = dt.datetime.now(dt.UTC)
         for op in ops if is_own else ():
             parts = {"namespace": op.namespace, "key": op.key, "created_at": now, "updated_at": now}

@@ -9,6 +9,7 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.adapters.storage import StorageAccess, value_step
 from replay_engine.calls import Outcome
 from replay_engine.capture.invocation import ResultCodec
+from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.decode import restore
 from replay_engine.capture.values.encode import store
 from replay_engine.stored import Stored
@@ -32,6 +33,8 @@ def _call(function: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "pop_item":
         step = value_step("agents:session.pop", session)
         return StorageAccess(replace(step, kind="tool", effect="write")).amake(real)
+    if name == "add_items" and args:
+        note_saved("session", "items", args[0], append=True)
     return StorageAccess().amake(real) if name in _WRITES else real()
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from replay_engine.adapters.patch import wrap
 from replay_engine.adapters.tools import FrameworkToolCall, module_of
 from replay_engine.capture.boundary import guarded
+from replay_engine.capture.signatures import context_data
 from replay_engine.capture.values.encode import store
 
 _T = TypeVar("_T")
@@ -64,7 +65,10 @@ def _as_step(tool: Any, body: Any, own: Any) -> Any:
     # The SDK reads the annotations of `body` to choose the kind of context that it passes.
     @functools.wraps(body)
     async def step(context: Any, text: str) -> Any:
-        return await call(tool.name, lambda: _arguments(text)).amake(lambda: body(context, text))
+        described = call(
+            tool.name, lambda: _arguments(text), context=partial(context_data, [context])
+        )
+        return await described.amake(lambda: body(context, text))
 
     return step
 

@@ -7,14 +7,17 @@ import math
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import cached_property
 from pathlib import PurePath
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+from replay_engine.capture.project import is_users_class
 from replay_engine.jsontext import Json, dumps, pointer, with_texts
 from replay_engine.stored import OPAQUE, Raised, Stored
 
@@ -49,6 +52,26 @@ def store(value: object) -> Stored:
     return _Encoder().snapshot(value)
 
 
+def store_arguments(arguments: object) -> tuple[Stored, dict[str, Stored]]:
+    """`store`, and by pointer the attributes that its snapshot leaves out, such as private ones."""
+    encoder = _Encoder()
+    stored = encoder.snapshot(arguments)
+    hidden = ((path, _hidden_attributes(value)) for path, value in encoder.objects.items())
+    return stored.with_sorted_pairs(), {path: store(found) for path, found in hidden if found}
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """What an object holds in its `__dict__`, its slots and pydantic's private attributes."""
+    found = dict(getattr(value, "__dict__", {}))
+    for base in type(value).__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, MemberDescriptorType) and base.__module__ != "builtins":
+                with suppress(AttributeError):  # It is not set.
+                    found[name] = member.__get__(value)
+    private = found.get("__pydantic_private__") or {}
+    return {name: one for name, one in found.items() if not name.startswith("__")} | private
+
+
 def store_error(error: BaseException) -> Raised:
     """A snapshot of an exception: its classes, message, `args` and attributes."""
     name, message, classes, *parts = _error_parts(error).values()
@@ -77,6 +100,8 @@ def slots_of(kind: type) -> list[str]:
 class _Encoder:
     def __init__(self) -> None:
         self.types: dict[str, str] = {}
+        self.objects: dict[str, Any] = {}
+        """By path, the values that were neither a plain list nor a plain dict."""
         self._enclosing: set[int] = set()
 
     def snapshot(self, value: object) -> Stored:
@@ -106,6 +131,7 @@ class _Encoder:
             return self._items(value, path)
         if kind is dict:
             return self._mapping(value, path)
+        self.objects[path] = value
         if kind in _COLLECTIONS:
             if isinstance(value, set | frozenset):
                 value = sorted(value, key=lambda item: dumps(store(item).value))
@@ -168,6 +194,32 @@ class _Encoder:
         # Not the repr, which may be slow, may hold a password, and differs from run to run.
         self.types[path] = OPAQUE + what
         return f"<{what}>"
+
+
+def _hidden_attributes(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    if isinstance(value, Enum) or not is_users_class(kind):
+        return {}
+    if is_model(kind):
+        found = value.__pydantic_private__ or {}
+    elif dataclasses.is_dataclass(kind):
+        fields = {field.name for field in dataclasses.fields(kind)}
+        found = {k: v for k, v in attributes_of(value).items() if k[0] == "_" and k not in fields}
+    elif isinstance(value, (*_BASES, tuple, *(base for base, _, _ in _SCALARS))):
+        found = {k: v for k, v in attributes_of(value).items() if not _is_cache(kind, k)}
+    else:
+        return {}  # It is lost as a whole.
+    from replay_engine.providers.credentials import names_credential
+
+    return {name: one for name, one in found.items() if not names_credential(name)}
+
+
+def _is_cache(kind: type, name: str) -> bool:
+    """Whether an attribute is a cached property, or belongs to a library's base class."""
+    owners = [base for base in kind.__mro__ if name in vars(base)]
+    return bool(owners) and (
+        isinstance(vars(owners[0])[name], cached_property) or not is_users_class(owners[0])
+    )
 
 
 def _mapping_type(mapping: Any) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from replay_engine.errors import LogError, NewerFormatError
+from replay_engine.permission import permitted
 from replay_engine.schemas.codec import FORMAT_VERSION
 
 _TIMEOUT_S = 30.0
@@ -36,6 +37,10 @@ else:
 
     def _unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+class _Connection(sqlite3.Connection):
+    """A class of its own, so that a replay's sandbox can tell it from the user's connections."""
 
 
 class FileLock:
@@ -140,7 +145,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex:
+        with self._mutex, permitted():  # A replay in this process must not divert the log.
             try:
                 yield self._connect()
             except (sqlite3.Error, OSError) as error:
@@ -207,7 +212,7 @@ class Database:
     def _open(self) -> sqlite3.Connection:
         # Reading a WAL database creates files beside it, unless it is opened as immutable.
         frozen = not os.access(self.path.parent, os.W_OK) and not os.path.exists(f"{self.path}-wal")
-        return sqlite3.connect(
+        return _Connection(
             self.path.absolute().as_uri() + ("?immutable=1" if frozen else "?mode=rw"),
             uri=True,
             timeout=_TIMEOUT_S,

@@ -1,7 +1,6 @@
 """Changes a request before a real model gets it: the user's overrides, and the pinned revision."""
 
 import json
-import re
 from dataclasses import replace
 
 from replay_engine import providers
@@ -23,7 +22,7 @@ def overrides_apply(call: ModelInvocation, options: ReplayOptions) -> bool:
     if options.only is None:
         return True
     prompt = providers.prompt_of(call)
-    return any(re.search(options.only, text) for text in (prompt.model or "", prompt.system))
+    return options.selects(prompt.model, prompt.system)
 
 
 def with_overrides(call: ModelInvocation, options: ReplayOptions) -> ModelInvocation:

@@ -1,7 +1,9 @@
 """Keeps a replayed candidate from the real world.
 
-`process` switches the sandbox on. `network` refuses connections made through Python's sockets,
-`kernel` those of native code, and `clock` shows the candidate the recording's time.
+`process` switches the sandbox on. `network` refuses connections made through Python's sockets.
+`files`, `databases` and `open_files` send writes to an `overlay`, `programs` refuses child
+processes, and `side_effects` reports both. `kernel` holds native code to the same rules, and
+`clock` shows the candidate the recording's time.
 """
 
 from typing import TYPE_CHECKING, cast

@@ -100,6 +100,8 @@ def _install() -> None:
     sys.addaudithook(_audit)
     for name in ("connect", "connect_ex"):
         setattr(socket.socket, name, _wrap_connect(getattr(socket.socket, name)))
+    for name, wrapper in (("sendto", _wrap_sendto), ("__init__", _wrap_init)):
+        setattr(socket.socket, name, wrapper(getattr(socket.socket, name)))
     getaddrinfo = socket.getaddrinfo
 
     @functools.wraps(getaddrinfo)
@@ -122,6 +124,29 @@ def _wrap_connect(connect: Callable[[Any, Any], _T]) -> Callable[[Any, Any], _T]
         return _run_unconfined_if_allowed(*_endpoint(address), lambda: connect(sock, address))
 
     return connect_if_allowed
+
+
+def _wrap_sendto(sendto: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(sendto)
+    def send_if_allowed(sock: Any, *args: Any) -> Any:
+        return _run_unconfined_if_allowed(*_endpoint(args[-1]), lambda: sendto(sock, *args))
+
+    return send_if_allowed
+
+
+def _wrap_init(init: Callable[..., Any]) -> Callable[..., Any]:
+    """The kernel refuses to make a UDP socket. Python may have one, since its sends are audited."""
+
+    @functools.wraps(init)
+    def make_socket(*args: Any, **kwargs: Any) -> None:
+        try:
+            init(*args, **kwargs)
+        except OSError:
+            if not _unconfined:
+                raise
+            _unconfined[0](lambda: init(*args, **kwargs))
+
+    return make_socket
 
 
 def _run_unconfined_if_allowed(host: str, port: object, work: Callable[[], _T]) -> _T:

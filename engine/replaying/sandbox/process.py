@@ -2,9 +2,11 @@
 
 import gc
 import os
+import pkgutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, ToolInvocation
@@ -16,8 +18,12 @@ from replay_engine.finalizers import collecting
 from replay_engine.options import ReplayOptions
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.replayer import Replayer
-from replay_engine.replaying.sandbox import network
+from replay_engine.replaying.sandbox import files, network, programs
 from replay_engine.replaying.sandbox.clock import pinned_wall_clock
+from replay_engine.replaying.sandbox.databases import copying_databases
+from replay_engine.replaying.sandbox.open_files import containing_open_files
+from replay_engine.replaying.sandbox.overlay import scratch_folder
+from replay_engine.replaying.sandbox.side_effects import allowing_writes
 from replay_engine.runs.run import Stop
 
 # SDKs refuse to start without a key, although an offline replay sends nothing.
@@ -53,24 +59,33 @@ def enter_replay(options: ReplayOptions) -> None:
 
     Call it on the main thread, before the candidate is imported.
     """
-    from replay_engine.replaying.sandbox.kernel import confine
+    from replay_engine.replaying.sandbox import kernel
 
     _forever.enter_context(replaying(options))
-    if note := confine([network.AllowedHost.parse(host) for host in options.allow_hosts]):
-        _kernel_notes.append(note)
+    hosts = [network.AllowedHost.parse(host) for host in options.allow_hosts]
+    network_gap = kernel.confine_network(hosts)
+    files_gap = kernel.confine_files([scratch_folder(), *options.allow_write])
+    _kernel_notes.extend(filter(None, (network_gap, files_gap)))
+    files.include_engine()
+    if files_gap is None:
+        programs.trust_kernel()
 
 
 @contextmanager
 def replaying(options: ReplayOptions) -> Iterator[None]:
     """Sandboxes this process for the length of the block, without the kernel. Calls may overlap."""
     global _open_replays, _process
-    with network.refusing_connections(options.allow_hosts):
+    with network.refusing_connections(options.allow_hosts), allowing_writes(options.allow_write):
         with _lock:
             if not _open_replays:
                 _process = os.getpid()
                 registry.install()
                 with ExitStack() as stack:
                     stack.enter_context(guard_calls_outside_runs(_refuse_outside_run))
+                    programs.refuse_programs()
+                    overlay = stack.enter_context(files.discarding_writes())
+                    stack.enter_context(copying_databases())
+                    stack.enter_context(containing_open_files(overlay))
                     stack.enter_context(child_processes.marking_child_processes())
                     stack.enter_context(pinned_wall_clock())
                     if options.mode == "offline":
@@ -88,6 +103,16 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                 _open_replays -= 1
                 if not _open_replays:
                     _patches.close()
+
+
+def import_candidate(target: str, options: ReplayOptions) -> Any:
+    """Imports `module:function` in the sandbox. Later replays find the files that it made."""
+    with replaying(options):
+        candidate = pkgutil.resolve_name(target)
+        if overlay := files.active_overlay():
+            with files.real_files():
+                overlay.save_as_base()
+    return candidate
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import pytest
 
-from replay_engine.doctor.recordings import Examination, secrets_in
+from replay_engine.doctor.recordings import Examination
+from replay_engine.providers.credentials import secrets_in
 from replay_engine.rules import Rules, ToolRule
 from replay_engine.runs.run import fold
 from replay_engine.stored import OPAQUE, Stored

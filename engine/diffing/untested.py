@@ -1,0 +1,59 @@
+"""Lists what a replay did not test: all that lies inside the tools which the log answered."""
+
+from collections.abc import Iterator
+
+from replay_engine.calls import Untested
+from replay_engine.diffing.context import DiffContext
+from replay_engine.errors import CorruptRunError
+from replay_engine.options import ReplayOptions
+from replay_engine.runs.run import Run
+from replay_engine.runs.steps import ModelStep, Step
+
+_OLDER = Untested(
+    "The recording is an import or older than this release, so it cannot show a tool's source, "
+    "its context, what a turn saved, or which files were written."
+)
+
+
+def find_untested(context: DiffContext) -> Iterator[Untested]:
+    if not context.is_replay:
+        return
+    recorded, candidate = context.recorded, context.candidate
+    yield from candidate.typed_details.untested
+    yield from _model_calls_in_tools(recorded, context.options)
+    if candidate.plan is None or candidate.plan.agent is None:
+        return  # No code was under test.
+    if recorded.typed_details.acted_on is None:
+        yield _OLDER
+    answered = {step.name for step in candidate.steps if step.source == "log"}
+    for name in sorted(answered & edited_tools(recorded, candidate)):
+        text = f"The code of the tool {name} has changed, and a replay never runs it."
+        yield Untested(text, changed=True)
+
+
+def edited_tools(recorded: Run, candidate: Run) -> set[str]:
+    """The tools that both runs call, and whose source differs."""
+    before, after = recorded.typed_details.tool_code, candidate.typed_details.tool_code
+    return {name for name in before.keys() & after.keys() if before[name] != after[name]}
+
+
+def _model_calls_in_tools(recorded: Run, options: ReplayOptions) -> Iterator[Untested]:
+    exposed = set(recorded.exposed_steps)
+    outermost: dict[int | None, Step] = {}
+    for step in recorded.steps:
+        outermost[step.index] = step if step in exposed else outermost.get(step.parent, step)
+        if isinstance(step, ModelStep) and step not in exposed:
+            text = f"The tool {outermost[step.index].name} calls a model, and was not run."
+            changed = _would_be_overridden(step, options)
+            yield Untested(f"{text} The change applies to that call." if changed else text, changed)
+
+
+def _would_be_overridden(step: ModelStep, options: ReplayOptions) -> bool:
+    other_model = options.model not in (None, step.model)
+    changes = other_model or options.system_prompt is not None or options.set or options.base_url
+    if not changes or step.provider == "embeddings":
+        return False
+    try:
+        return options.selects(step.model, step.prompt.system)
+    except CorruptRunError:
+        return True
