@@ -89,6 +89,11 @@ def duration(microseconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
+def measured_against(summary: "Summary") -> str:
+    """What the first figures of `measures` belong to."""
+    return "recorded" if summary.p_value is None else "control"
+
+
 def measures(summary: "Summary") -> list[tuple[str, str, str, str]]:
     """Rows of a label, the recording's figure, the candidate's, and the change."""
     rows = []

@@ -11,7 +11,7 @@ from replay_engine.stored import Raised, Stored
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A request to a model. Its headers, and any credential in its URL, are never stored."""
+    """A request to a model. Its credentials, and all but a few headers, are never stored."""
 
     method: str
     url: str

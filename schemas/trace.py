@@ -69,6 +69,7 @@ class CallMade(_PayloadEvent):
     parameters: str | None = None
     method: str | None = None
     url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
     body: bytes | None = None
     base_step: int | None = None
     copies: tuple[int, ...] = ()

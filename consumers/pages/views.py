@@ -9,7 +9,7 @@ from replay_engine.consumers.command_lines import PROMPT_FILE
 from replay_engine.consumers.pages import comparison, plots, timeline
 from replay_engine.consumers.pages.links import Links, digest
 from replay_engine.consumers.pages.render import PageContent, page_content, page_of
-from replay_engine.consumers.text import measures, short_id
+from replay_engine.consumers.text import measured_against, measures, short_id
 from replay_engine.diffing.headlines import contrast, headline
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import ReplayIndex
@@ -139,6 +139,7 @@ def replay_view(
         intervals=plots.intervals(rates),
         histogram=plots.histogram({step: n for step, n in tally.first_steps.items() if step > 0}),
         measures=measures(summary),
+        measured_against=measured_against(summary),
         verdict=verdict,
         page=page_of(replay.rows(verdict), replay.count(verdict), offset, limit),
     )

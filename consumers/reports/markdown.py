@@ -9,7 +9,14 @@ from collections.abc import Iterator, Sequence
 
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.reports import ReportData
-from replay_engine.consumers.text import measures, one_line, percent, safe, short_id
+from replay_engine.consumers.text import (
+    measured_against,
+    measures,
+    one_line,
+    percent,
+    safe,
+    short_id,
+)
 from replay_engine.diffing.verdicts import untested_of
 from replay_engine.plural import counted
 from replay_engine.results.groups import Group, UnjudgedGroup
@@ -61,7 +68,9 @@ def _blocks(data: ReportData) -> Iterator[str]:
     first = next((groups[0].run_ids[0] for groups in sections.values()), None)
     if first is not None and len(command := safe(data.command(first))) <= _COMMAND_LENGTH:
         yield "### Reproduce the first\n\n" + _fence(command, "sh")
-    spent = _table(["", "Recorded", "Candidate", "Change"], measures(summary))
+    spent = _table(
+        ["", measured_against(summary).title(), "Candidate", "Change"], measures(summary)
+    )
     yield f"<details><summary>Tokens, cost and latency</summary>\n\n{spent}\n\n</details>"
     yield _footer(summary)
 

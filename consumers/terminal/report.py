@@ -6,7 +6,14 @@ from replay_engine.consumers.command_lines import command_line, log_flags, nearb
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.terminal.printer import Printer, Styled
 from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
-from replay_engine.consumers.text import UNKNOWN, measures, one_line, percent, short_id
+from replay_engine.consumers.text import (
+    UNKNOWN,
+    measured_against,
+    measures,
+    one_line,
+    percent,
+    short_id,
+)
 from replay_engine.diffing.headlines import GroupKind, headline
 from replay_engine.diffing.verdicts import untested_of
 from replay_engine.log import is_kafka
@@ -153,7 +160,9 @@ class TerminalReport:
                 self._printer.line(f"  {side + ' diverges':<20}{middle:>7}", interval)
         rows = [row for row in measures(summary) if set(row[1:3]) != {UNKNOWN}]
         if rows:
-            self._printer.line((f"  {'':<14}{'recorded':>13}{'candidate':>13}", "dim"))
+            self._printer.line(
+                (f"  {'':<14}{measured_against(summary):>13}{'candidate':>13}", "dim")
+            )
         for label, before, after, growth in rows:
             self._printer.line(
                 f"  {label.lower():<14}{before:>13}{after:>13}", (f"  {growth}", "dim")

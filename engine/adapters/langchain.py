@@ -85,7 +85,7 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
     def context() -> dict[str, Any]:
         given = arguments()
         injected = {name: value for name, value in kwargs.items() if name not in given}
-        plain = {name: value for name, value in injected.items() if not is_context(value)}
+        plain = {name: value for name, value in injected.items() if _is_data(value, caller.call_id)}
         # A tool can also fetch these, with `get_config()` and `get_runtime()`.
         config = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
         runtime = (config or {}).get("configurable", {}).get("__pregel_runtime")
@@ -106,6 +106,10 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
         sub_agent=tool.name if any(map(_runs_a_graph, functions)) else None,
         internal=all(module in _INTERNAL for module in modules),
     )
+
+
+def _is_data(injected: Any, call_id: str | None) -> bool:
+    return not is_context(injected) and not (isinstance(injected, str) and injected == call_id)
 
 
 def _shown(tool: Any, call_id: str | None, result: Any) -> Any:

@@ -49,9 +49,10 @@ ADAPTERS = (
         },
         essential=False,
     ),
-    Adapter("gevent", {"gevent.greenlet": "patch"}, essential=False),
+    Adapter("gevent", {"gevent": "patch"}, essential=False),
     Adapter("http.httpx", {"httpx": "patch", "httpx2": "patch"}, essential=False),
     Adapter("http.requests", {"requests.adapters": "patch"}, essential=False),
+    Adapter("http.aws_signatures", {"botocore.auth": "patch"}, essential=False),
     Adapter("http.botocore", {"botocore.endpoint": "patch"}, essential=False),
     Adapter("http.genai", {"google.genai._api_client": "patch"}, essential=False),
     Adapter(

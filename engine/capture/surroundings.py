@@ -24,7 +24,7 @@ from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.credentials import clean_text, names_credential, secrets_in
 from replay_engine.stored import Stored
 
-KeyPath: TypeAlias = tuple[str, ...]
+ContextPath: TypeAlias = tuple[str, ...]
 
 _SCALARS = (str, int, float, type(None), Decimal, Enum, UUID, PurePath, dt.date, dt.time)
 _FRAMEWORK_KEY = re.compile(r"__|checkpoint_|langgraph_|(thread|run|task|assistant)_id$|messages$")
@@ -46,12 +46,12 @@ class Surroundings:
 
     tool: str
     function: Any
-    context: dict[KeyPath, Leaf] = field(default_factory=dict)
+    context: dict[ContextPath, Leaf] = field(default_factory=dict)
     state: dict[str, Json] = field(default_factory=dict)
     attributes: dict[str, Stored] = field(default_factory=dict)
     """By the JSON Pointer of the part of the arguments that has them."""
     owner: str | None = None
-    removed: tuple[KeyPath, ...] = ()
+    removed: tuple[ContextPath, ...] = ()
     """The parts of the context that earlier tools of the run have deleted."""
 
 
@@ -60,7 +60,7 @@ class ToolCalls:
 
     def __init__(self) -> None:
         self.by_step: dict[int, Surroundings] = {}
-        self.removed: set[KeyPath] = set()
+        self.removed: set[ContextPath] = set()
 
 
 _left_by_tools: dict[int, None] = {}
@@ -96,12 +96,12 @@ def was_left_by_tool(leaf: Leaf) -> bool:
     return leaf.mark in _left_by_tools
 
 
-def leaves(context: Mapping[str, Any]) -> dict[KeyPath, Leaf]:
+def leaves(context: Mapping[str, Any]) -> dict[ContextPath, Leaf]:
     """The plain data in a context, by path. It reads only what objects already hold."""
-    found: dict[KeyPath, Leaf] = {}
-    level: list[tuple[KeyPath, Any]] = [((), context)]
+    found: dict[ContextPath, Leaf] = {}
+    level: list[tuple[ContextPath, Any]] = [((), context)]
     for _ in range(_MAX_DEPTH):
-        deeper: list[tuple[KeyPath, Any]] = []
+        deeper: list[tuple[ContextPath, Any]] = []
         for path, holder in level:
             for key, value in _members(holder, is_root=len(path) == 1):
                 if len(found) + len(deeper) >= _MAX_LEAVES:

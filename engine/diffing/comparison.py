@@ -77,6 +77,7 @@ def _compare(context: DiffContext, judge: Judge | None) -> Comparison:
     # Another key also changes each request that holds a placeholder, so it is the first cause.
     reasons = (interruption, rekeyed, *result.reasons, comparer.judge_failure)
     result.reasons = [*filter(None, reasons), *unjudged.missing_data(alignment, context)]
+    result.reasons += unjudged.not_exercised(alignment, context)
     result.unchecked_texts = len(comparer.unchecked)
     return result
 
@@ -123,8 +124,7 @@ def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextC
         else:
             result.reasons.append(unjudged.not_compared(before))
     if last is None:
-        why = "the recording has none to put to a model"
-        result.reasons.append(UnjudgedReason("no decisions", why))
+        result.reasons.append(unjudged.NO_DECISIONS)
     if result.compared < len(decisions) or result.alignment.unreached:
         # Counting a partly sampled run only when it diverged would bias the test against noise.
         samples.differences = [

@@ -1,22 +1,41 @@
 """Totals the tokens, cost and latency of both runs for the verdict."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from replay_engine.diffing import prices
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.samples import ok_samples
-from replay_engine.providers.neutral import Usage
-from replay_engine.runs.steps import ModelStep
+from replay_engine.providers.neutral import Reply, Usage
+from replay_engine.runs.steps import ModelStep, Sample
 from replay_engine.schemas.trace import CallAnswered, Sampled
 
-_Spend: TypeAlias = tuple[CallAnswered | Sampled, str | None, float]
-"""An answer, the model that was asked for, and the answer's weight in the total."""
+
+class _Spend(NamedTuple):
+    answer: CallAnswered | Sampled
+    step: ModelStep
+    """The step whose request was answered."""
+    reply: Callable[[], Reply]
+    weight: float = 1
+
+    @classmethod
+    def of_step(cls, step: ModelStep) -> "list[_Spend]":
+        return [cls(step.answer, step, lambda: step.reply)] if step.answer else []
+
+    @classmethod
+    def of_samples(cls, samples: Sequence[Sample], step: ModelStep) -> "list[_Spend]":
+        reply = attrgetter("reply")
+        return [cls(one.event, step, partial(reply, one), 1 / len(samples)) for one in samples]
 
 
 def spending(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
-    """The `recorded_*` and `candidate_*` fields of the verdict."""
+    """The `recorded_*` and `candidate_*` fields of the verdict.
+
+    With `--repeat`, the first are the control's.
+    """
     old, new = _spends(alignment, context)
     # The price list takes a while to load, and an offline replay spends nothing.
     priced = context.options.mode != "offline" or not context.is_replay
@@ -30,17 +49,20 @@ def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], l
     stepwise = context.is_replay and context.options.mode == "stepwise"
     for before, after in alignment.rows:
         recorded: list[_Spend] = []
-        if isinstance(before, ModelStep) and before.answer and before not in alignment.unreached:
-            recorded = [(before.answer, before.model, 1)]
+        if isinstance(before, ModelStep) and before not in alignment.unreached:
+            recorded = _Spend.of_step(before)
         if not isinstance(after, ModelStep):
             old += [] if stepwise else recorded
         elif stepwise:
             samples = ok_samples(after, "candidate")
+            if isinstance(before, ModelStep) and (control := ok_samples(after, "control")):
+                # These met the same load as the candidate's, which the recording did not.
+                recorded = _Spend.of_samples(control, before)
             old += recorded if samples else []
-            new += [(sample.event, after.model, 1 / len(samples)) for sample in samples]
+            new += _Spend.of_samples(samples, after)
         elif after.answer and after.status != "missed":
             old += recorded
-            new += recorded if after.source == "log" else [(after.answer, after.model, 1)]
+            new += recorded if after.source == "log" else _Spend.of_step(after)
     return old, new
 
 
@@ -51,7 +73,7 @@ def _totals(side: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
         ("output_tokens", "output_tokens"),
         ("latency_us", "duration_us"),
     ):
-        known = [n * weight for a, _, weight in calls if (n := getattr(a, measure)) is not None]
+        known = [n * weight for a, _, _, weight in calls if (n := getattr(a, measure)) is not None]
         totals[f"{side}_{name}"] = round(sum(known)) if known else None
     if priced:
         totals[f"{side}_cost"] = _cost([one for one in calls if one[0].status != "failed"])
@@ -61,9 +83,10 @@ def _totals(side: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
 def _cost(calls: Sequence[_Spend]) -> float | None:
     """`None` unless every call has a price, since a partial sum would pass for the whole."""
     total = 0.0
-    for answer, model, weight in calls:
-        usage = Usage(answer.input_tokens, answer.cached_tokens, answer.output_tokens)
-        if (dollars := prices.cost(usage, answer.revision, model)) is None:
+    for answer, step, reply, weight in calls:
+        counts = (answer.input_tokens, answer.cached_tokens, answer.output_tokens)
+        usage = Usage(*counts, reply().usage.cache_written)
+        if (dollars := prices.cost(usage, answer.revision, step.model, url=step.url)) is None:
             return None
         total += dollars * weight
     return total if calls else None

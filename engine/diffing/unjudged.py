@@ -1,5 +1,6 @@
 """Finds the reasons that make a run `unjudged` when none of its differences counts."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +9,10 @@ from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext, lost_parts
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.json_diff import ABSENT, without_ignored
-from replay_engine.diffing.samples import lacks_prompt
+from replay_engine.diffing.samples import lacks_prompt, ok_samples
 from replay_engine.errors import CorruptRunError
 from replay_engine.jsontext import dumps
+from replay_engine.options import ReplayOptions
 from replay_engine.runs.details import MISSING_CONTENT
 from replay_engine.runs.run import Run, Stop, StopKind
 from replay_engine.runs.steps import ModelStep
@@ -29,6 +31,7 @@ _CAUSES: dict[StopKind, str] = {
     "side_effect": "a write outside any tool",
     "recorder": "the recorder failed",
 }
+NO_DECISIONS = UnjudgedReason("no decisions", "the recording has none to put to a model")
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)
 
 
@@ -81,7 +84,7 @@ def missing_data(alignment: Alignment, context: DiffContext) -> Iterator[Unjudge
         if run.origin and candidate.plan is None:
             # Content that an import lacks is unknown, even if the other run lacks it too.
             for content in run.missing:
-                if content != "prompts":
+                if content not in ("prompts", "history"):
                     why = f"for the {side}, the source has {MISSING_CONTENT[content]}"
                     yield UnjudgedReason("incomplete recording", why)
         for path in run.stored_input.lost:
@@ -102,6 +105,62 @@ def missing_data(alignment: Alignment, context: DiffContext) -> Iterator[Unjudge
             if after.source == "executed" and not isinstance(before, ModelStep):
                 for path in before.stored_result.lost:
                     yield _unstored(f"the result of step {before.index}", path)
+
+
+def not_exercised(alignment: Alignment, context: DiffContext) -> Iterator[UnjudgedReason]:
+    """A reason for each way in which a live or stepwise replay kept the change from a model."""
+    options = context.options
+    if not context.is_replay or options.mode == "offline":
+        return
+    steps = [step for step in alignment.candidate if isinstance(step, ModelStep)]
+    if options.mode == "live":
+        if not any(isinstance(s, ModelStep) and s.is_decision for s in alignment.recorded):
+            yield NO_DECISIONS
+        elif _overrides_all(options) and not any(step.source == "executed" for step in steps):
+            why = "the options change no request. Add --fork-at 1 to ask it anyway"
+            yield UnjudgedReason("the model was never asked", why)
+    if "history" in context.recorded.missing:
+        yield UnjudgedReason("incomplete recording", f"the source has {MISSING_CONTENT['history']}")
+    for before, after in alignment.model_pairs:
+        if _served_the_recorded_model(before, after):
+            why = f"it was asked for {after.model}, and {before.revision} answered as before"
+            yield UnjudgedReason("the server ignored the model's name", why)
+            break
+    if options.system_prompt is not None and (step := stored_prompt(alignment, options)):
+        why = f"the provider keeps the recorded one for step {step.index}, from an earlier run"
+        yield UnjudgedReason("the prompt was not replaced", why)
+
+
+def stored_prompt(alignment: Alignment, options: ReplayOptions) -> ModelStep | None:
+    """The first decision, if it has no prompt of its own and goes on from a provider's history."""
+    first = next(
+        (s for s in alignment.recorded if isinstance(s, ModelStep) and s.call.digest), None
+    )
+    with suppress(CorruptRunError):
+        if first and (prompt := first.prompt).stored_history and not prompt.system:
+            return first if options.selects(prompt.model, prompt.system) else None
+    return None
+
+
+def _overrides_all(options: ReplayOptions) -> bool:
+    given = (options.model, options.system_prompt, options.base_url, options.set or None)
+    return options.only is None and any(value is not None for value in given)
+
+
+def _served_the_recorded_model(before: ModelStep, after: ModelStep) -> bool:
+    asked = _bare_name(after.model)
+    if after.model == before.model or not before.revision or before.provider == "local":
+        return False
+    old = _bare_name(before.revision)
+    # An alias, or a cloud's id, for the very revision that was recorded.
+    if old in asked or re.fullmatch(rf"{re.escape(asked)}[-@]?[\d-]*", old):
+        return False
+    served = [sample.event.revision for sample in ok_samples(after, "candidate")]
+    return before.revision in (*served, after.source == "executed" and after.revision)
+
+
+def _bare_name(model: str | None) -> str:
+    return (model or "").rpartition("/")[2].removesuffix("-latest")
 
 
 def discount_placeholders(

@@ -1,9 +1,11 @@
-"""Lists what a replay did not test: all that lies inside the tools which the log answered."""
+"""Lists what a replay did not test, such as the code of the tools that the log answered."""
 
 from collections.abc import Iterator
 
 from replay_engine.calls import Untested
+from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.unjudged import stored_prompt
 from replay_engine.errors import CorruptRunError
 from replay_engine.options import ReplayOptions
 from replay_engine.runs.run import Run
@@ -13,9 +15,13 @@ _OLDER = Untested(
     "The recording is an import or older than this release, so it cannot show a tool's source, "
     "its context, what a turn saved, or which files were written."
 )
+_STORED_PROMPT = Untested(
+    "A run goes on from a conversation that the provider keeps, so it was given the recorded "
+    "prompt. Only the conversation's first run tests a new one."
+)
 
 
-def find_untested(context: DiffContext) -> Iterator[Untested]:
+def find_untested(alignment: Alignment, context: DiffContext) -> Iterator[Untested]:
     if not context.is_replay:
         return
     recorded, candidate = context.recorded, context.candidate
@@ -23,6 +29,8 @@ def find_untested(context: DiffContext) -> Iterator[Untested]:
     yield from _model_calls_in_tools(recorded, context.options)
     if candidate.plan is None or candidate.plan.agent is None:
         return  # No code was under test.
+    if context.options.mode != "offline" and stored_prompt(alignment, context.options):
+        yield _STORED_PROMPT
     if recorded.typed_details.acted_on is None:
         yield _OLDER
     answered = {step.name for step in candidate.steps if step.source == "log"}

@@ -113,7 +113,7 @@ def diff_runs(
         mode=context.options.mode,
         compare=context.level,
         fingerprint=plan.fingerprint,
-        details=_details(candidate.plan, find_untested(context)),
+        details=_details(candidate.plan, find_untested(comparison.alignment, context)),
         planned=plan.planned,
         substituted=substituted,
         **_model_call_counts(comparison.alignment, context),

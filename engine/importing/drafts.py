@@ -88,6 +88,7 @@ def all_notes(draft: Draft) -> list[str]:
         "no tool definitions": any(c.reply and c.reply.calls and not c.tools for _, c in models),
         MISSING_CONTENT["prompts"]: "prompts" in missing,
         MISSING_CONTENT["responses"]: "responses" in missing,
+        MISSING_CONTENT["history"]: "history" in missing,
         "no result for some tool calls": any(not (step.result or step.error) for step in tools),
     }
     found = [f"the source has {what}" for what, is_absent in absent.items() if is_absent]
@@ -102,6 +103,7 @@ def _missing_content(draft: Draft) -> tuple[MissingContent, ...]:
         "prompts": any(not call.turns for _, call in models),
         "responses": any(not (call.reply or step.error) for step, call in models),
         "arguments": any(step.lacks_arguments for step in draft.steps),
+        "history": any(call.previous_response for _, call in models),
     }
     return tuple(content for content, is_absent in absent.items() if is_absent)
 

@@ -6,6 +6,7 @@ Every provider is read into the types of `neutral.py`. Import and redaction also
 """
 
 from replay_engine.providers.credentials import (
+    behaviour_headers,
     clean_text,
     clean_url,
     kept_headers,
@@ -24,11 +25,13 @@ from replay_engine.providers.formats import (
     recognise,
     route,
 )
-from replay_engine.providers.resend import addressed, rewrite
+from replay_engine.providers.resend import adapted, addressed, rewrite
 
 __all__ = [
     "CONVERSATION",
+    "adapted",
     "addressed",
+    "behaviour_headers",
     "clean_text",
     "clean_url",
     "comparable",

@@ -16,6 +16,7 @@ from replay_engine.providers.neutral import Prompt, Reply, ToolCall, ToolDefinit
 from replay_engine.providers.tolerant_json import (
     KeyPath,
     Object,
+    as_dict,
     as_dicts,
     as_str,
     at,
@@ -44,6 +45,10 @@ _CALL_DEMANDED: tuple[tuple[KeyPath, Json], ...] = (
     (("toolConfig", "toolChoice", "any"), {}),
     (("toolConfig", "functionCallingConfig", "mode"), "ANY"),
 )
+SIGNS_CALLS = re.compile(r"gemini-(?:[3-9]|\d\d)")
+"""The models that refuse a tool call in their history unless it has a thought signature."""
+NO_SIGNATURE = "skip_thought_signature_validator"
+"""What Google says to send for a call that the model did not make itself."""
 # One table for all formats, since a gateway passes on the reasons of the provider behind it.
 _CUT_OFF = (
     *("length", "model_length", "max_tokens", "max_output_tokens", "max_messages"),
@@ -115,6 +120,18 @@ class WireFormat(ABC):
     def credentials(self, body: Object) -> Iterable[KeyPath]:
         """Where the body may hold a credential for the provider to use on the agent's behalf."""
         return ()
+
+    def with_parameter(self, body: Object, name: str, value: Json) -> Object:
+        """The body with a neutral parameter or a dotted path set, or with `None` removed."""
+        return as_dict(put(body, self.parameters.get(name) or tuple(name.split(".")), value))
+
+    def for_model(self, body: Object, model: str) -> Object:
+        """The body in the form that this model demands, when it was written for another."""
+        return body
+
+    def with_signatures(self, body: Object, model: str) -> Object:
+        """The body with a placeholder where this model demands a signature on earlier answers."""
+        return body
 
     def model(self, path: str, body: Object) -> str | None:
         if named := as_str(body.get("model")):

@@ -1,12 +1,12 @@
 """Amazon Bedrock's Converse and ConverseStream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.frames import Documents
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
-from replay_engine.providers.tolerant_json import Object, as_dict, as_dicts, as_str, at
+from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
 
 _CONFIG = {
@@ -15,6 +15,7 @@ _CONFIG = {
     "max_tokens": "maxTokens",
     "stop": "stopSequences",
 }
+_MCP_SERVERS = ("additionalModelRequestFields", "mcp_servers")
 _NO_ATTACHMENT = ("text", "json", "toolUse", "toolResult", "reasoningContent", "cachePoint")
 
 
@@ -44,7 +45,12 @@ class Bedrock(base.WireFormat):
             system=base.join_paragraphs(as_str(block.get("text")) for block in system),
             messages=tuple(m for turn in as_dicts(body.get("messages")) for m in _messages(turn)),
             tools=tuple(base.read_definition(spec, "json") for spec in specs),
+            real_effects=base.mcp_effects(as_dicts(at(body, *_MCP_SERVERS))),
         )
+
+    def credentials(self, body: Object) -> Iterable[KeyPath]:
+        for index in range(len(as_dicts(at(body, *_MCP_SERVERS)))):
+            yield from ((*_MCP_SERVERS, index, key) for key in ("authorization_token", "url"))
 
     def reply(self, documents: Documents) -> Reply:
         body = _join_events(documents.items) if documents.streamed else documents.items[0]

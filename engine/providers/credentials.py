@@ -31,6 +31,10 @@ _IN_PATH = re.compile(
     r"(/bot(?=\d+:)|hooks\.slack\.com/services/\w+/\w+/|/api/webhooks/\d+/)[\w:%-]+"
 )
 _QUERY_IN_TEXT = re.compile(r"\?([^\s'\"<>#]+)")
+_BEHAVIOUR_HEADER = re.compile(
+    r"(?:x-)?(?:anthropic|openai)-beta|anthropic-version|x-vertex-ai-llm-[\w-]*request-type"
+    r"|x-amzn-bedrock-(?:guardrail\w+|performanceconfig-latency|service-tier|trace)"
+)
 _KEPT_HEADERS = {
     *("content-type", "location", "retry-after", "retry-after-ms", "x-should-retry"),
     *("x-amzn-errortype", "x-amzn-requestid", "x-request-id", "request-id"),
@@ -86,6 +90,12 @@ def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
         for name, value in headers.items()
         if (lower := name.lower()) in _KEPT_HEADERS
     }
+
+
+def behaviour_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those headers of a request that change what the provider does with it, such as its betas."""
+    named = ((name.lower(), value) for name, value in headers.items())
+    return {name: str(value) for name, value in named if _BEHAVIOUR_HEADER.fullmatch(name)}
 
 
 def without_echoes(body: bytes, url: str, headers: Mapping[str, str]) -> bytes:

@@ -55,6 +55,7 @@ class Gemini(base.WireFormat):
             messages=tuple(m for turn in as_dicts(body.get("contents")) for m in _messages(turn)),
             tools=tuple(definition for tool in tools for definition in _definitions(tool)),
             real_effects=base.mcp_effects(servers),
+            stored_history=as_str(_field(body, "cachedContent")) or None,
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -90,6 +91,22 @@ class Gemini(base.WireFormat):
     def with_system(self, body: Object, system: str) -> Object:
         path = (_key_for(body, "systemInstruction"), "parts")
         return as_dict(tj.put(body, path, [{"text": system}]))
+
+    def with_parameter(self, body: Object, name: str, value: Json) -> Object:
+        if name == "reasoning_effort":
+            name = "generationConfig.thinkingConfig.thinkingLevel"
+        return super().with_parameter(body, name, value)
+
+    def with_signatures(self, body: Object, model: str) -> Object:
+        turns = as_dicts(body.get("contents")) if base.SIGNS_CALLS.search(model) else []
+        for turn, content in enumerate(turns):
+            parts = as_dicts(content.get("parts"))
+            # Of parallel calls, only the first has one.
+            first = next((n for n, part in enumerate(parts) if _field(part, "functionCall")), None)
+            if first is not None and not _field(parts[first], "thoughtSignature"):
+                path = ("contents", turn, "parts", first, "thoughtSignature")
+                body = as_dict(tj.put(body, path, base.NO_SIGNATURE))
+        return body
 
     def comparable(self, body: Object) -> Object:
         call, result = partial(_call_id, "functionCall"), partial(_call_id, "functionResponse")

@@ -50,6 +50,8 @@ class Prompt:
     """Sampling parameters, under OpenAI Chat's names where it has one."""
     real_effects: tuple[str, ...] = ()
     """The real effects that sending this again may have, such as a hosted MCP server's calls."""
+    stored_history: str | None = None
+    """The id of earlier turns that the provider keeps, and will put before the messages."""
     forced_tool: str | None = None
     """The one tool that the model is made to call, which is how output is often structured."""
 
@@ -61,6 +63,8 @@ class Usage:
     input: int | None = None
     cached: int | None = None
     output: int | None = None
+    cache_written: int | None = field(default=None, compare=False)
+    """The part of `input` that was written to the cache. Events do not store it."""
 
 
 @dataclass(frozen=True, slots=True)

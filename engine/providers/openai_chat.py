@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, and the many vendors that speak it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import dropwhile, groupby, takewhile
@@ -9,11 +10,15 @@ from replay_engine.jsontext import Json
 from replay_engine.providers import base
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.frames import Documents
+from replay_engine.providers.hosted_tools import hosted_credentials, hosted_effects
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
 
 SYSTEM_ROLES = ("system", "developer")
+
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_REFUSES_MAX_TOKENS = re.compile(r"o\d|gpt-(?:[5-9]|\d\d(?!-turbo))")
 
 
 class OpenAIChat(base.WireFormat):
@@ -43,7 +48,7 @@ class OpenAIChat(base.WireFormat):
             system=system,
             messages=messages,
             tools=tuple(base.read_definition(tool, "parameters") for tool in tools),
-            real_effects=hosted_mcp_effects(body),
+            real_effects=hosted_effects(body),
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -68,6 +73,29 @@ class OpenAIChat(base.WireFormat):
     def with_system(self, body: Object, system: str) -> Object:
         return body | {"messages": with_leading_system(as_dicts(body.get("messages")), system)}
 
+    def with_parameter(self, body: Object, name: str, value: Json) -> Object:
+        if name not in _TOKEN_LIMITS or value is None:
+            return super().with_parameter(body, name, value)
+        # A request may have only one of the two. `max_tokens` means whichever it has.
+        spelling = "max_completion_tokens" if "max_completion_tokens" in body else name
+        return {key: one for key, one in body.items() if key not in _TOKEN_LIMITS} | {
+            spelling: value
+        }
+
+    def for_model(self, body: Object, model: str) -> Object:
+        if "max_tokens" not in body or not _REFUSES_MAX_TOKENS.match(model):
+            return body
+        limit = body.get("max_completion_tokens", body["max_tokens"])
+        return self.with_parameter(body, "max_completion_tokens", limit)
+
+    def with_signatures(self, body: Object, model: str) -> Object:
+        messages = as_dicts(body.get("messages")) if base.SIGNS_CALLS.match(model) else []
+        for index, message in enumerate(messages):
+            path = ("tool_calls", 0, "extra_content", "google", "thought_signature")
+            if as_dicts(message.get("tool_calls")) and not at(message, *path):
+                body = as_dict(tj.put(body, ("messages", index, *path), base.NO_SIGNATURE))
+        return body
+
     def comparable(self, body: Object) -> Object:
         if not isinstance(body.get("messages"), list):
             return body
@@ -80,7 +108,7 @@ class OpenAIChat(base.WireFormat):
         return without_generated_cache_key(body) | {"messages": messages}
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
-        yield from mcp_credentials(body)
+        yield from hosted_credentials(body)
         # Azure's "on your data" sends the keys of the search index along.
         for index in range(len(as_dicts(body.get("data_sources")))):
             source: KeyPath = ("data_sources", index, "parameters")
@@ -122,17 +150,6 @@ def without_generated_cache_key(body: Object) -> Object:
     """Drops the `prompt_cache_key` that the Agents SDK generates for each run."""
     issued = as_str(body.get("prompt_cache_key")).startswith("agents-sdk:")
     return {k: v for k, v in body.items() if k != "prompt_cache_key"} if issued else body
-
-
-def hosted_mcp_effects(body: Object) -> tuple[str, ...]:
-    servers = (tool for tool in as_dicts(body.get("tools")) if tool.get("type") == "mcp")
-    return base.mcp_effects(servers, "server_label")
-
-
-def mcp_credentials(body: Object) -> Iterable[KeyPath]:
-    for index, tool in enumerate(as_dicts(body.get("tools"))):
-        if tool.get("type") == "mcp":
-            yield from (("tools", index, key) for key in ("authorization", "headers", "server_url"))
 
 
 def _calls_of(message: Object) -> list[Object]:

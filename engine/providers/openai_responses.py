@@ -8,7 +8,8 @@ from itertools import groupby
 from replay_engine.jsontext import Json
 from replay_engine.providers import base, openai_chat
 from replay_engine.providers import tolerant_json as tj
-from replay_engine.providers.frames import Documents
+from replay_engine.providers.frames import Documents, read_documents
+from replay_engine.providers.hosted_tools import hosted_credentials, hosted_effects
 from replay_engine.providers.neutral import Message, Prompt, Reply, ToolCall, ToolDefinition
 from replay_engine.providers.tolerant_json import KeyPath, Object, as_dict, as_dicts, as_str, at
 from replay_engine.providers.usage import read_usage
@@ -47,15 +48,15 @@ class OpenAIResponses(base.WireFormat):
         return "/responses/compact" if path.endswith("/compact") else "/responses"
 
     def prompt(self, body: Object) -> Prompt:
-        given = body.get("input")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
-        system, messages = openai_chat.split_system(_messages(items))
+        system, messages = openai_chat.split_system(_messages(input_items(body)))
         stored = ("it appends to a stored conversation",) if body.get("conversation") else ()
         return Prompt(
             system=base.join_paragraphs([as_str(body.get("instructions")), system]),
             messages=messages,
             tools=tuple(_definitions(body.get("tools"))),
-            real_effects=openai_chat.hosted_mcp_effects(body) + stored,
+            real_effects=hosted_effects(body) + stored,
+            stored_history=tj.to_text(body.get("previous_response_id") or body.get("conversation"))
+            or None,
         )
 
     def reply(self, documents: Documents) -> Reply:
@@ -113,7 +114,20 @@ class OpenAIResponses(base.WireFormat):
         return body | {"input": items}
 
     def credentials(self, body: Object) -> Iterable[KeyPath]:
-        return openai_chat.mcp_credentials(body)
+        return hosted_credentials(body)
+
+
+def input_items(body: Json) -> list[Object]:
+    given = at(body, "input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
+
+
+def stored_output(body: bytes) -> tuple[str, list[Object]]:
+    """A response's id, and the items that the provider keeps under it."""
+    documents = read_documents(body).items
+    whole = [as_dict(one.get("response", one)) for one in documents]
+    response = next((one for one in reversed(whole) if "output" in one), {})
+    return as_str(response.get("id")), as_dicts(response.get("output"))
 
 
 def _is_result(item: Json) -> bool:

@@ -15,12 +15,22 @@ from replay_engine.jsontext import Json, dumps
 from replay_engine.providers import tolerant_json as tj
 from replay_engine.providers.base import Endpoint
 from replay_engine.providers.bedrock import Bedrock
-from replay_engine.providers.credentials import clean_url
+from replay_engine.providers.credentials import behaviour_headers, clean_url
 from replay_engine.providers.embeddings import GOOGLE_ACTIONS
 from replay_engine.providers.formats import split_url, wire_format
 from replay_engine.providers.gemini import Gemini
 
 _AWS_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+_AWS_REGION = re.compile(
+    r"\.([a-z]{2}(?:-gov)?-[a-z]+-\d)\.(?:vpce\.)?(?:amazonaws\.com|api\.aws)$"
+)
+_DEPLOYMENT = re.compile(r"/deployments/.*")
+_AZURE = re.compile(r"/openai/deployments/|^https://[^/]+\.azure\.(?:com|us|cn)/")
+_CLOUDS = {
+    "Azure": _AZURE,
+    "Vertex AI": re.compile(r"/publishers/\w+/models/|aiplatform\.googleapis\.com/"),
+    "AWS": re.compile(r"^https://[^/]*bedrock[^/]*\.(?:amazonaws\.com|api\.aws)/"),
+}
 _VERTEX = re.compile(r".*/publishers/google(?=/models/)")
 
 
@@ -48,13 +58,31 @@ def rewrite(
             address = (origin, path)
         if system is not None:
             body = wire.with_system(body, system)
-        for key, value in (set or {}).items():
-            body = tj.put(body, wire.parameters.get(key) or tuple(key.split(".")), value)
+        for key, value in sorted((set or {}).items(), key=lambda item: item[1] is not None):
+            body = wire.with_parameter(body, key, value)
     if base_url is not None:
-        address = (base_url.rstrip("/"), "/" + wire.route(path).lstrip("/"))
+        base_url = base_url.rstrip("/")
+        # Azure's SDK adds the deployment, which names the model, to a base URL that ends so.
+        deployment = _DEPLOYMENT.search(path) if base_url.endswith("/openai") else None
+        address = (base_url, deployment[0] if deployment else "/" + wire.route(path).lstrip("/"))
     url = request.url if address == before else "".join(address) + query
     unchanged = body is parsed or dumps(body) == dumps(parsed)
     return replace(request, url=url, body=request.body if unchanged else dumps(body).encode())
+
+
+def adapted(provider: str, request: Request, *, written_for_another: bool) -> Request:
+    """The request in a form that its model accepts, where only the replay made it unacceptable.
+
+    The history holds recorded answers that this model never gave. With `written_for_another`, the
+    parameters too were chosen for another model, or by an import.
+    """
+    wire, parsed = wire_format(provider), tj.parse(request.body)
+    if not isinstance(parsed, dict):
+        return request
+    model = wire.model(split_url(request.url)[1], parsed) or ""
+    body = wire.with_signatures(parsed, model)
+    body = wire.for_model(body, model) if written_for_another else body
+    return request if body is parsed else replace(request, body=dumps(body).encode())
 
 
 def addressed(
@@ -71,18 +99,24 @@ def addressed(
     """
     api = _endpoint(provider, split_url(request.url)[1])
     users_url = base_url or _first_set(environ, (api.base_url_variable,))
-    base_url = users_url or api.base_url.format(region=_region(environ))
+    region = _region(request.url, environ)
+    base_url = users_url or api.base_url.format(region=region)
     request = replace(request, url=clean_url(request.url))
     if not users_url:
+        _refuse_other_service(request.url, api)
+    elif users_url.rstrip("/") == api.base_url:
         request = _from_vertex(provider, request)
     headers = {"content-type": "application/json", **api.headers}
+    headers |= behaviour_headers(request.headers)
     request = replace(rewrite(provider, request, base_url=base_url), headers=headers)
+    if _AZURE.search(request.url) and (key := _first_set(environ, ("AZURE_OPENAI_API_KEY",))):
+        return replace(request, headers=headers | {"api-key": key})
     if key := _first_set(environ, api.key_variables):
         value = f"Bearer {key}" if api.key_header == "authorization" else key
         return replace(request, headers=headers | {api.key_header: value})
     on_aws = api is Bedrock.api
     if on_aws and all(environ.get(name) for name in _AWS_KEYS):
-        return _sign_for_aws(request, environ)
+        return _sign_for_aws(request, region, environ)
     if not users_url:
         names = " or ".join((*api.key_variables, *([" and ".join(_AWS_KEYS)] if on_aws else [])))
         raise UsageError(f"A live call to {base_url} needs a key. Set {names}.")
@@ -100,7 +134,20 @@ def _first_set(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None
     return next((value for name in names if (value := environ.get(name, "").strip())), None)
 
 
-def _region(environ: Mapping[str, str]) -> str:
+def _refuse_other_service(url: str, api: Endpoint) -> None:
+    """A cloud's customers chose where their data goes, so it is not sent to the model's maker."""
+    for service, pattern in _CLOUDS.items():
+        if pattern.search(url) and not (api is Bedrock.api and service == "AWS"):
+            raise UsageError(
+                f"This call was recorded on {service}, and would now go to {api.base_url}. Pass "
+                "--agent, so that your own client sends it, or say where it goes with --base-url."
+            )
+
+
+def _region(url: str, environ: Mapping[str, str]) -> str:
+    """The recorded region, since a model's id may be valid there alone."""
+    if recorded := _AWS_REGION.search(split_url(url)[0]):
+        return recorded[1]
     return _first_set(environ, ("AWS_REGION", "AWS_DEFAULT_REGION")) or "us-east-1"
 
 
@@ -115,7 +162,7 @@ def _from_vertex(provider: str, request: Request) -> Request:
     return rewrite(provider, request, model=model, set={"anthropic_version": None})
 
 
-def _sign_for_aws(request: Request, environ: Mapping[str, str]) -> Request:
+def _sign_for_aws(request: Request, region: str, environ: Mapping[str, str]) -> Request:
     try:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
@@ -126,5 +173,5 @@ def _sign_for_aws(request: Request, environ: Mapping[str, str]) -> Request:
         ) from None
     keys = Credentials(*(environ[name] for name in _AWS_KEYS), environ.get("AWS_SESSION_TOKEN"))
     unsigned = AWSRequest(request.method, request.url, dict(request.headers), request.body)
-    SigV4Auth(keys, "bedrock", _region(environ)).add_auth(unsigned)
+    SigV4Auth(keys, "bedrock", region).add_auth(unsigned)
     return replace(request, headers=dict(unsigned.headers))

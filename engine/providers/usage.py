@@ -84,4 +84,5 @@ def _add_up(counts: dict[str, int], cache_apart: bool) -> Usage:
         input_ if "input" in counts else None,
         get("cache_read"),
         output if "output" in counts or "thoughts" in counts else None,
+        get("cache_write"),
     )

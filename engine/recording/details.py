@@ -7,7 +7,12 @@ from collections.abc import Collection, Iterator
 
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.source import source_of
-from replay_engine.capture.surroundings import KeyPath, Surroundings, ToolCalls, was_left_by_tool
+from replay_engine.capture.surroundings import (
+    ContextPath,
+    Surroundings,
+    ToolCalls,
+    was_left_by_tool,
+)
 from replay_engine.capture.tools import namesake_of
 from replay_engine.capture.writes import written_names
 from replay_engine.jsontext import Json, pointer
@@ -97,7 +102,7 @@ def _entry(call: Surroundings, namesake: str | None) -> ActedOn:
     return ActedOn(values=values, unknown=tuple(pointers), lost=tuple(lost), function=namesake)
 
 
-def _readable(call: Surroundings) -> list[KeyPath]:
+def _readable(call: Surroundings) -> list[ContextPath]:
     """The paths of the context that the tool's code may read.
 
     Where the code names some fields of an object, the others are left out. Where it names none, it
@@ -117,7 +122,7 @@ def _readable(call: Surroundings) -> list[KeyPath]:
     ]
 
 
-def _put(values: dict[str, Json], path: KeyPath, value: Json) -> None:
+def _put(values: dict[str, Json], path: ContextPath, value: Json) -> None:
     for key in path[:-1]:
         values = values.setdefault(key, {})
     values[path[-1]] = value

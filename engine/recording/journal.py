@@ -295,6 +295,7 @@ def _model_fields(call: ModelInvocation) -> _EventFields:
         "parameters": dumps(parameters),
         "method": call.request.method,
         "url": providers.clean_url(call.request.url),
+        "headers": providers.behaviour_headers(call.request.headers),
     }
 
 

@@ -255,7 +255,7 @@ def _model_policy(attempt: Attempt) -> ModelPolicy:
         return OfflinePolicy()
     from replay_engine.replaying.live import client, fork, stepwise
 
-    model = client.ModelClient(attempt.baseline, options, attempt.budget)
+    model = client.ModelClient(attempt.baseline, attempt.plan, attempt.budget)
     if options.mode == "live":
         return fork.LivePolicy(model, options.fork_at)
     return stepwise.StepwisePolicy(model, options.repeat)

@@ -84,6 +84,11 @@ def _caveats(summary: Summary) -> list[str]:
             f"{counted(summary.diverged, 'run')} changed in every sample, which noise can do too. "
             "To settle one, replay it with --run and a higher --repeat."
         )
+    if summary.diverged and summary.p_value is None and summary.live_model_calls:
+        caveats.append(
+            "Each decision was sampled once, so a difference may be the model's own noise. "
+            "To tell, use --mode stepwise with --repeat."
+        )
     if summary.confounded:
         caveats.append(
             "Two things changed at once: the provider served another revision of the model "

@@ -15,12 +15,13 @@ from replay_engine.jsontext import Json, dumps
 from replay_engine.options import ReplayPlan
 from replay_engine.schemas import Effect
 
-MissingContent: TypeAlias = Literal["prompts", "responses", "arguments"]
+MissingContent: TypeAlias = Literal["prompts", "responses", "arguments", "history"]
 
 MISSING_CONTENT: dict[MissingContent, str] = {
     "prompts": "no prompt for some model calls",
     "responses": "no response for some model calls",
     "arguments": "no arguments for some tool calls",
+    "history": "no earlier turns for some model calls, as the provider kept them",
 }
 """How each kind of missing content is put to the user, after the words `the source has`."""
 

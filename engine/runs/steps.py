@@ -168,7 +168,7 @@ class ModelStep(_BaseStep):
     @property
     def invocation(self) -> ModelInvocation:
         """The call as it crossed the boundary. Its URL comes from the log: never send it there."""
-        request = Request(self.call.method or "POST", self.url, self.body)
+        request = Request(self.call.method or "POST", self.url, self.body, self.call.headers)
         return ModelInvocation(self.provider, request, self.request)
 
     @property

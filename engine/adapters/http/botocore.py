@@ -20,7 +20,10 @@ def _create_request(method: Any, endpoint: Any, params: Any, operation_model: An
     """Marks a Bedrock request with a function that signs a changed copy, for live replays."""
 
     def signed(changed: Request) -> Any:
+        known = {name.lower() for name in request.headers}
+        added = {k: v for k, v in changed.headers.items() if k.lower() not in known}
         again = params | {"url": changed.url, "body": changed.body}
+        again["headers"] = params["headers"] | added
         return method(endpoint, again | {"context": dict(params["context"])}, operation_model)
 
     request = method(endpoint, params, operation_model)

@@ -16,6 +16,7 @@ from typing import Any, Final, NamedTuple
 
 from replay_engine import providers
 from replay_engine.adapters.http import backoff, tool_steps
+from replay_engine.adapters.http.aws_signatures import signed_again
 from replay_engine.adapters.http.tap import Decode, Received, Tap
 from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response, Send
 from replay_engine.capture import boundary
@@ -232,7 +233,9 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
         if shown is not parsed:
             body = dumps(providers.with_credentials(provider, tj.parse(body), parsed)).encode()
         with context_value(_sending_to_model, True):
-            response = outgoing.send(Request(changed.method, changed.url, body, headers))
+            response = outgoing.send(
+                signed_again(Request(changed.method, changed.url, body, headers))
+            )
         body = response.body
         if response.status >= 400:
             body = without_echoes(body, changed.url, headers)

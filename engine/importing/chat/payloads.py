@@ -41,6 +41,8 @@ class CallInfo:
     parameters: tj.Object = field(default_factory=dict)
     reply: Turn | None = None
     response_id: str | None = None
+    previous_response: str | None = None
+    """The id under which the provider kept the turns before `turns`."""
     finish: str | None = None
     usage: Usage = field(default_factory=Usage)
 

@@ -120,6 +120,9 @@ def _model(fields: tj.Object, events: list[tj.Object], notes: Notes) -> CallInfo
         for key, value in fields.items()
         if key.startswith(("gen_ai.request.", "gen_ai.openai.request.", "llm.request."))
     }
+    settings["reasoning_effort"] = settings.get("reasoning_effort") or settings.get("level")
+    if fields.get("gen_ai.output.type") not in (None, "text") and "response_format" not in settings:
+        notes.add("the source says that structured output was asked for, but not its schema")
     reasons = tj.load_list(tj.load_repr(fields.get("gen_ai.response.finish_reasons")))
     finish = tj.at(answers, 0, "finish_reason") or tj.at(reasons, 0)
     system = tj.load_container(fields.get("gen_ai.system_instructions"))
@@ -135,6 +138,7 @@ def _model(fields: tj.Object, events: list[tj.Object], notes: Notes) -> CallInfo
         parameters=read_parameters(settings),
         reply=reply if reply and (reply.parts or reply.calls) else None,
         response_id=tj.get_text(fields, "gen_ai.response.id"),
+        previous_response=tj.get_text(fields, "gen_ai.request.previous_response.id"),
         finish=tj.as_str(finish) or None,
         usage=read_usage_attributes(fields),
     )

@@ -1,6 +1,7 @@
 """Changes a request before a real model gets it: the user's overrides, and the pinned revision."""
 
 import json
+import re
 from dataclasses import replace
 
 from replay_engine import providers
@@ -9,6 +10,8 @@ from replay_engine.jsontext import Json
 from replay_engine.options import ReplayOptions
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
+
+_VARIANT = re.compile(r"(?::[a-z]+|@preset/[\w-]+)+$")
 
 
 def model_of(call: ModelInvocation) -> str | None:
@@ -51,9 +54,16 @@ def revisions(baseline: Run) -> dict[tuple[str, str], str]:
 
 def pinned_request(call: ModelInvocation, model: str | None, revision: str | None) -> Request:
     """The request with the recorded revision in place of the model's name, where possible."""
-    # An Azure deployment is named by its owner, and a local model by its code.
-    nameless = "/deployments/" in call.request.url or call.provider == "local"
-    if revision is None or revision == model or nameless or not call.request.body:
+    # An Azure deployment is named by its owner, and a local model by its code. A Bedrock id has
+    # its version already.
+    nameless = call.provider == "local" or re.search("/(deployments|model)/", call.request.url)
+    if revision is None or nameless or not call.request.body:
+        return call.request
+    # A router's variant, such as `:online`, is not in the name that it reports.
+    variant = _VARIANT.search(model or "")
+    if variant and "/" in revision and not revision.endswith(variant[0]):
+        revision += variant[0]
+    if revision == model:
         return call.request
     return providers.rewrite(call.provider, call.request, model=revision)
 

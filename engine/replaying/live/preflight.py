@@ -41,15 +41,16 @@ class Estimate:
         return (
             f"Replaying {runs} would make {'up to about ' if self.at_most else ''}{self.calls:,} "
             f"live model calls: about {self.input_tokens:,} input and {self.output_tokens:,} "
-            f"output tokens, {price}. Retries and a judge's calls are extra."
+            f"output tokens, {price}. Retries, a try of each pinned revision and a judge's "
+            "calls are extra."
         )
 
-    def add(self, usage: Usage, times: int, *models: str | None) -> None:
+    def add(self, usage: Usage, times: int, *models: str | None, url: str = "") -> None:
         self.calls += times
         self.input_tokens += (usage.input or 0) * times
         self.output_tokens += (usage.output or 0) * times
         if self.cost is not None and times:
-            dollars = prices.cost(usage, *models)
+            dollars = prices.cost(usage, *models, url=url)
             self.cost = None if dollars is None else self.cost + dollars * times
 
 
@@ -129,11 +130,11 @@ def _add_run(total: Estimate, run: Run, options: ReplayOptions) -> None:
         if options.mode == "stepwise" and not step.is_decision:
             continue
         usage = _usage(step)
-        total.add(usage, options.repeat or 0, step.revision, step.model)
+        total.add(usage, options.repeat or 0, step.revision, step.model, url=step.url)
         if options.model and overrides.overrides_apply(step.invocation, options):
             total.add(Usage(usage.input, None, usage.output), options.repeat or 1, options.model)
         else:
-            total.add(usage, options.repeat or 1, step.revision, step.model)
+            total.add(usage, options.repeat or 1, step.revision, step.model, url=step.url)
 
 
 def _sent(run: Run) -> Iterator[ModelStep]:

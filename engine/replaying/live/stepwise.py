@@ -14,6 +14,7 @@ from replay_engine.errors import CorruptRunError
 from replay_engine.recording.journal import StepPosition
 from replay_engine.replaying.live import overrides
 from replay_engine.replaying.live.client import ModelClient
+from replay_engine.replaying.live.history import StoredHistories
 from replay_engine.replaying.live.retries import UnansweredError
 from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall, ReplayControl
 from replay_engine.runs.run import Run, Stop
@@ -32,6 +33,7 @@ class StepwisePolicy:
         self._client = client
         self._repeat = repeat
         self._stop: Stop | None = None
+        self._histories = StoredHistories()
         self._latest_requests: dict[str, tuple[ModelInvocation, ModelStep]] = {}
         """Each branch's latest request with a body. A poll's answer is the answer to that."""
 
@@ -59,7 +61,9 @@ class StepwisePolicy:
         call, asked_step = self._latest_requests[branch]
         if lacks_prompt(asked_step):
             return
-        calls: dict[Role, ModelInvocation] = {"candidate": call}
+        calls: dict[Role, ModelInvocation] = {
+            "candidate": self._histories.whole(call, asked_step, recorded)
+        }
         if self._repeat:
             calls["control"] = _control(call, asked_step)
         if asked_step is not recorded:
@@ -92,7 +96,9 @@ class StepwisePolicy:
 
 def _control(candidate: ModelInvocation, recorded: ModelStep) -> ModelInvocation:
     """The recorded request, sent the way the candidate's is: the log's address is not trusted."""
-    request = replace(candidate.request, body=recorded.body)
+    own = {name.lower(): value for name, value in candidate.request.headers.items()}
+    headers = own | recorded.call.headers
+    request = replace(candidate.request, body=recorded.body, headers=headers)
     if recorded.model and recorded.model != overrides.model_of(candidate):
         # Some providers have the model in the path.
         request = providers.rewrite(candidate.provider, request, model=recorded.model)

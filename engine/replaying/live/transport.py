@@ -9,11 +9,11 @@ import urllib3
 from replay_engine.calls import Request, Response
 from replay_engine.errors import UsageError
 from replay_engine.hosts import is_loopback
+from replay_engine.providers.credentials import names_credential
 from replay_engine.stored import MAX_VALUE_BYTES
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=600)
 _KEPT_CONNECTIONS = 64
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key")
 _SHORTEST_KEY = 8
 
 
@@ -47,9 +47,9 @@ def send(request: Request) -> Response:
 
 def _without_keys(body: bytes, request: Request) -> bytes:
     """A provider that rejects a key may quote it, and its answer goes into the log."""
-    for name in _KEY_HEADERS:
-        key = request.headers.get(name, "").removeprefix("Bearer ")
-        if len(key) >= _SHORTEST_KEY:
+    for name, value in request.headers.items():
+        key = value.removeprefix("Bearer ")
+        if names_credential(name) and len(key) >= _SHORTEST_KEY:
             body = body.replace(key.encode(), b"[key]")
     return body
 

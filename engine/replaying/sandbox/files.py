@@ -211,14 +211,14 @@ def _scandir(overlay: Overlay, original: Any, path: Any = ".") -> Any:
     if not os.path.isdir(overlay.copy_path(real)):
         return original(path)
     folders = [overlay.copy_path(real)] if overlay.find(real) else [path, overlay.copy_path(real)]
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, _OverlayEntry] = {}
     for folder in folders:
         with original(folder) as found:
-            entries |= {one.name: _Entry(one, os.path.join(path, one.name)) for one in found}
-    return _Entries(entries.values())
+            entries |= {one.name: _OverlayEntry(one, os.path.join(path, one.name)) for one in found}
+    return _OverlayEntries(entries.values())
 
 
-class _Entry:
+class _OverlayEntry:
     """An `os.DirEntry` under the path that the candidate knows it by."""
 
     def __init__(self, entry: os.DirEntry[str], path: str) -> None:
@@ -231,14 +231,14 @@ class _Entry:
         return self.path
 
 
-class _Entries(ExitStack):
+class _OverlayEntries(ExitStack):
     """What `os.scandir` returns: an iterator that can be closed."""
 
     def __init__(self, entries: Any) -> None:
         super().__init__()
         self._entries = iter(entries)
 
-    def __iter__(self) -> "_Entries":
+    def __iter__(self) -> "_OverlayEntries":
         return self
 
     def __next__(self) -> Any:

@@ -18,7 +18,7 @@ from replay_engine.finalizers import collecting
 from replay_engine.options import ReplayOptions
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.replayer import Replayer
-from replay_engine.replaying.sandbox import files, network, programs
+from replay_engine.replaying.sandbox import current_replayer, files, network, programs
 from replay_engine.replaying.sandbox.clock import pinned_wall_clock
 from replay_engine.replaying.sandbox.databases import copying_databases
 from replay_engine.replaying.sandbox.open_files import containing_open_files
@@ -77,6 +77,10 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
     global _open_replays, _process
     with network.refusing_connections(options.allow_hosts), allowing_writes(options.allow_write):
         with _lock:
+            if options.allow_hosts:
+                from replay_engine.replaying.sandbox.model_traffic import watch_sockets
+
+                watch_sockets(_stop_at_model_call)
             if not _open_replays:
                 _process = os.getpid()
                 registry.install()
@@ -140,6 +144,13 @@ def process_notes() -> list[str]:
 def _promotions() -> int:
     """How often the older generations were collected. If that grew, a full collection is needed."""
     return sum(generation["collections"] for generation in gc.get_stats()[1:])
+
+
+def _stop_at_model_call(endpoint: str) -> None:
+    own = current_replayer()
+    why = f"a model call ({endpoint}) was not captured, and left through --allow-host"
+    for replayer in [own] if own else list(_active):
+        replayer.set_stop(Stop("escaped", f"{why}. Put @model around it, and record again"))
 
 
 def _refuse_outside_run(call: Call) -> None:

@@ -259,6 +259,7 @@ def test_a_worker_keeps_native_drivers_and_child_processes_from_connecting(allow
     Path("native.py").write_text(source)
     topic = replay_topic()
     flags = ["--allow-host", f"localhost:{opened.port}"] if allow else []
+    flags += ["--allow-write", sys.executable]
     command = [sys.executable, "-m", "replay_engine.consumers.cli", "run", "--json", *flags]
     done = subprocess.run(
         [*command, "--topic", topic, "--agent", "native:candidate"], capture_output=True, text=True
@@ -297,6 +298,6 @@ def test_a_tool_is_refused_in_a_child_process_even_if_that_is_swallowed(how, run
                 exec(write)
             os._exit(0)
 
-    result = replay_run(run, candidate)
+    result = replay_run(run, candidate, allow_write=sys.executable)
     assert (result.verdict, Path("written").exists()) == ("unjudged", False)
     assert "write was called in a child process" in result.reason
