@@ -13,6 +13,7 @@ ALL = [
     "dashboard",
     "noise",
     "effects",
+    "mutations",
 ]
 
 failed = []

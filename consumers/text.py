@@ -91,12 +91,18 @@ def duration(microseconds: float | None) -> str:
 
 def measured_against(summary: "Summary") -> str:
     """What the first figures of `measures` belong to."""
-    return "recorded" if summary.p_value is None else "control"
+    return "control" if _control(summary) else "recorded"
+
+
+def _control(summary: "Summary") -> dict[str, int | float]:
+    from replay_engine.diffing.extras import extras_of
+
+    return extras_of(summary).control
 
 
 def measures(summary: "Summary") -> list[tuple[str, str, str, str]]:
-    """Rows of a label, the recording's figure, the candidate's, and the change."""
-    rows = []
+    """Rows of a label, the control's or recording's figure, the candidate's, and the change."""
+    rows, control = [], _control(summary)
     for label, name, written in (
         ("Input tokens", "input_tokens", number),
         ("Output tokens", "output_tokens", number),
@@ -104,6 +110,7 @@ def measures(summary: "Summary") -> list[tuple[str, str, str, str]]:
         ("Model time", "latency_us", duration),
     ):
         before, after = getattr(summary, f"recorded_{name}"), getattr(summary, f"candidate_{name}")
+        before = control.get(name) if control else before
         rows.append((label, written(before), written(after), _growth(before, after)))
     return rows
 

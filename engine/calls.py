@@ -53,6 +53,8 @@ class ToolInvocation:
     """What a framework gives the tool besides its arguments, by the name that its code uses."""
     attributes: Mapping[str, Stored] = field(default_factory=dict, compare=False, repr=False)
     """What `arguments` leaves out of the objects in it, by their JSON Pointers."""
+    dispatched: bool = False
+    """It came through `call_tool`, so its function has no decorator."""
     owner: str | None = None
     """For a method such as `forward`, the `name` of the tool object that it was called on."""
 

@@ -23,7 +23,7 @@ from replay_engine.consumers.documents import entry_document, step_document
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.render import page_of
 from replay_engine.consumers.text import strict_json
-from replay_engine.diffing.verdicts import untested_of
+from replay_engine.diffing.extras import untested_of
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.results.groups import Group, UnjudgedGroup

@@ -13,8 +13,8 @@ from markupsafe import Markup
 from replay_engine.consumers import text
 from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
+from replay_engine.diffing.extras import untested_of
 from replay_engine.diffing.headlines import dotted
-from replay_engine.diffing.verdicts import untested_of
 from replay_engine.plural import counted
 from replay_engine.results.index import VERDICTS
 

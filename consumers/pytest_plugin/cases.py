@@ -14,7 +14,8 @@ from replay_engine.consumers.command_lines import command_line, nearby
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.terminal.verdicts import print_result
 from replay_engine.consumers.text import one_line, safe, short_id
-from replay_engine.diffing.verdicts import Result, untested_of
+from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.verdicts import Result
 from replay_engine.errors import ReplayEngineError, UsageError
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.in_process import areplay_run, replay_run

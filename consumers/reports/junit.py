@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from replay_engine.consumers import exits
 from replay_engine.consumers.reports import ReportData
 from replay_engine.consumers.text import safe, utc_time
-from replay_engine.diffing.verdicts import untested_of
+from replay_engine.diffing.extras import untested_of
 from replay_engine.results.answers import exit_code
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import VerdictRow

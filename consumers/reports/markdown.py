@@ -17,7 +17,7 @@ from replay_engine.consumers.text import (
     safe,
     short_id,
 )
-from replay_engine.diffing.verdicts import untested_of
+from replay_engine.diffing.extras import untested_of
 from replay_engine.plural import counted
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.results.index import VERDICTS

@@ -14,8 +14,8 @@ from replay_engine.consumers.text import (
     percent,
     short_id,
 )
+from replay_engine.diffing.extras import untested_of
 from replay_engine.diffing.headlines import GroupKind, headline
-from replay_engine.diffing.verdicts import untested_of
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
 from replay_engine.plural import counted

@@ -60,6 +60,7 @@ class ToolCalls:
 
     def __init__(self) -> None:
         self.by_step: dict[int, Surroundings] = {}
+        self.dispatched: set[str] = set()
         self.removed: set[ContextPath] = set()
 
 
@@ -75,6 +76,8 @@ def note_call(state: RunState, step: int, call: ToolInvocation) -> None:
         found.context, found.owner = leaves(call.context), call.owner
         found.attributes = dict(call.attributes)
         found.state = {name: store(one.get()).value for name, one in list(state.tracked.items())}
+    if call.dispatched:
+        calls.dispatched.add(call.name)
     calls.by_step[step] = found
 
 

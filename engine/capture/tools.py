@@ -73,7 +73,7 @@ class ToolSpec:
         stored, attributes = store_arguments(arguments)
         declared = (self.kind, self.effect, self.ignore, self.live)
         return ToolInvocation(
-            self.name, stored, *declared, function, context or {}, attributes, owner
+            self.name, stored, *declared, function, context or {}, attributes, owner=owner
         )
 
 
@@ -174,7 +174,7 @@ def call_tool(
     """`@tool` for a loop that dispatches by name. `returns` is the result's type, if not JSON."""
     spec = ToolSpec(name, "tool", effect, as_names(ignore))
     result: _T = invoke(
-        lambda: spec.call(arguments, execute), execute, _result_codec(returns, execute)
+        lambda: _dispatched(spec, arguments, execute), execute, _result_codec(returns, execute)
     )
     return result
 
@@ -191,7 +191,7 @@ async def acall_tool(
     """`call_tool` for an `execute` that returns an awaitable."""
     spec = ToolSpec(name, "tool", effect, as_names(ignore))
     result: _T = await ainvoke(
-        lambda: spec.call(arguments, execute), execute, _result_codec(returns, execute)
+        lambda: _dispatched(spec, arguments, execute), execute, _result_codec(returns, execute)
     )
     return result
 
@@ -213,6 +213,10 @@ def decorator(wrap: Callable[[Callable[..., Any]], Callable[..., Any]], function
         return wrapper
 
     return decorate if function is None else decorate(function)
+
+
+def _dispatched(spec: ToolSpec, arguments: object, execute: Callable[[], object]) -> Call:
+    return replace(spec.call(arguments, execute), dispatched=True)
 
 
 def _result_codec(returns: Any, execute: Any) -> ResultCodec[Any]:

@@ -32,14 +32,22 @@ class _Spend(NamedTuple):
 
 
 def spending(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
-    """The `recorded_*` and `candidate_*` fields of the verdict.
-
-    With `--repeat`, the first are the control's.
-    """
+    """The `recorded_*` and `candidate_*` fields of the verdict."""
     old, new = _spends(alignment, context)
     # The price list takes a while to load, and an offline replay spends nothing.
     priced = context.options.mode != "offline" or not context.is_replay
-    return _totals("recorded", old, priced) | _totals("candidate", new, priced)
+    return _totals("recorded_", old, priced) | _totals("candidate_", new, priced)
+
+
+def control_spending(alignment: Alignment) -> dict[str, Any]:
+    """The same figures for the control. It met the same load as the candidate, which is ours."""
+    spends = [
+        spend
+        for before, after in alignment.model_pairs
+        if ok_samples(after, "candidate")
+        for spend in _Spend.of_samples(ok_samples(after, "control"), before)
+    ]
+    return _totals("", spends, priced=True) if spends else {}
 
 
 def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], list[_Spend]]:
@@ -55,9 +63,6 @@ def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], l
             old += [] if stepwise else recorded
         elif stepwise:
             samples = ok_samples(after, "candidate")
-            if isinstance(before, ModelStep) and (control := ok_samples(after, "control")):
-                # These met the same load as the candidate's, which the recording did not.
-                recorded = _Spend.of_samples(control, before)
             old += recorded if samples else []
             new += _Spend.of_samples(samples, after)
         elif after.answer and after.status != "missed":
@@ -66,7 +71,7 @@ def _spends(alignment: Alignment, context: DiffContext) -> tuple[list[_Spend], l
     return old, new
 
 
-def _totals(side: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
+def _totals(prefix: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
     totals: dict[str, Any] = {}
     for name, measure in (
         ("input_tokens", "input_tokens"),
@@ -74,9 +79,9 @@ def _totals(side: str, calls: Sequence[_Spend], priced: bool) -> dict[str, Any]:
         ("latency_us", "duration_us"),
     ):
         known = [n * weight for a, _, _, weight in calls if (n := getattr(a, measure)) is not None]
-        totals[f"{side}_{name}"] = round(sum(known)) if known else None
+        totals[f"{prefix}{name}"] = round(sum(known)) if known else None
     if priced:
-        totals[f"{side}_cost"] = _cost([one for one in calls if one[0].status != "failed"])
+        totals[f"{prefix}cost"] = _cost([one for one in calls if one[0].status != "failed"])
     return totals
 
 

@@ -1,20 +1,20 @@
 """`diff_runs`, which writes a comparison as result events, and the parsers of their JSON fields."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from replay_engine import clock
-from replay_engine.calls import Untested
 from replay_engine.choices import Compare
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
-from replay_engine.diffing.cost import spending
+from replay_engine.diffing.cost import control_spending, spending
 from replay_engine.diffing.differences import Difference
+from replay_engine.diffing.extras import untested_of, with_extras
 from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.diffing.samples import SampleLabels, ok_samples
@@ -24,7 +24,7 @@ from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.runs.run import Run
-from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
+from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
 
 MAX_SHOWN_BYTES = 16 << 10
 
@@ -62,10 +62,6 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result {self.verdict}" + (f": {self.reason}>" if self.reason else ">")
-
-
-class _UntestedList(BaseModel):
-    untested: tuple[Untested, ...] = ()
 
 
 def diff_runs(
@@ -113,7 +109,11 @@ def diff_runs(
         mode=context.options.mode,
         compare=context.level,
         fingerprint=plan.fingerprint,
-        details=_details(candidate.plan, find_untested(comparison.alignment, context)),
+        details=with_extras(
+            _plan_details(candidate.plan),
+            find_untested(comparison.alignment, context),
+            control_spending(comparison.alignment),
+        ),
         planned=plan.planned,
         substituted=substituted,
         **_model_call_counts(comparison.alignment, context),
@@ -128,22 +128,6 @@ def plan_of(verdict: Verdict) -> ReplayPlan:
         return ReplayPlan.model_validate_json(verdict.details or "")
     except (ValidationError, UsageError):
         return ReplayPlan(replay_id=verdict.replay_id, agent=verdict.agent)
-
-
-def untested_of(event: Verdict | Summary) -> tuple[Untested, ...]:
-    """What the `details` of a verdict or a summary list as not tested."""
-    try:
-        return _UntestedList.model_validate_json(event.details or "{}").untested
-    except ValidationError:
-        return ()
-
-
-def with_untested(details: dict[str, Json], entries: Iterable[Untested]) -> str | None:
-    """The text of `details` with the list that `untested_of` reads. Changes come first."""
-    ordered = sorted(dict.fromkeys(entries), key=lambda one: not one.changed)[:_MAX_NOTES]
-    listed = [{"text": _cut(one.text, _MAX_NOTE_BYTES), "changed": one.changed} for one in ordered]
-    details = details | ({"untested": listed} if listed else {})
-    return dumps(details) if details else None
 
 
 def labels_of(verdict: Verdict) -> list[SampleLabels]:
@@ -248,11 +232,11 @@ def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -
             yield from filter(None, [mask_suggestion(old, new)])
 
 
-def _details(plan: ReplayPlan | None, untested: Iterable[Untested]) -> str | None:
+def _plan_details(plan: ReplayPlan | None) -> dict[str, Json]:
     """The plan as JSON. Every verdict repeats it, so a long prompt is cut; the run has it whole."""
     if plan is None:
-        return with_untested({}, untested)
+        return {}
     details = plan.model_dump(mode="json", exclude_defaults=True)
     if prompt := plan.options.system_prompt:
         details["options"]["system_prompt"] = prompt[:_MAX_PROMPT]
-    return with_untested(details, untested)
+    return details

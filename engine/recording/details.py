@@ -47,6 +47,7 @@ def details_of(state: RunState) -> RunDetails:
         yielded_at=tuple(state.yields.items()),
         writes=tuple(sorted({*written_names(), *state.written})),
         tool_code=_tool_code(calls.values()),
+        dispatched=tuple(sorted(state.get(ToolCalls).dispatched)),
         libraries={name: version for name, version in versions if version},
         acted_on=dict(_acted_on(calls)),
         saved=state.saved,

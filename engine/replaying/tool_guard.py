@@ -34,12 +34,16 @@ class ToolGuard:
         for request in self._unrecorded:
             if request.step == step.index and self._is_loose(request):
                 return _stop(request.call, f"step {step.index} asks for", "no step records")
+        for call in step.tool_calls:
+            if self._lost_its_capture(call):
+                return _stop(call, f"step {step.index} asks for", "is no longer captured")
         return None
 
     def check_live(self, call: ModelInvocation, reply: Reply) -> Stop | None:
         prompt = cache(partial(prompt_of, call))
         for asked in requested_calls(reply, prompt):
-            if not self._is_known(asked.name) and self._may_run(asked, reply, prompt()):
+            unknown = not self._is_known(asked.name) and self._may_run(asked, reply, prompt())
+            if unknown or self._lost_its_capture(asked):
                 return _stop(asked, "the live model asked for", "is not captured")
         return None
 
@@ -53,6 +57,12 @@ class ToolGuard:
 
     def _is_contained(self, name: str) -> bool:
         return is_contained(name, self._rules, self._baseline.typed_details)
+
+    def _lost_its_capture(self, call: ToolCall) -> bool:
+        """Whether a tool that had a decorator when it was recorded is now a plain function."""
+        details = self._baseline.typed_details
+        was_decorated = call.name in details.tool_code and call.name not in details.dispatched
+        return was_decorated and not self._is_contained(call.name) and is_plain_function(call)
 
     def _is_loose(self, request: ToolRequest) -> bool:
         return would_run(request) and not self._is_contained(request.call.name)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from replay_engine.diffing import statistics
-from replay_engine.diffing.verdicts import untested_of
+from replay_engine.diffing.extras import untested_of
 from replay_engine.plural import counted
 from replay_engine.schemas.results import Summary
 

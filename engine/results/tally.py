@@ -9,22 +9,21 @@ from replay_engine import clock
 from replay_engine.calls import Untested
 from replay_engine.diffing import statistics
 from replay_engine.diffing.differences import UnjudgedReason
+from replay_engine.diffing.extras import extras_of, with_extras
 from replay_engine.diffing.headlines import kind_of, main_divergence
-from replay_engine.diffing.verdicts import labels_of, untested_of, with_untested
+from replay_engine.diffing.verdicts import labels_of
 from replay_engine.jsontext import dumps
 from replay_engine.results import groups
 from replay_engine.results.groups import Group, UnjudgedGroup
 from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
 
+_MEASURES = ("input_tokens", "output_tokens", "cost", "latency_us")
 _SUMMED = (
     *("decisions", "compared", "confounded", "substituted", "not_exercised", "unchecked_texts"),
     "live_model_calls",
-    *(
-        f"{side}_{measure}"
-        for side in ("recorded", "candidate")
-        for measure in ("input_tokens", "output_tokens", "cost", "latency_us")
-    ),
+    *(f"{side}_{measure}" for side in ("recorded", "candidate") for measure in _MEASURES),
 )
+_CONTROL = tuple(f"control_{measure}" for measure in _MEASURES)
 _MAX_DISTINCT_NOTES = 1000
 _SHOWN_NOTES = 20
 
@@ -137,9 +136,10 @@ class Tally:
         judged, provisional, ended = self._judged, self._provisional, self.ended
         known = judged.known + provisional.known
         sums = {name: judged.sums[name] + provisional.sums[name] for name in known}
-        for side in ("recorded", "candidate"):
+        for side in ("recorded", "candidate", "control"):
             if known[f"{side}_cost"] < known[f"{side}_input_tokens"]:
                 sums.pop(f"{side}_cost", None)  # A partial sum would look like the whole cost.
+        control = {name: sums.pop(f"control_{name}", None) for name in _MEASURES}
         counters = (*judged.untested.values(), *provisional.untested.values())
         untested = (one for one, _ in sum(counters, Counter[Untested]()).most_common())
         shared = ("agent", "mode", "compare", "fingerprint")
@@ -158,7 +158,7 @@ class Tally:
             timestamp_us=clock.now_us(),
             runs=len(self.rows),
             changes=_commonest(judged.changes + provisional.changes),
-            details=with_untested({}, untested),
+            details=with_extras({}, untested, control),
             notes=(*self.suggestions(), *_commonest(judged.notes + provisional.notes)),
             **fields,
         )
@@ -253,13 +253,13 @@ class _Contribution(NamedTuple):
 
     @classmethod
     def of(cls, current: CurrentVerdict) -> "_Contribution":
-        verdict = current.verdict
+        verdict, extras = current.verdict, extras_of(current.verdict)
         return cls(
-            tuple(getattr(verdict, name) for name in _SUMMED),
+            (*(getattr(verdict, name) for name in _SUMMED), *map(extras.control.get, _MEASURES)),
             tuple(map(sys.intern, verdict.changes)),
             tuple(map(sys.intern, verdict.notes)),
             tuple({miss for one in current.divergences if (miss := groups.ignorable(one))}),
-            untested_of(verdict),
+            extras.untested,
         )
 
 
@@ -273,7 +273,7 @@ class _Sums:
         self.untested: dict[bool, Counter[Untested]] = {True: Counter(), False: Counter()}
 
     def add(self, part: _Contribution, sign: int = 1) -> None:
-        for name, number in zip(_SUMMED, part.numbers, strict=True):
+        for name, number in zip((*_SUMMED, *_CONTROL), part.numbers, strict=True):
             if number is not None:
                 self.sums[name] += sign * number
                 self.known[name] += sign

@@ -80,6 +80,8 @@ class RunDetails(BaseModel):
     """Digests of the names of files that were written outside tools. `None` if that is unknown."""
     tool_code: dict[str, str] = Field(default_factory=dict)
     """A digest of the source of each tool that was called, by the tool's name."""
+    dispatched: tuple[str, ...] = ()
+    """The tools that were called through `call_tool`."""
     libraries: dict[str, str] = Field(default_factory=dict)
     """The versions of the SDKs and frameworks that the process had loaded."""
     acted_on: dict[int, ActedOn | int] | None = None

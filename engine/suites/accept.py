@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from replay_engine.clock import now_us
-from replay_engine.diffing.verdicts import diff_runs, plan_of, untested_of
+from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.verdicts import diff_runs, plan_of
 from replay_engine.errors import RunNotFoundError, UsageError
 from replay_engine.log.protocol import Log
 from replay_engine.results.reader import read_verdicts, resolve_replay

@@ -68,7 +68,7 @@ def test_every_example_is_tested():
         "mcp_client",
         "mcp_server",
     }
-    assert {path.stem for path in FOLDER.glob("services/*.py")} == {"chat", "clerk"}
+    assert {path.stem for path in FOLDER.glob("services/*.py")} == {"chat", "clerk", "travel"}
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -155,3 +155,15 @@ def test_the_class_replays_through_the_cli_with_no_connection(stage, monkeypatch
     assert first(replay_run(run, planted.replayed)) == ("diverged", "tool_changed")
     with closing(sqlite3.connect("stock.db")) as stock:
         assert stock.execute("SELECT count FROM stock").fetchall() == [(2,)]
+
+
+def test_the_travel_desk_replays_and_leaves_its_sessions_alone(stage, monkeypatch):
+    stage.server.script = ["yes", calls(("cancel_flight", {})), "It is cancelled."]
+    shutil.copy(FOLDER / "services" / "travel.py", ".")
+    subprocess.run([sys.executable, "travel.py"], check=True, capture_output=True)
+    sessions = Path("sessions.db").read_bytes()
+
+    code, events, printed = cli("--agent", "travel:support", "--require-safe")
+
+    assert (code, events[-1]["identical"], "refunding" in printed) == (0, 1, False)
+    assert Path("sessions.db").read_bytes() == sessions

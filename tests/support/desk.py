@@ -97,7 +97,7 @@ class Process:
 @pytest.fixture
 def desk_project(tmp_path, monkeypatch):
     shutil.copy(SOURCE, tmp_path / "desk.py")
-    monkeypatch.setenv("REPLAY_ENGINE_ALLOW_WRITE", json.dumps([str(tmp_path / "notes.log")]))
+    monkeypatch.setenv("REPLAY_ENGINE_ALLOW_WRITE", json.dumps(["notes.log", "killed"]))
     return tmp_path
 
 

@@ -87,7 +87,7 @@ def active_overlay() -> Overlay | None:
 
 def replaced(owner: Any, name: str, around: Callable[..., Any]) -> AbstractContextManager[None]:
     """While the overlay applies, calls `around(overlay, original, ...)` in place of a function."""
-    return _assigned(owner, name, _Replacement(getattr(owner, name), around))
+    return _assigned(owner, name, _Redirected(getattr(owner, name), around))
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def resolved(path: Any, dir_fd: int | None = None, *, follow: bool = True) -> st
     return os.path.join(os.path.realpath(folder), name)
 
 
-class _Replacement:
+class _Redirected:
     """Stands in for a built-in function.
 
     Like one, it does not become a method in a class, and it is found in `os.supports_dir_fd`.

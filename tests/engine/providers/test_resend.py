@@ -102,16 +102,17 @@ def test_a_missing_key_is_named():
         addressed("anthropic", request_of("anthropic"), environ={})
 
 
-def test_requests_recorded_on_vertex_go_to_the_makers_api():
+def test_requests_recorded_on_vertex_go_to_the_makers_api_on_request():
     vertex = "https://logged.example/v1/projects/p/locations/l/publishers/"
+    google = "https://generativelanguage.googleapis.com"
     gemini = Request("POST", vertex + "google/models/m:generateContent", b"{}")
-    assert addressed("gemini", gemini, environ=KEYS).url.endswith(
+    assert addressed("gemini", gemini, base_url=google, environ=KEYS).url.endswith(
         "com/v1beta/models/m:generateContent"
     )
     claude = Request(
         "POST", vertex + "anthropic/models/c@1:rawPredict", b'{"anthropic_version":"v"}'
     )
-    sent = addressed("anthropic", claude, environ=KEYS)
+    sent = addressed("anthropic", claude, base_url="https://api.anthropic.com", environ=KEYS)
     assert (sent.url, sent.body) == ("https://api.anthropic.com/v1/messages", b'{"model":"c-1"}')
 
 

@@ -16,6 +16,7 @@ from openai import AzureOpenAI
 
 from replay_engine import UsageError, agent, list_runs, load_run, providers, replay_run, tool
 from replay_engine.calls import Request
+from replay_engine.consumers.text import measured_against, measures
 from replay_engine.diffing import prices
 from replay_engine.providers.neutral import Usage
 from replay_engine.results.answers import answer
@@ -23,7 +24,7 @@ from replay_engine.results.tally import Tally
 from tests.support.model_server import Say, fail
 from tests.support.recording import record, stored_bytes
 from tests.support.refunds import clerk, client, handle
-from tests.support.scripted_runs import invoke
+from tests.support.scripted_runs import run_cli
 
 HI = [{"role": "user", "content": "Hi"}]
 SECRET = "made-up-secret-0123456789"
@@ -196,7 +197,7 @@ def test_a_control_and_a_changed_request_are_each_signed(model_server):
 
     model_server.script = verifying
     result = replay_run(record(ask), ask, "stepwise", system_prompt="New.", repeat=2)
-    assert (result.verdict, len(model_server.requests)) == ("equivalent", 5)
+    assert (result.verdict, len(model_server.requests)) == ("equivalent", 5), result.reason
 
 
 def test_the_recorded_region_is_kept():
@@ -263,7 +264,7 @@ def test_an_imported_span_keeps_its_settings_and_is_not_judged_without_its_histo
     listed = [{"key": f"gen_ai.{k}", "value": {"stringValue": v}} for k, v in attributes.items()]
     span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "chat", "attributes": listed}
     Path("t.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
-    invoke("import", "t.json")
+    run_cli("import", "t.json")
     model_server.script = ["ok"]
     result = replay_run(load_run(next(list_runs()).id), None, "stepwise")
     sent = model_server.requests[0].json
@@ -287,8 +288,11 @@ def test_a_local_model_has_no_price():
 
 def test_with_repeat_the_candidate_is_measured_against_the_control(model_server):
     model_server.script = [Say("ok", tokens=(10, 1)), *[Say("ok", tokens=(50, 5))] * 4]
-    event = replay_run(record(chatting("m")), None, "stepwise", repeat=2).event
-    assert (event.recorded_input_tokens, event.candidate_input_tokens) == (50, 50)
+    tally = Tally()
+    tally.add(replay_run(record(chatting("m")), None, "stepwise", repeat=2).event)
+    summary = tally.summary()
+    assert (summary.recorded_input_tokens, measured_against(summary)) == (10, "control")
+    assert measures(summary)[0][1:3] == ("50", "50")
 
 
 def test_one_sample_that_differs_may_be_noise(refunded, model_server):

@@ -146,7 +146,7 @@ def test_the_samples_of_a_decision_are_in_flight_together(refunded, model_server
         return clerk()(seen)
 
     model_server.script = script
-    assert stepwise(refunded, repeat=3).verdict == "identical"
+    assert stepwise(refunded, repeat=3, no_pin=True).verdict == "identical"
 
 
 def test_an_async_agent_is_sampled_through_its_own_client(model_server):
@@ -315,7 +315,7 @@ def test_the_estimate_is_what_the_replay_then_spends(refunded, model_server):
 def test_a_refused_key_is_neither_tried_again_nor_stored(refunded, model_server, candidate):
     key = model_server.environment["OPENAI_API_KEY"]
     model_server.script = lambda seen: fail(401, f"Incorrect API key: {key}")
-    result = stepwise(refunded, candidate)
+    result = stepwise(refunded, candidate, no_pin=True)
     assert (cause(result), len(model_server.requests)) == (("unjudged", "provider error"), 1)
     assert key not in repr([result.events(), result.candidate.events])
 
