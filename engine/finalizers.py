@@ -5,6 +5,7 @@ capture when they close a generator, start a task or make a call, as the SDKs' c
 capture changes context variables only through this module, and its locks are re-entrant.
 """
 
+import atexit
 import gc
 import threading
 from contextlib import suppress
@@ -19,6 +20,8 @@ _T = TypeVar("_T")
 _gc_phase = Exception("stop")
 _here = threading.local()
 gc.callbacks.extend((_gc_phase.__init__, partial(setattr, _here)))  # type: ignore[misc]
+# gevent's `threading.local` fails in the collections that come after this.
+atexit.register(gc.callbacks.remove, gc.callbacks[-1])
 _spared: list[Context] = []
 
 

@@ -119,8 +119,6 @@ def not_exercised(alignment: Alignment, context: DiffContext) -> Iterator[Unjudg
         elif _overrides_all(options) and not any(step.source == "executed" for step in steps):
             why = "the options change no request. Add --fork-at 1 to ask it anyway"
             yield UnjudgedReason("the model was never asked", why)
-    if "history" in context.recorded.missing:
-        yield UnjudgedReason("incomplete recording", f"the source has {MISSING_CONTENT['history']}")
     for before, after in alignment.model_pairs:
         if _served_the_recorded_model(before, after):
             why = f"it was asked for {after.model}, and {before.revision} answered as before"

@@ -31,7 +31,7 @@ from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox.kernel import REFUSED, is_refused_write
 from replay_engine.replaying.sandbox.process import active_attempt, process_notes, replaying
 from replay_engine.replaying.sandbox.side_effects import take_outside_runs
-from replay_engine.runs.details import RunDetails, ToolDeclaration
+from replay_engine.runs.details import MISSING_CONTENT, RunDetails, ToolDeclaration
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
 
@@ -154,6 +154,8 @@ class _Execution:
         if baseline.status == "incomplete":
             why = baseline.why_incomplete
             replayer.halt(Stop("unfaithful", f"the recording is incomplete: {why}"))
+        if "history" in baseline.missing and self._attempt.plan.options.mode != "offline":
+            replayer.halt(Stop("unfaithful", f"the source has {MISSING_CONTENT['history']}"))
         if candidate is None:
             from replay_engine.replaying.live.stepwise import resend
 

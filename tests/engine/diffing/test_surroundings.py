@@ -295,4 +295,4 @@ run = load_run(next(list_runs()).id)
 print(replay_run(run, old).verdict, replay_run(run, lambda: look()).verdict)
 """)
     done = subprocess.run([sys.executable, "app.py"], capture_output=True, text=True, check=False)
-    assert done.stdout.split() == ["paid", "identical", "diverged"], done.stderr
+    assert (done.stdout.split(), done.stderr) == (["paid", "identical", "diverged"], "")

@@ -21,7 +21,7 @@ from replay_engine.diffing import prices
 from replay_engine.providers.neutral import Usage
 from replay_engine.results.answers import answer
 from replay_engine.results.tally import Tally
-from tests.support.model_server import Say, fail
+from tests.support.model_server import Raw, Say, fail
 from tests.support.recording import record, stored_bytes
 from tests.support.refunds import clerk, client, handle
 from tests.support.scripted_runs import run_cli
@@ -187,7 +187,8 @@ def test_a_control_and_a_changed_request_are_each_signed(model_server):
         request = AWSRequest("POST", url, headers, seen.body)
         request.context["timestamp"] = seen.headers["x-amz-date"]
         signed = signer.string_to_sign(request, signer.canonical_request(request))
-        return "ok" if given.endswith(signer.signature(signed, request)) else fail(403)
+        ok = Raw({"role": "assistant", "content": [{"type": "text", "text": "ok"}]})
+        return ok if given.endswith(signer.signature(signed, request)) else fail(403)
 
     @agent
     def ask():
@@ -197,7 +198,7 @@ def test_a_control_and_a_changed_request_are_each_signed(model_server):
 
     model_server.script = verifying
     result = replay_run(record(ask), ask, "stepwise", system_prompt="New.", repeat=2)
-    assert (result.verdict, len(model_server.requests)) == ("equivalent", 5), result.reason
+    assert (result.verdict, len(model_server.requests)) == ("equivalent", 5)
 
 
 def test_the_recorded_region_is_kept():
@@ -248,28 +249,31 @@ def test_the_token_limit_has_one_spelling(model_server, recorded, options, sent)
     assert {k: v for k, v in model_server.requests[-1].json.items() if "max" in k} == sent
 
 
-def test_an_imported_span_keeps_its_settings_and_is_not_judged_without_its_history(model_server):
+def imported_span(given):
     def said(role):
         return json.dumps([{"role": role, "parts": [{"type": "text", "content": "ok"}]}])
 
-    attributes = {
-        "operation.name": "chat",
-        "request.model": "o4-mini",
-        "request.max_tokens": "20",
-        "request.reasoning.level": "low",
-        "request.previous_response.id": "resp_1",
-        "input.messages": said("user"),
-        "output.messages": said("assistant"),
-    }
+    attributes = {"operation.name": "chat", "request.model": "o4-mini", **given}
+    attributes |= {"input.messages": said("user"), "output.messages": said("assistant")}
     listed = [{"key": f"gen_ai.{k}", "value": {"stringValue": v}} for k, v in attributes.items()]
     span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "chat", "attributes": listed}
     Path("t.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
     run_cli("import", "t.json")
+    return load_run(next(list_runs()).id)
+
+
+def test_an_imported_span_is_sent_with_its_settings(model_server):
     model_server.script = ["ok"]
-    result = replay_run(load_run(next(list_runs()).id), None, "stepwise")
+    run = imported_span({"request.max_tokens": "20", "request.reasoning.level": "low"})
+    assert replay_run(run, None, "stepwise").verdict == "identical"
     sent = model_server.requests[0].json
     assert (sent["max_completion_tokens"], sent["reasoning_effort"]) == (20, "low")
+
+
+def test_an_imported_span_without_its_history_is_not_sent(model_server):
+    result = replay_run(imported_span({"request.previous_response.id": "resp_1"}), None, "stepwise")
     assert result.reason.startswith("incomplete recording: the source has no earlier turns")
+    assert model_server.requests == []
 
 
 @pytest.mark.parametrize(
