@@ -122,7 +122,7 @@ def not_exercised(alignment: Alignment, context: DiffContext) -> Iterator[Unjudg
     for before, after in alignment.model_pairs:
         if _served_the_recorded_model(before, after):
             why = f"it was asked for {after.model}, and {before.revision} answered as before"
-            yield UnjudgedReason("the server ignored the model's name", why)
+            yield UnjudgedReason("the server ignored the model", why)
             break
     if options.system_prompt is not None and (step := stored_prompt(alignment, options)):
         why = f"the provider keeps the recorded one for step {step.index}, from an earlier run"

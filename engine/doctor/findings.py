@@ -26,7 +26,7 @@ CHECKS = {
     "unrecorded-tool": Check(
         "fault",
         "The model asked for tools that have no recorded call or response. A replay cannot "
-        "answer them, and would really run their code.",
+        "answer them, and stops before their code runs.",
         "Mark each with @tool, or dispatch it through call_tool, and record again.",
     ),
     "gap": Check(

@@ -58,7 +58,7 @@ def test_azure_is_asked_by_the_path_or_not_judged(model_server):
         run = record(agent(lambda: azure.chat.completions.create(model="prod", messages=HI).id))
     fixed = f"{model_server.url}/openai/deployments/prod"
     result = replay_run(run, None, "stepwise", model="new", base_url=fixed)
-    assert result.reason.startswith("the server ignored the model's name")
+    assert result.reason.startswith("the server ignored the model")
     result = replay_run(run, None, "stepwise", model="new", base_url=f"{model_server.url}/openai")
     assert (result.verdict, model_server.requests[-1].path) == (
         "equivalent",
