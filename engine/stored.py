@@ -1,5 +1,6 @@
 """Values and exceptions as the log holds them: plain JSON, with the types beside it."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -18,6 +19,10 @@ AWAITED = "*"
 
 STATE_STEP_PREFIX = "state:"
 """Starts the name of the step in which `track_state` records the first value."""
+
+ABRIDGED = "<large value> "
+"""Starts the text that `abridged` puts in place of a large value."""
+_MAX_UNABRIDGED, _MAX_MEMBERS = 8 << 10, 64
 
 REDACTED = re.compile(r"\[redacted:[0-9a-f]{16}\]")
 """Matches the placeholder that redaction puts in place of a secret."""
@@ -70,6 +75,17 @@ class Stored:
     @classmethod
     def from_json(cls, document: Json) -> Self:
         return cls(document["value"], document["types"])
+
+
+def abridged(value: Json, depth: int = 2) -> Json:
+    """The value with a digest in place of each large part, for what is only compared."""
+    text = dumps(value)
+    if len(text) <= _MAX_UNABRIDGED:
+        return value
+    if isinstance(value, dict) and depth and len(value) <= _MAX_MEMBERS:
+        return {key: abridged(member, depth - 1) for key, member in value.items()}
+    canonical = json.dumps(value, sort_keys=True).encode()
+    return ABRIDGED + hashlib.sha256(canonical).hexdigest()[:16]
 
 
 def _moved(at: str, path: str, moves: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ from replay_engine.capture.run_state import RunState
 from replay_engine.capture.values.encode import store
 from replay_engine.jsontext import Json
 from replay_engine.providers.credentials import names_credential
+from replay_engine.stored import abridged
 
 _LAST_ITEMS = 12
 # What a provider or a framework adds to a message, and what differs between runs by chance.
@@ -43,8 +44,9 @@ def snapshot_saved(state: RunState) -> dict[str, Json]:
 
 def _summary(value: Any) -> Json:
     if type(value) is list:
-        return {"length": len(value), "last": _essential(store(value[-_LAST_ITEMS:]).value)}
-    return _essential(store(value).value)
+        last = _essential(store(value[-_LAST_ITEMS:]).value)
+        return {"length": len(value), "last": [abridged(item) for item in last]}
+    return abridged(_essential(store(value).value))
 
 
 def _essential(value: Json) -> Json:

@@ -22,7 +22,7 @@ from replay_engine.capture.run_state import RunState
 from replay_engine.capture.values.encode import attributes_of, is_model, store
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.credentials import clean_text, names_credential, secrets_in
-from replay_engine.stored import Stored
+from replay_engine.stored import Stored, abridged
 
 ContextPath: TypeAlias = tuple[str, ...]
 
@@ -75,7 +75,8 @@ def note_call(state: RunState, step: int, call: ToolInvocation) -> None:
     if call.effect != "none" and not call.live:
         found.context, found.owner = leaves(call.context), call.owner
         found.attributes = dict(call.attributes)
-        found.state = {name: store(one.get()).value for name, one in list(state.tracked.items())}
+        tracked = list(state.tracked.items())
+        found.state = {name: abridged(store(one.get()).value) for name, one in tracked}
     if call.dispatched:
         calls.dispatched.add(call.name)
     calls.by_step[step] = found
@@ -145,4 +146,4 @@ def _is_leaf(value: Any) -> bool:
 def _without_secrets(value: Any) -> Any:
     plain = store(value).value
     text = dumps(plain)
-    return _HIDDEN if any(secrets_in(text)) or clean_text(text) != text else plain
+    return _HIDDEN if any(secrets_in(text)) or clean_text(text) != text else abridged(plain)

@@ -27,7 +27,7 @@ _written: dict[str, None] = {}
 def name_digest(path: str) -> str:
     """A digest that is equal for files whose names differ only in their dates and ids."""
     name = _VARYING.sub("#", os.path.basename(path).lower())
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
 
 
 def written_names() -> tuple[str, ...]:
@@ -41,7 +41,7 @@ def watch_writes() -> None:
 
 
 def _note_write(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or (event == "open" and not args[2] & WRITE_FLAGS):
+    if event not in _EVENTS or (event == "open" and not (args[2] or 0) & WRITE_FLAGS):
         return
     scope, path = scope_variable.get(), args[_EVENTS[event]]
     if scope and not scope.executing and not scope.handler.replays:

@@ -10,11 +10,13 @@ from functools import cached_property
 from replay_engine.diffing.align import Alignment
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
+from replay_engine.diffing.headlines import dotted
 from replay_engine.diffing.json_diff import ABSENT, Change, is_within, without_ignored
 from replay_engine.diffing.untested import edited_tools
 from replay_engine.jsontext import Json, pointer
 from replay_engine.runs.details import ActedOn
 from replay_engine.runs.steps import ModelStep, ToolStep
+from replay_engine.stored import ABRIDGED
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:\d\d)?")
@@ -51,6 +53,8 @@ class SurroundingsDiff:
         ignore = context.rules.ignore
         sides = (without_ignored({"saved": side}, ignore) for side in (old, new))
         changes = [one for one in context.changed_fields(*sides) if self._is_loss(one)]
+        self.reasons += (_too_large(one) for one in changes if self._is_unreadable(one))
+        changes = [one for one in changes if not self._is_unreadable(one)]
         at = Difference(context.end, "output_changed", True)
         at = replace(at, detail="A later turn would start from other memory.")
         for path, before, after in changes[:_SHOWN_SAVES]:
@@ -97,6 +101,8 @@ class SurroundingsDiff:
                 change = change._replace(path=path + change.path)
                 if path.startswith("/attributes") and self._was_rebuilt(before):
                     self._unstored(before, path)
+                elif self._is_unreadable(change):
+                    self.reasons.append(_too_large(change))
                 elif not self._is_chance(change):
                     yield replace(at, path=change.path, recorded=change[1], candidate=change[2])
 
@@ -139,6 +145,11 @@ class SurroundingsDiff:
         reworded = isinstance(before, str) and isinstance(after, str) and bool(after)
         return not (reworded and self.context.options.mode != "offline")
 
+    @staticmethod
+    def _is_unreadable(change: Change) -> bool:
+        """Whether only digests differ. The cause may be a secret, an id or an ignored field."""
+        return all(isinstance(side, str) and side.startswith(ABRIDGED) for side in change[1:])
+
     def _is_chance(self, change: Change) -> bool:
         """Whether two values differ as they do in any two runs: a fresh id, or a clock reading."""
         path, before, after = change
@@ -174,6 +185,11 @@ class SurroundingsDiff:
                     str(step.reply) if isinstance(step, ModelStep) else step.answer.payload
                 )
         return "".join(filter(None, texts))
+
+
+def _too_large(change: Change) -> UnjudgedReason:
+    why = f"{dotted(change.path)} differs, and only its digest is stored. If it may, ignore it"
+    return UnjudgedReason("too large", why)
 
 
 def _is_same(one: Json, other: Json) -> bool:

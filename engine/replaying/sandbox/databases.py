@@ -16,7 +16,13 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from replay_engine.replaying.sandbox import side_effects
-from replay_engine.replaying.sandbox.files import active_overlay, real_files, replaced, resolved
+from replay_engine.replaying.sandbox.files import (
+    active_overlay,
+    is_contained,
+    real_files,
+    replaced,
+    resolved,
+)
 from replay_engine.replaying.sandbox.overlay import CannotCopyError, Overlay, check_size
 from replay_engine.replaying.sandbox.side_effects import is_writable, note_refused, refuse, shown
 
@@ -130,7 +136,7 @@ def _install_audit_hook() -> None:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     """Refuses a connection that went round `sqlite3.connect`, unless it can only read."""
-    if event == "sqlite3.connect" and active_overlay():
+    if event == "sqlite3.connect" and is_contained():
         path, mode = _target(args[0], uri=True)
         with real_files():
             if path and mode != "ro" and not is_writable(real := resolved(path)):

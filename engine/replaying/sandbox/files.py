@@ -21,7 +21,7 @@ from typing import Any
 
 from replay_engine.capture.writes import WRITE_FLAGS
 from replay_engine.permission import is_permitted
-from replay_engine.replaying.sandbox import side_effects
+from replay_engine.replaying.sandbox import current_replayer, side_effects
 from replay_engine.replaying.sandbox.overlay import (
     CannotCopyError,
     Overlay,
@@ -85,6 +85,11 @@ def active_overlay() -> Overlay | None:
     return latest[0] if latest and not (_exempts_engine and is_permitted()) else None
 
 
+def is_contained() -> bool:
+    """Whether the current code may not write. A thread that outlives its replay never may."""
+    return active_overlay() is not None or (current_replayer() is not None and not is_permitted())
+
+
 def replaced(owner: Any, name: str, around: Callable[..., Any]) -> AbstractContextManager[None]:
     """While the overlay applies, calls `around(overlay, original, ...)` in place of a function."""
     return _assigned(owner, name, _Redirected(getattr(owner, name), around))
@@ -144,6 +149,7 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         ("stat", "lstat", "access", "listxattr"): _inspect,
         ("listdir",): _listdir,
         ("scandir",): _scandir,
+        ("chdir",): _chdir,
         ("mkdir",): _mkdir,
         ("remove", "unlink", "rmdir"): _remove,
         ("rename", "replace"): _rename,
@@ -245,6 +251,12 @@ class _OverlayEntries(ExitStack):
         return next(self._entries)
 
 
+def _chdir(overlay: Overlay, original: Any, path: Any) -> None:
+    if not isinstance(path, int) and overlay.find(real := resolved(path)):
+        refuse(f"entering {shown(real)}, which exists only in this replay,", real)
+    original(path)
+
+
 def _mkdir(overlay: Overlay, original: Any, path: Any, mode: int = 0o777, **options: Any) -> None:
     real = resolved(path, options.get("dir_fd"), follow=False)
     if os.path.lexists(real):
@@ -316,12 +328,12 @@ def _expect_writes() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if not _overlays or event not in _AUDITED or not active_overlay():
+    if event not in _AUDITED or not is_contained():
         return
     if event == "open":
         caller = sys._getframe().f_back
         # `_open` raises the event with the real name, and then opens the copy.
-        if not args[2] & WRITE_FLAGS or (caller and caller.f_code is _open.__code__):
+        if not (args[2] or 0) & WRITE_FLAGS or (caller and caller.f_code is _open.__code__):
             return
     doing, places = _AUDITED[event]
     with real_files():

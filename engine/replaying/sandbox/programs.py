@@ -17,7 +17,7 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import scope_variable
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.sandbox import current_replayer, side_effects
-from replay_engine.replaying.sandbox.files import active_overlay, real_files, resolved
+from replay_engine.replaying.sandbox.files import active_overlay, is_contained, real_files, resolved
 
 _READERS = {
     *("arch", "basename", "cat", "cut", "df", "dirname", "du", "echo", "false", "file", "getconf"),
@@ -82,20 +82,22 @@ def _start_process(start: Any, process: Any) -> Any:
 
 def _check(command: Any, folder: Any = None) -> None:
     scope = scope_variable.get()
-    if not active_overlay() or is_permitted() or (scope and scope.executing):
+    if not is_contained() or is_permitted() or (scope and scope.executing):
         return
     if _kernel_guards_children and current_replayer() is None:
         return  # At import and in --setup no verdict depends on what the child could do.
     whole = isinstance(command, str | bytes | os.PathLike)
     words = [os.fsdecode(word) for word in ([command] if whole else command)]
     commands = _simple_commands(words)
-    if commands and all(map(_only_reads, commands)):
-        return
     with real_files():
         words = [word for one in commands or [words] for word in one]
-        program = resolved(shutil.which(words[0]) or words[0], follow=False)
         paths = (os.path.join(os.fsdecode(folder or "."), word) for word in ("", *words[1:]))
-        named = (resolved(path) for path in paths if "\0" not in path)
+        named = [resolved(path) for path in paths if "\0" not in path]
+        # A child would read the real file, and not what the candidate has written to it.
+        misled = (overlay := active_overlay()) and any(map(overlay.find, named))
+        if commands and all(map(_only_reads, commands)) and not misled:
+            return
+        program = resolved(shutil.which(words[0]) or words[0], follow=False)
         if not any(map(side_effects.is_allowed, (resolved(program), *named))):
             side_effects.refuse(f"starting {os.path.basename(words[0])}", program)
 

@@ -173,6 +173,17 @@ def test_tracked_state_is_compared_before_the_log_overwrites_it():
     assert verdicts(turn, "F1", "F2")[1] == 'cancel.tracked.ctx.flight "F1" → "F2" at step 2'
 
 
+def test_large_state_is_stored_as_a_digest_and_still_compared():
+    def turn(letter):
+        state = {"document": "short"}
+        track_state("state", lambda: state, state.update)
+        state["document"] = letter * 100_000
+        send(1)
+
+    assert len(record(agent(lambda: turn("a"))).ended.details) < 5000
+    assert verdicts(turn, "a", "b")[1].startswith("too large: tracked.state.document differs")
+
+
 class Money(float):
     def __new__(cls, amount, currency):
         self = super().__new__(cls, amount)

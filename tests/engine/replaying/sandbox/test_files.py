@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -55,6 +56,9 @@ DISCARDED = {
     "os.replace(name, 'data/keep.txt'); assert os.path.getsize('data/keep.txt') == 0",
     "copy over": 'shutil.copy2("data/orders.db", "data/keep.txt")',
     "truncate": 'os.truncate("data/keep.txt", 0)',
+    "move out of a temporary folder": "fd, name = tempfile.mkstemp(); os.close(fd)\n"
+    'shutil.move(name, "data/new")',
+    "archive": 'shutil.make_archive("data/all", "zip", tempfile.mkdtemp())',
     "chmod": 'os.chmod("data/keep.txt", 0o600)',
     "through a link": 'Path("data/link").write_text("x")',
     "empty a table": 'sql("DELETE FROM orders"); assert sql("SELECT * FROM orders") == []',
@@ -69,6 +73,8 @@ REFUSED = {
     "raw file": 'io.FileIO("data/keep.txt", "w")',
     "link": 'os.link("data/keep.txt", tempfile.mktemp())',
     "attach": "sql(\"VACUUM INTO 'data/copy.db'\")",
+    "enter a new folder": 'os.mkdir("data/new"); os.chdir("data/new")',
+    "show a child a copy": 'Path("data/new").touch(); subprocess.run(["cat", "data/new"])',
     "child": 'subprocess.run(["touch", "data/child"])',
     "shell": 'os.system("echo x > data/keep.txt")',
     "git that writes": 'subprocess.run(["git", "init", "data"])',
@@ -81,6 +87,7 @@ HARMLESS = {
     "with tempfile.NamedTemporaryFile(dir='data') as f: f.write(b'x')",
     "git": 'subprocess.run("git rev-parse HEAD 2>/dev/null | head -1", shell=True)',
     "read a database": 'assert sql("SELECT * FROM orders") == [(1,)]',
+    "forked pool": "with multiprocessing.get_context('fork').Pool(1) as p: p.map(abs, [1])",
     "null": 'Path(os.devnull).write_text("x")',
 }
 
@@ -241,6 +248,23 @@ def test_a_file_and_a_connection_that_were_open_before_are_contained():
         db.execute("DELETE FROM orders")
     assert Path("data/keep.txt").read_text() == "kept!"
     assert "which was open before the replay" in result.untested[0]
+
+
+def test_a_thread_that_outlives_the_replay_cannot_write():
+    ended, refused = threading.Event(), []
+
+    def save_later():
+        ended.wait()
+        try:
+            Path("data/keep.txt").write_text("late")
+        except PermissionError as error:
+            refused.append(error)
+
+    late = threading.Thread(target=save_later)
+    replay_run(record(agent(lambda: look())), lambda: late.start() or look())
+    ended.set()
+    late.join()
+    assert (len(refused), Path("data/keep.txt").read_text()) == (1, "kept")
 
 
 NAMES = st.sampled_from(["keep.txt", "a", "a/b", "c"])
