@@ -59,14 +59,6 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
     return NullRecorder()
 
 
-def _advisory(check: Callable[..., None], *arguments: object) -> None:
-    """Runs a check that only gives warnings, so that its failure must not cost the run."""
-    try:
-        check(*arguments)
-    except Exception:
-        counters.logger.debug("A check of the run failed.", exc_info=True)
-
-
 def position_of(scope: Scope) -> StepPosition:
     branch = scope.branch
     return StepPosition(scope.parent, scope.agent, branch.name, branch.seq, branch.outer_seqs)
@@ -232,19 +224,20 @@ class Recorder(NullRecorder):
     def _write_call(self, call: Call, position: StepPosition, at: int) -> None:
         step = self._journal.call(call, position, at=at)
         self._begun[step.index] = step
-        _advisory(self._watch.call, step)
+        self._watch.follow(self._watch.call, step)
 
     def _write_answer(self, index: int, outcome: Outcome, at: int) -> None:
         step = self._begun.pop(index)
         self._journal.answer(
-            step, outcome, at=at, on_reply=partial(_advisory, self._watch.reply, step)
+            step, outcome, at=at, on_reply=partial(self._watch.follow, self._watch.reply, step)
         )
 
     def _write_end(self, ending: Ending, at: int) -> None:
         cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
-        details = details_of(self.state)
+        checked = {"all_tools_recorded": self._watch.found_none()}
+        details = details_of(self.state).model_copy(update=checked)
         self._journal.end(ending, details, notes=cancelled, at=at)
-        _advisory(self._watch.warn, details)
+        self._watch.follow(self._watch.warn, details)
 
     def _end_if_failed(self) -> None:
         if self._failure and self._journal.seq:

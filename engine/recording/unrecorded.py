@@ -1,6 +1,7 @@
 """Decides whether a tool that a model asked for would really run, and warns of it once."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 
 from replay_engine.adapters import registry
@@ -60,6 +61,7 @@ class UnrecordedToolWatch:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._requests = ToolRequests()
+        self._is_sound = True
         self._entered: set[int | None] = {None}
 
     def call(self, step: OpenStep) -> None:
@@ -76,6 +78,17 @@ class UnrecordedToolWatch:
         if step.event.parent in self._entered and isinstance(step.call, ModelInvocation):
             prompt = partial(prompt_of, step.call)
             self._requests.model_reply(step.index, step.event.agent, reply, prompt)
+
+    def follow(self, check: Callable[..., None], *arguments: object) -> None:
+        """Runs one of its other methods. They only advise, so a failure must not cost the run."""
+        try:
+            check(*arguments)
+        except Exception:
+            self._is_sound = False
+            logger.debug("The check for unrecorded tools failed.", exc_info=True)
+
+    def found_none(self) -> bool:
+        return self._is_sound and not self._requests.unrecorded()
 
     def warn(self, details: RunDetails) -> None:
         for request in self._requests.unrecorded():

@@ -34,7 +34,7 @@ class ToolGuard:
         for request in self._unrecorded:
             if request.step == step.index and self._is_loose(request):
                 return _stop(request.call, f"step {step.index} asks for", "no step records")
-        for call in step.tool_calls:
+        for call in step.tool_calls if self._once_decorated else ():
             if self._lost_its_capture(call):
                 return _stop(call, f"step {step.index} asks for", "is no longer captured")
         return None
@@ -53,16 +53,24 @@ class ToolGuard:
 
     @cached_property
     def _unrecorded(self) -> list[ToolRequest]:
-        return self._requests.unrecorded()
+        return (
+            [] if self._baseline.typed_details.all_tools_recorded else self._requests.unrecorded()
+        )
+
+    @cached_property
+    def _once_decorated(self) -> set[str]:
+        """The tools that had a decorator when they were recorded, and had none as this began."""
+        details = self._baseline.typed_details
+        decorated = details.tool_code.keys() - details.dispatched
+        return {name for name in decorated if not self._is_contained(name)}
 
     def _is_contained(self, name: str) -> bool:
         return is_contained(name, self._rules, self._baseline.typed_details)
 
     def _lost_its_capture(self, call: ToolCall) -> bool:
         """Whether a tool that had a decorator when it was recorded is now a plain function."""
-        details = self._baseline.typed_details
-        was_decorated = call.name in details.tool_code and call.name not in details.dispatched
-        return was_decorated and not self._is_contained(call.name) and is_plain_function(call)
+        lost = call.name in self._once_decorated and not self._is_contained(call.name)
+        return lost and is_plain_function(call)
 
     def _is_loose(self, request: ToolRequest) -> bool:
         return would_run(request) and not self._is_contained(request.call.name)

@@ -82,6 +82,8 @@ class RunDetails(BaseModel):
     """A digest of the source of each tool that was called, by the tool's name."""
     dispatched: tuple[str, ...] = ()
     """The tools that were called through `call_tool`."""
+    all_tools_recorded: bool = False
+    """The recorder saw a step for each tool that a model asked for, so a replay need not look."""
     libraries: dict[str, str] = Field(default_factory=dict)
     """The versions of the SDKs and frameworks that the process had loaded."""
     acted_on: dict[int, ActedOn | int] | None = None

@@ -8,6 +8,7 @@ import pytest
 import smolagents
 
 from replay_engine import agent, call_tool, replay_run, tool
+from replay_engine.capture import tools
 from replay_engine.doctor.recordings import Examination
 from replay_engine.recording import unrecorded
 from tests.support.model_server import Say
@@ -207,3 +208,12 @@ def test_with_a_decorated_tool_it_replays_and_a_new_amount_counts(model_server, 
     for level in ("decisions", "effects"):
         result = replay_run(run, candidate, "stepwise", model="greedy", repeat=4, compare=level)
         assert (result.verdict, paid) == ("diverged", [10])
+
+
+def test_a_tool_that_has_lost_its_decorator_does_not_run(model_server, monkeypatch):
+    model_server.script = [PAY, "Paid."]
+    with monkeypatch.context() as patch:
+        patch.setattr(tools, "_declared_tools", {})
+        patch.setitem(globals(), "pay_out", tool(pay_out))
+        run = record(loop())
+    assert ("no longer captured" in replay_run(run, loop()).reason, paid) == (True, [10])
