@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from replay_engine.capture.boundary import capture_is_active
-from replay_engine.capture.project import with_subclasses
 
 Around: TypeAlias = Callable[..., Any]
 """A wrapper. It is called with the original function, followed by that function's arguments."""
@@ -57,8 +56,10 @@ def wrap_subclasses(base: type, arounds: Mapping[str, Around]) -> None:
         patch(kind)
 
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign,assignment]
-    for kind in with_subclasses(base):
+    kinds = [base]
+    for kind in kinds:
         patch(kind)
+        kinds += type.__subclasses__(kind)
 
 
 def _wrapped(original: Any, around: Around, always: bool) -> Any:

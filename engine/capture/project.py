@@ -2,10 +2,12 @@
 
 import gc
 import inspect
+import operator
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from functools import partial
+from itertools import chain, compress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -49,20 +51,23 @@ def module_namespaces() -> Iterator[dict[str, Any]]:
             yield dict(members)
 
 
-def live_instances(bases: Iterable[type]) -> Iterator[Any]:
+def live_instances(bases: Iterable[type]) -> list[Any]:
     """Every object of these classes or their subclasses. It walks the heap, so call it rarely."""
-    kinds = {kind for base in bases for kind in with_subclasses(base)}
     # The collector does not list what a server has frozen with `gc.freeze`.
-    at_top = (value for members in module_namespaces() for value in members.values())
-    return (one for one in chain(gc.get_objects(), at_top) if type(one) in kinds)
+    at_top = [value for members in module_namespaces() for value in members.values()]
+    return [found for base in bases for found in _instances(base, at_top)]
 
 
-def with_subclasses(base: type) -> list[type]:
-    """The class, and all classes that derive from it so far."""
-    kinds = [base]
-    for kind in kinds:
-        kinds += type.__subclasses__(kind)
-    return kinds
+def _instances(base: type, others: list[Any]) -> list[Any]:
+    """A thread that is building a tuple fails if a list of the heap refers to that tuple.
+
+    So no other thread may run meanwhile: the list is filled, filtered and emptied in one call to C.
+    """
+    heap = list(others)
+    fill = filter(None, map(heap.extend, map(operator.call, [gc.get_objects])))
+    select = compress(heap, map(partial(type.__subclasscheck__, base), map(type, heap)))
+    empty = filter(None, map(operator.call, [heap.clear]))
+    return list(chain(fill, select, empty))
 
 
 def _functions_named(name: str) -> Iterator[FunctionType]:

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, Outcome
-from replay_engine.capture.boundary import Scope
+from replay_engine.capture.boundary import Scope, is_replaying
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.saved import snapshot_saved
 from replay_engine.capture.writes import watch_writes
@@ -49,7 +49,8 @@ def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -
             return NullRecorder()
         if (why := setup.writer.why_unavailable()) is None:
             registry.install()
-            watch_writes()
+            if not is_replaying():  # The sandbox has replaced the same functions for now.
+                watch_writes()
             return Recorder(setup, name, input(), tags)
         raise RecordingError(why)
     except Exception as error:

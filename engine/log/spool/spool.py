@@ -222,8 +222,8 @@ def _register(connection: Connection, to: Destination) -> int:
     if row is not None and row[1] == to.kafka_config:
         return int(row[0])
     connection.execute(
-        "INSERT INTO destinations (url, schema_registry, kafka_config) VALUES (?1, ?2, ?3) "
-        "ON CONFLICT (url, schema_registry) DO UPDATE SET kafka_config = ?3",
+        "INSERT INTO destinations (url, schema_registry, kafka_config) VALUES (?, ?, ?) "
+        "ON CONFLICT (url, schema_registry) DO UPDATE SET kafka_config = excluded.kafka_config",
         (*_queue_key(to), to.kafka_config),
     )
     return _register(connection, to)

@@ -145,8 +145,8 @@ class EmbeddedLog(Log):
             return
         base = self._base(topic)
         [(position,)] = self._database.query(
-            "SELECT coalesce(max(position), ?1) FROM blocks WHERE position BETWEEN ?1 AND ?2",
-            (base, base + span.start),
+            "SELECT coalesce(max(position), ?) FROM blocks WHERE position BETWEEN ? AND ?",
+            (base, base, base + span.start),
         )
         source, condition = "blocks", ""
         if kinds is not None:

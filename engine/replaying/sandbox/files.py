@@ -8,6 +8,7 @@ replacements, as `from os import remove` does, and `kernel` covers native code.
 import builtins
 import errno
 import functools
+import glob
 import io
 import logging
 import os
@@ -19,7 +20,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from replay_engine.capture.writes import WRITE_FLAGS
+from replay_engine.capture.writes import WRITE_FLAGS, BuiltinWrapper
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.sandbox import current_replayer, side_effects
 from replay_engine.replaying.sandbox.overlay import (
@@ -43,7 +44,7 @@ _AUDITED = {
     **dict.fromkeys(("os.chflags", "os.setxattr", "os.removexattr"), ("changing", (0,))),
 }
 
-_real_os_open = os.open
+_real_os_open = BuiltinWrapper(os.open).original
 _overlays: list[Overlay] = []
 _this_thread = threading.local()
 _exempts_engine = True
@@ -59,11 +60,8 @@ def discarding_writes() -> Iterator[Overlay]:
         for owner, name, around in _replacements():
             if hasattr(owner, name):
                 stack.enter_context(replaced(owner, name, around))
-        for method in vars(tempfile._TemporaryFileCloser).values():  # type: ignore[attr-defined]
-            # These hold on to the real `os.unlink` as a default argument.
-            if os.unlink in (defaults := getattr(method, "__defaults__", None) or ()):
-                current = tuple(os.unlink if one == os.unlink else one for one in defaults)
-                stack.enter_context(_assigned(method, "__defaults__", current))
+        for owner, name, value in _early_bindings():
+            stack.enter_context(_assigned(owner, name, value))
         stack.enter_context(_assigned(logging.FileHandler, "_open", _open_log))
         stack.enter_context(_assigned(sys, "dont_write_bytecode", True))
         stack.enter_context(_assigned(tempfile, "tempdir", temporary))
@@ -118,28 +116,17 @@ def resolved(path: Any, dir_fd: int | None = None, *, follow: bool = True) -> st
     return os.path.join(os.path.realpath(folder), name)
 
 
-class _Redirected:
-    """Stands in for a built-in function.
-
-    Like one, it does not become a method in a class, and it is found in `os.supports_dir_fd`.
-    """
-
-    def __init__(self, original: Any, around: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self._original, self._around = original, around
+class _Redirected(BuiltinWrapper):
+    def __init__(self, wrapped: Any, around: Callable[..., Any]) -> None:
+        super().__init__(wrapped)
+        self._around = around
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         overlay = None if getattr(_this_thread, "busy", False) else active_overlay()
         if overlay is None:
-            return self._original(*args, **kwargs)
+            return self.original(*args, **kwargs)
         with real_files():
-            return self._around(overlay, self._original, *args, **kwargs)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self._original
-
-    def __hash__(self) -> int:
-        return hash(self._original)
+            return self._around(overlay, self.original, *args, **kwargs)
 
 
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -156,6 +143,18 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         ("chmod", "utime", "truncate", "setxattr"): _change,
     }
     yield from ((os, name, around) for names, around in by_name.items() for name in names)
+
+
+def _early_bindings() -> Iterator[tuple[Any, str, object]]:
+    """Where the standard library holds on to a real function, and what to put there instead."""
+    for method in vars(tempfile._TemporaryFileCloser).values():  # type: ignore[attr-defined]
+        if os.unlink in (defaults := getattr(method, "__defaults__", None) or ()):
+            current = tuple(os.unlink if one == os.unlink else one for one in defaults)
+            yield method, "__defaults__", current
+    globber = getattr(glob, "_StringGlobber", None)  # Python 3.13 has `Path.glob` use it.
+    for name in ("scandir", "lstat"):
+        if getattr(globber, name, None) == getattr(os, name):
+            yield globber, name, getattr(os, name)
 
 
 def _open(overlay: Overlay, original: Any, file: Any, *args: Any, **options: Any) -> Any:
