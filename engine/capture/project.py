@@ -64,9 +64,9 @@ def _instances(base: type, others: list[Any]) -> list[Any]:
     So no other thread may run meanwhile: the list is filled, filtered and emptied in one call to C.
     """
     heap = list(others)
-    fill = filter(None, map(heap.extend, map(operator.call, [gc.get_objects])))
+    fill: Iterator[Any] = filter(None, map(heap.extend, map(operator.call, [gc.get_objects])))
     select = compress(heap, map(partial(type.__subclasscheck__, base), map(type, heap)))
-    empty = filter(None, map(operator.call, [heap.clear]))
+    empty: Iterator[Any] = filter(None, map(operator.call, [heap.clear]))
     return list(chain(fill, select, empty))
 
 
