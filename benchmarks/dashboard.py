@@ -29,6 +29,7 @@ from replay_engine.diffing.verdicts import diff_runs
 from replay_engine.log import open_log
 from replay_engine.options import ReplayPlan
 from replay_engine.recording.journal import Journal
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import fold
 from replay_engine.schemas.results import Divergence, Verdict
 from replay_engine.settings import Settings
@@ -111,7 +112,7 @@ def results(count):
 
 def add_long_run(log, turns):
     recorded = conversation(turns)
-    link = {"baseline_id": recorded[0].run_id, "details": {"plan": PLAN.model_dump(mode="json")}}
+    link = {"baseline_id": recorded[0].run_id, "details": RunDetails(plan=PLAN)}
     candidate = conversation(turns, turns * 4 // 5, **link)
     log.append("traces", recorded)
     log.append("replays", candidate)
