@@ -124,7 +124,7 @@ def _authorize(path: str, is_copy: bool, action: int, *about: str | None) -> int
             note_refused(f"a write to the database {shown(path)}", path)
         else:
             if not sets_pragma and not (subject or "").startswith("sqlite_"):
-                side_effects.discarded(path, destroys=action in _DESTROYS)
+                side_effects.discarded(path, "changed" if action in _DESTROYS else "added")
             return sqlite3.SQLITE_OK
     return sqlite3.SQLITE_DENY
 

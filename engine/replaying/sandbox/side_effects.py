@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
 from types import FrameType
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from replay_engine.calls import Untested
 from replay_engine.capture.branches import calling_line
@@ -50,10 +50,10 @@ def is_writable(path: str) -> bool:
     return is_within(path, scratch_folder()) or is_stream(path) or is_allowed(path)
 
 
-def discarded(path: str, *, destroys: bool = False) -> None:
+def discarded(path: str, rows: Literal["added", "changed"] | None = None) -> None:
     """Lists a write that went to a copy. One that the recording lacks forbids the answer "safe".
 
-    `destroys` marks a change to rows of a database, which no recording shows.
+    `rows` is for a database. A recording shows at most that one was opened during a run.
     """
     replayer = current_replayer()
     text = f"A write to {shown(path)}{_from_line()} was discarded."
@@ -61,11 +61,12 @@ def discarded(path: str, *, destroys: bool = False) -> None:
         _add(_outside_runs, path, Untested(text))
         return
     recorded = replayer.baseline.typed_details.writes
+    unseen = recorded is not None and name_digest(path) not in recorded
     if is_logging() or _is_cache(path):
         entry = Untested(text)
-    elif destroys:
+    elif rows == "changed" or (rows and unseen):
         entry = Untested(f"{text} The recording cannot show whether it is new.", changed=True)
-    elif recorded is not None and name_digest(path) not in recorded:
+    elif unseen:
         entry = Untested(f"{text} The recorded agent made no such write.", changed=True)
     else:
         entry = Untested(text)
