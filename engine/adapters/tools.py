@@ -6,7 +6,7 @@ result = call.make(lambda: original(**arguments))
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
@@ -16,7 +16,7 @@ from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope, in_scope, scope_variable
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
 from replay_engine.capture.signatures import is_context, name_of
-from replay_engine.capture.source import innermost
+from replay_engine.capture.source import closure_values, innermost
 from replay_engine.capture.tools import ToolSpec, agent_name, already_a_step, tool_spec
 from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
 from replay_engine.capture.values.encode import store
@@ -167,9 +167,7 @@ def classes_named_by(functions: Iterable[Any]) -> list[Any]:
 
 
 def _mentioned(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not assigned yet
-            yield cell.cell_contents
+    yield from closure_values(function)
     names = sorted(_names(function.__code__))
     for name in names:
         value = function.__globals__.get(name)

@@ -42,7 +42,7 @@ def source_of(function: Any) -> ToolSource | None:
     if not isinstance(function, FunctionType):
         return None
     # A dispatcher's `lambda: function(**arguments)` holds the real tool in its closure.
-    held = (innermost(value) for value in _closure(function))
+    held = (innermost(value) for value in closure_values(function))
     own = [one for one in held if isinstance(one, FunctionType) and _is_users(one)]
     sources = [_source(one.__code__, one.__globals__.get("__name__")) for one in (function, *own)]
     if sources[0] is None or not own:
@@ -220,7 +220,8 @@ def _is_inert(node: object) -> bool:
     return is_text or isinstance(node, ast.Pass | ast.Import | ast.ImportFrom)
 
 
-def _closure(function: FunctionType) -> Iterator[Any]:
+def closure_values(function: FunctionType) -> Iterator[Any]:
+    """The values that a function has captured from the functions around it."""
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It is not assigned yet.
             yield cell.cell_contents

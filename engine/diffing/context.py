@@ -17,7 +17,7 @@ from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep, took_
 from replay_engine.schemas import Effect
 from replay_engine.stored import Stored
 
-_UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+UUID_PATTERN = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 class DiffContext:
@@ -140,7 +140,7 @@ def issued_pattern(*runs: Run) -> str:
     # Only ids that occur are kept: a long run issues thousands, and each slows all masking.
     shown = "".join(map(_texts, runs))
     found = sorted(text for text in issued if text.removesuffix("*") in shown)
-    return "|".join(re.escape(text).replace(r"\*", _UUID) for text in found)
+    return "|".join(re.escape(text).replace(r"\*", UUID_PATTERN) for text in found)
 
 
 def _texts(run: Run) -> str:

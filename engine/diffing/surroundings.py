@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.context import DiffContext
+from replay_engine.diffing.context import UUID_PATTERN, DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.headlines import dotted
 from replay_engine.diffing.json_diff import ABSENT, Change, is_within, without_ignored
@@ -18,7 +18,7 @@ from replay_engine.runs.details import ActedOn
 from replay_engine.runs.steps import ModelStep, ToolStep
 from replay_engine.stored import ABRIDGED
 
-_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_ID = re.compile(UUID_PATTERN)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|[+-]\d\d:\d\d)?")
 _TIMING_KEY = re.compile(r"(elapsed|duration|latency|timestamp|start(ed)?|_at|_ms|_time|/time)\w*$")
 _CLOCK_SLACK_S = 300

@@ -18,7 +18,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from replay_engine.replaying.sandbox import side_effects
 from replay_engine.replaying.sandbox.files import (
     active_overlay,
-    is_contained,
+    may_not_write,
     real_files,
     replaced,
     resolved,
@@ -136,7 +136,7 @@ def _install_audit_hook() -> None:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     """Refuses a connection that went round `sqlite3.connect`, unless it can only read."""
-    if event == "sqlite3.connect" and is_contained():
+    if event == "sqlite3.connect" and may_not_write():
         path, mode = _target(args[0], uri=True)
         with real_files():
             if path and mode != "ro" and not is_writable(real := resolved(path)):

@@ -83,8 +83,8 @@ def active_overlay() -> Overlay | None:
     return latest[0] if latest and not (_exempts_engine and is_permitted()) else None
 
 
-def is_contained() -> bool:
-    """Whether the current code may not write. A thread that outlives its replay never may."""
+def may_not_write() -> bool:
+    """True during a replay, and afterwards in any thread that the candidate left running."""
     return active_overlay() is not None or (current_replayer() is not None and not is_permitted())
 
 
@@ -327,7 +327,7 @@ def _expect_writes() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _AUDITED or not is_contained():
+    if event not in _AUDITED or not may_not_write():
         return
     if event == "open":
         caller = sys._getframe().f_back

@@ -17,7 +17,12 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import scope_variable
 from replay_engine.permission import is_permitted
 from replay_engine.replaying.sandbox import current_replayer, side_effects
-from replay_engine.replaying.sandbox.files import active_overlay, is_contained, real_files, resolved
+from replay_engine.replaying.sandbox.files import (
+    active_overlay,
+    may_not_write,
+    real_files,
+    resolved,
+)
 
 _READERS = {
     *("arch", "basename", "cat", "cut", "df", "dirname", "du", "echo", "false", "file", "getconf"),
@@ -82,7 +87,7 @@ def _start_process(start: Any, process: Any) -> Any:
 
 def _check(command: Any, folder: Any = None) -> None:
     scope = scope_variable.get()
-    if not is_contained() or is_permitted() or (scope and scope.executing):
+    if not may_not_write() or is_permitted() or (scope and scope.executing):
         return
     if _kernel_guards_children and current_replayer() is None:
         return  # At import and in --setup no verdict depends on what the child could do.
