@@ -308,7 +308,8 @@ def _change(overlay: Overlay, original: Any, path: Any, *args: Any, **options: A
     if os.path.isdir(real):
         os.makedirs(copy, exist_ok=True)
     result = original(copy, *args, **options)
-    if not os.path.isdir(copy):
+    # A folder that the candidate made itself is not the user's.
+    if os.path.isdir(real) or not os.path.isdir(copy):
         side_effects.discarded(real)
     return result
 

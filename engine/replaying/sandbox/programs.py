@@ -37,7 +37,7 @@ _READERS_IF = {
     r"|name-rev|show-ref|blame|grep|version|--version)( .*)?"
     r"|branch( --show-current| --list| -[arv]+)*|tag( -l| --list| --points-at \S+)*"
     r"|symbolic-ref( --short| -q| --quiet)* HEAD|remote( -v| get-url \S+)?"
-    r"|config (--get \S+|--list|[\w.-]+))",
+    r"|config (--get \S+|--list|\w[\w.-]*))",
     "date": r"(-u ?)?(\+.*)?",
     "hostname": r"(-[fs])?",
     "ldconfig": r"-p",

@@ -60,6 +60,7 @@ DISCARDED = {
     'shutil.move(name, "data/new")',
     "archive": 'shutil.make_archive("data/all", "zip", tempfile.mkdtemp())',
     "chmod": 'os.chmod("data/keep.txt", 0o600)',
+    "chmod a folder": 'os.chmod("data/sub", 0o700)',
     "through a link": 'Path("data/link").write_text("x")',
     "empty a table": 'sql("DELETE FROM orders"); assert sql("SELECT * FROM orders") == []',
     "insert a row": 'sql("INSERT INTO orders VALUES (2)")',
@@ -78,6 +79,7 @@ REFUSED = {
     "child": 'subprocess.run(["touch", "data/child"])',
     "shell": 'os.system("echo x > data/keep.txt")',
     "git that writes": 'subprocess.run(["git", "init", "data"])',
+    "git that edits": 'subprocess.run(["git", "config", "--edit"])',
     "async child": 'asyncio.run(asyncio.create_subprocess_exec("touch", "data/child"))',
     "uvloop child": "import uvloop; uvloop.run(asyncio.create_subprocess_shell('touch data/c'))",
 }
@@ -101,7 +103,7 @@ DATA = Path("data")
 
 @pytest.fixture(autouse=True)
 def data(isolated):
-    DATA.mkdir()
+    (DATA / "sub").mkdir(parents=True)
     (DATA / "keep.txt").write_text("kept")
     (DATA / "link").symlink_to("keep.txt")
     with closing(sqlite3.connect(DATA / "orders.db")) as db:
