@@ -4,8 +4,9 @@ These names are the public interface. Each is imported when first used, so that 
 pay at start-up for what only a replay needs.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from replay_engine.exports import lazy_exports
 
 if TYPE_CHECKING:
     from replay_engine.capture.boundary import is_replaying
@@ -85,13 +86,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _MODULES.items():
-            if name in names.split():
-                value = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-                return value
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = lazy_exports(globals(), _MODULES)
 
 
 def __dir__() -> list[str]:

@@ -8,6 +8,10 @@ from replay_engine.jsontext import Json
 from replay_engine.schemas import Effect
 from replay_engine.stored import Raised, Stored
 
+CAPTURE_VERSION = 2
+"""Grows when a release makes steps of calls that were none before. Each run stores it, so that a
+replay knows what its recording can hold."""
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -57,6 +61,10 @@ class ToolInvocation:
     """It came through `call_tool`, so its function has no decorator."""
     owner: str | None = None
     """For a method such as `forward`, the `name` of the tool object that it was called on."""
+    since: int = 1
+    """The first `CAPTURE_VERSION` with such a step. For an older recording, it just runs."""
+    repeatable: bool = False
+    """It reads a store, so a recorded answer may be given again until something writes there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +114,10 @@ class Ending:
     """The agent is a generator, and `output` lists what it yielded."""
     left_early: bool = False
     """Its caller stopped reading before the end."""
+    items: int = 0
+    """How many items it yielded."""
+    choose: Callable[[Stored], Stored] | None = None
+    """Set if `@agent(output=)` has chosen `output`. It makes the same choice of another output."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +133,16 @@ class AmbientAnswers:
     """
     answers: list[Json]
     """In order. There are several only if the answer changed during the run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """The answer to a request that a process makes once, such as for a tokenizer's vocabulary."""
+
+    result: Json = None
+    """The response, as `Stored.to_json` gives it. `None` if only another run holds it."""
+    held_by: str | None = None
+    """For a large response, the id of the run that holds it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 Json: TypeAlias = Any
 """What `json.loads` returns."""
 
+UUID_PATTERN = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 

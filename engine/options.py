@@ -39,6 +39,8 @@ class ReplayOptions(BaseModel):
     allow_write: tuple[str, ...] = ()
     """The files and folders in which the candidate may really write, as absolute paths."""
     allow_provider_tools: bool = False
+    dummy_keys: bool | tuple[str, ...] = True
+    """The variables to fill in offline. `True` means the keys that the recording's process had."""
     no_pin: bool = False
     headers: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
     """Added to live requests. They may be credentials, so they are never stored."""
@@ -62,7 +64,8 @@ class ReplayOptions(BaseModel):
         added = values.pop("allow_write", None) or ()
         paths = (*settings.allow_write, *([added] if isinstance(added, str | PathLike) else added))
         given = {name: value for name, value in values.items() if value is not None}
-        usual = {name: getattr(settings, name) for name in ("rules", "no_pin", "require_safe")}
+        names = ("rules", "dummy_keys", "no_pin", "require_safe")
+        usual = {name: getattr(settings, name) for name in names}
         return cls.checked(**usual | given, allow_write=tuple(map(absolute_path, paths)))
 
     @property

@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from functools import cache, partial
 from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, StrictBool, TypeAdapter, ValidationError
 from pydantic.functional_validators import AfterValidator, BeforeValidator, WrapValidator
 
 from replay_engine.errors import UsageError
@@ -73,6 +73,11 @@ Switch: TypeAlias = Annotated[
     bool,
     BeforeValidator(lambda value: value == 1 if value in (0, 1) else None),
     _or_else("expected true or false, not {!r}."),
+]
+Variable: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+VariablesOrSwitch: TypeAlias = Annotated[
+    StrictBool | tuple[Variable, ...],
+    _or_else("expected false, or a list of variables' names, not {!r}.", bool | list | tuple),
 ]
 Size: TypeAlias = Annotated[
     float,

@@ -59,6 +59,7 @@ class Settings:
     mask: types.Regexes = ()
     tools: types.ToolsTable = ()
     allow_write: types.Strings = ()
+    dummy_keys: types.VariablesOrSwitch = True
     no_pin: types.Switch = False
     require_safe: types.Switch = False
     home: str = HOME

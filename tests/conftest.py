@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from replay_engine.recording import setup
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "replay_engine.consumers.adapter_contract")
 
 SUPPORT = Path(__file__).parent / "support"
 

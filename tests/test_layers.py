@@ -22,7 +22,7 @@ LAYERS = [
 ]
 # The same for the inside of consumers/.
 CONSUMER_LAYERS = [
-    "cli pytest_plugin",
+    "adapter_contract cli pytest_plugin",
     "dashboard reports terminal",
     "demo pages runner",
     "diff replay",

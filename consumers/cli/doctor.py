@@ -1,6 +1,6 @@
 """`replay-engine doctor`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -30,16 +30,27 @@ if TYPE_CHECKING:
     show_default=True,
     help="How long a run must stay in the topic for a bug to be found and fixed.",
 )
+@click.option(
+    "--agent",
+    "candidate",
+    metavar="MODULE:FUNCTION",
+    help="Import this as a replay would, and say which of its libraries are captured.",
+)
 @flags.search_options
 @flags.json_option
 @flags.common_options
-def command(settings: Settings, selection: Selection, debug_cycle: str, as_json: bool) -> int:
+def command(
+    settings: Settings, selection: Selection, debug_cycle: str, candidate: str | None, as_json: bool
+) -> int:
     """Find what would make a replay meaningless, in a log or in a suite.
 
-    Each finding comes with its remedy. A fault exits with 1, and advice does not.
+    Each finding comes with its remedy. A fault exits with 1, and advice does not. With --agent it
+    checks the candidate's SDKs and frameworks instead, which needs no recording.
     """
     from replay_engine.doctor.recordings import Examination
 
+    if candidate is not None:
+        return _check_libraries(replace(settings, agent=candidate, setup=None), as_json)
     if (cycle := parse_duration(debug_cycle)) is None:
         raise UsageError(
             f"--debug-cycle cannot be {debug_cycle!r}. Give a time such as 12h or 30d."
@@ -65,6 +76,36 @@ def command(settings: Settings, selection: Selection, debug_cycle: str, as_json:
         exits.NO_ANSWER if failure or not examination.runs else exits.OK,
         output.exit_code(stats),
     )
+
+
+def _check_libraries(settings: Settings, as_json: bool) -> int:
+    from replay_engine.consumers.runner.command import ReplayCommand
+    from replay_engine.consumers.terminal.printer import Printer
+    from replay_engine.options import ReplayOptions
+    from replay_engine.replaying.live.budget import CallBudget
+
+    command = ReplayCommand(settings, Selection(), ReplayOptions.with_settings(settings))
+    command.check_candidate()
+    with command.start_workers(CallBudget(0), None) as pool:
+        libraries = pool.ready().libraries
+    uncaptured = sum(one.problem is not None for one in libraries)
+    if as_json:
+        for one in libraries:
+            output.print_json({"captured": one.problem is None, **one._asdict()})
+        return exits.FAULT if uncaptured else exits.OK
+    printer = Printer(output.console(), full=True)
+    names = [f"{one.distribution} {one.version or ''}" for one in libraries]
+    for name, one in zip(names, libraries, strict=True):
+        state = ("not captured  ", "bold red") if one.problem else ("captured      ", "green")
+        said = f"{one.problem}. {one.remedy}." if one.problem else one.captures
+        printer.row([name.ljust(max(map(len, names)) + 2), state], said)
+    printer.gap()
+    printer.line(
+        f"{settings.agent} imports {counted(len(libraries), 'package')} that a replay relies on: ",
+        (f"{uncaptured} not captured", "bold red") if uncaptured else ("all captured", "green"),
+        ". One that is imported only during a run is not listed.",
+    )
+    return exits.FAULT if uncaptured else exits.OK
 
 
 def _examine(

@@ -3,13 +3,15 @@
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 from rich.console import Console
 
+from replay_engine.capture.fetches import finding_with
 from replay_engine.consumers.command_lines import command_line, nearby
 from replay_engine.consumers.terminal.printer import Printer
 from replay_engine.consumers.terminal.verdicts import print_result
@@ -23,6 +25,7 @@ from replay_engine.replaying.sandbox.process import import_candidate
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import configured_settings
+from replay_engine.store.fetches import find_fetch
 from replay_engine.store.reader import select_runs
 
 _SHOWN_DIVERGENCES = 5
@@ -49,14 +52,15 @@ class ReplayCase:
         """
         __tracebackhide__ = True
         options = {**self._options, **options}
-        if isinstance(agent, str):
-            given = {name: options.get(name) for name in ("mode", "allow_write")}
-            sandbox = ReplayOptions.with_settings(configured_settings(), **given)
-            agent = import_candidate(agent, sandbox)
-        assert not isinstance(agent, str)
-        if self._awaited:
-            return self._replay_async(agent, options)
-        return self._check(replay_run(self.run, agent, **options))
+        with self._finding_fetches():
+            if isinstance(agent, str):
+                given = {name: options.get(name) for name in ("mode", "allow_write", "dummy_keys")}
+                sandbox = ReplayOptions.with_settings(configured_settings(), **given)
+                agent = import_candidate(agent, sandbox, self.run.typed_details)
+            assert not isinstance(agent, str)
+            if self._awaited:
+                return self._replay_async(agent, options)
+            return self._check(replay_run(self.run, agent, **options))
 
     def __repr__(self) -> str:
         return f"<Replay of {self.label}>"
@@ -73,7 +77,11 @@ class ReplayCase:
     async def _replay_async(
         self, agent: Callable[..., Any] | None, options: Mapping[str, Any]
     ) -> Result:
-        return self._check(await areplay_run(self.run, agent, **options))
+        with self._finding_fetches():
+            return self._check(await areplay_run(self.run, agent, **options))
+
+    def _finding_fetches(self) -> AbstractContextManager[None]:
+        return finding_with(partial(find_fetch, configured_settings(), self._suite))
 
     def _check(self, result: Result) -> Result:
         self._has_verdict = True

@@ -2,17 +2,21 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 
 from replay_engine.clock import new_id
 from replay_engine.consumers.workers.fingerprint import fingerprint
 from replay_engine.consumers.workers.messages import WorkerConfig
 from replay_engine.consumers.workers.pool import WorkerPool
 from replay_engine.errors import UsageError
+from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.live.budget import Budget
 from replay_engine.replaying.sandbox.network import AllowedHost
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
+from replay_engine.store.fetches import find_fetch
+from replay_engine.store.reader import first_details
 from replay_engine.targets import check_target
 
 _OFFLINE_TIMEOUT_S = 60.0
@@ -79,9 +83,9 @@ class ReplayCommand:
         processes = min(workers, cores or _cores())
         return WorkerLayout(processes, -(-workers // processes), workers)
 
-    def start_workers(self, budget: Budget) -> WorkerPool:
-        """Starts the workers, which import the candidate while the caller opens the log."""
-        settings, layout = self.settings, self.layout()
+    def check_candidate(self) -> None:
+        """Raises `UsageError` for a mistake in the candidate's flags, without importing it."""
+        settings = self.settings
         if settings.agent is None and self.options.mode != "stepwise":
             raise UsageError(
                 "There is no candidate. Give --agent module:function, or set agent in "
@@ -92,6 +96,10 @@ class ReplayCommand:
                 check_target(flag, target)
         for host in self.options.allow_hosts:
             AllowedHost.parse(host)
+
+    def start_workers(self, budget: Budget, log: Log | None) -> WorkerPool:
+        """Starts the workers, in the environment of the first run that they are likely to get."""
+        settings, layout = self.settings, self.layout()
         config = WorkerConfig(
             settings.agent,
             settings.setup,
@@ -105,7 +113,9 @@ class ReplayCommand:
             debug=self.debug,
             settings_file=self.config and os.path.abspath(self.config),
         )
-        return WorkerPool(config, layout.processes, layout.limit, budget)
+        sample = first_details(settings, self.selection, log)
+        finder = partial(find_fetch, settings, self.selection.suite)
+        return WorkerPool(config, layout.processes, layout.limit, budget, sample, finder)
 
     def plan(self, code_digest: str, planned: int | None) -> ReplayPlan:
         """Makes the plan. Its id is the same for a group's members, and new for a new candidate."""

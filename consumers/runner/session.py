@@ -71,13 +71,15 @@ def open_session(command: ReplayCommand, *, workers: bool = True) -> Iterator["R
     if command.continuous and workers and (selection.suite or selection.runs):
         flag = "--suite" if selection.suite else "--run"
         raise UsageError(f"No more runs can arrive in {flag}. Use `run` without --follow.")
+    if workers:
+        command.check_candidate()
     with ExitStack() as stack:
-        pool = stack.enter_context(command.start_workers(budget)) if workers else None
         if temporary := _needs_no_log(command):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="replay-engine-"))
             command = replace(command, settings=replace(command.settings, log=f"{folder}/log.db"))
         create = command.continuous or selection.suite is not None
         log = stack.enter_context(open_log(command.settings, create=create))
+        pool = stack.enter_context(command.start_workers(budget, log)) if workers else None
         runner = Runner(budget, command.continuous, in_group=command.group is not None)
         if command.metrics_port is not None:
             from replay_engine.consumers.metrics import metrics_server

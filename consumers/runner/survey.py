@@ -85,9 +85,10 @@ def estimate_replay(
 
     settings = command.settings
     import_only = replace(command, workers=1, settings=replace(settings, setup=None))
+    import_only.check_candidate()
     with ExitStack() as stack:
-        pool = stack.enter_context(import_only.start_workers(CallBudget(0)))
         log = None if command.selection.suite else stack.enter_context(open_log(settings))
+        pool = stack.enter_context(import_only.start_workers(CallBudget(0), log))
         selection, _ = resolve_selection(command, log, pool, remark)
         pool.ready()
         judged = set()  # The runs that resuming would skip.

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias
 
+from replay_engine.adapters.registry import LibraryStatus
+from replay_engine.calls import Fetched
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.runs.run import Run
 from replay_engine.schemas.trace import TraceEvent
@@ -62,6 +64,7 @@ class WorkerReady:
     name: str | None
     """The name that it records under, or `None` for a wrapper."""
     code_digest: str
+    libraries: tuple[LibraryStatus, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +85,8 @@ class AttemptOverdue:
 
     attempt_id: str
     where: str | None
+    ended: bool = False
+    """It is not the time-out: the attempt had stopped, and the candidate would not unwind."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +107,22 @@ class CallRequest:
     """Asks for one live call out of `--max-calls`."""
 
 
-ToWorker: TypeAlias = WorkerConfig | Job | CallPermit | Shutdown
+@dataclass(frozen=True, slots=True)
+class FetchRequest:
+    """Asks for a one-off fetch that another run holds, since a worker cannot read the log."""
+
+    key: str
+    held_by: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class FetchAnswer:
+    fetched: Fetched | None
+
+
+ToWorker: TypeAlias = WorkerConfig | Job | CallPermit | FetchAnswer | Shutdown
 WorkerStatus: TypeAlias = WorkerReady | LoadFailed | AttemptOverdue | AttemptFinished | DebuggerQuit
-ToParent: TypeAlias = WorkerStatus | AttemptStarted | TraceEvent | CallRequest
+ToParent: TypeAlias = WorkerStatus | AttemptStarted | TraceEvent | CallRequest | FetchRequest
 
 
 class Channel:

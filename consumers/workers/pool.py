@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,13 +15,16 @@ from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
 from typing import Self, TypeAlias
 
+from replay_engine.capture.fetches import FetchFinder
 from replay_engine.clock import new_id
 from replay_engine.consumers.workers import messages
 from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig, WorkerStatus
-from replay_engine.errors import UsageError
+from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.options import ReplayPlan
 from replay_engine.replaying.attempt import abort_events
 from replay_engine.replaying.live.budget import Budget
+from replay_engine.replaying.sandbox.variables import dummy_keys, variables_for
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import RunEnded, TraceEvent
 from replay_engine.settings import PREFIX
@@ -34,6 +38,9 @@ _SHUTDOWN_S = 10.0
 _PREFETCH_S = 0.2
 _MAX_PREFETCH = 16
 _MAX_REQUEUES = 3
+_MAX_ENVIRONMENTS = 4
+"""Workers are kept for this many environments, since runs of several may alternate in a log."""
+_ABOUT_A_KEY = re.compile(r"key|credential", re.IGNORECASE)
 
 _Notice: TypeAlias = tuple["WorkerProcess", WorkerStatus | None]
 """A message from a worker, or `None` once the worker is gone."""
@@ -44,6 +51,8 @@ class PendingJob:
     """A job that is queued or in a worker, with the events that its attempt has made so far."""
 
     job: Job
+    variables: dict[str, str]
+    """The environment that its worker must have been started with."""
     alone: bool = False
     """Its worker died, so it is tried again in a worker of its own to see if it is the cause."""
     requeues: int = 0
@@ -57,7 +66,16 @@ class WorkerProcess:
     Create it in the main thread: Linux ties the worker's life to the thread that started it.
     """
 
-    def __init__(self, config: WorkerConfig, budget: Budget, inbox: SimpleQueue[_Notice]) -> None:
+    def __init__(
+        self,
+        config: WorkerConfig,
+        variables: dict[str, str],
+        budget: Budget,
+        find_fetch: FetchFinder,
+        inbox: SimpleQueue[_Notice],
+    ) -> None:
+        self.variables = variables
+        self._find_fetch = find_fetch
         self.jobs: dict[str, PendingJob] = {}
         self.last_active = time.monotonic()
         """When it was started, last reported, or was given a job while idle."""
@@ -75,17 +93,19 @@ class WorkerProcess:
         ends = (its_input, its_output)
         # -P keeps a project's own `json.py` or `click.py` from shadowing what the worker needs.
         command = [sys.executable, "-P", "-m", __name__.rpartition(".")[0]]
-        variables = {f"{PREFIX}CONFIG": config.settings_file} if config.settings_file else {}
+        own = {f"{PREFIX}CONFIG": config.settings_file} if config.settings_file else {}
         # A worker that is killed cannot remove its scratch folder, so that is made in one of ours.
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        variables["TMPDIR"] = self._scratch.name
+        own |= {"TMPDIR": self._scratch.name, "PYTHONUNBUFFERED": "1"}
+        # tiktoken's cache lies in the temporary folder, and is still to be found.
+        usual = {"DATA_GYM_CACHE_DIR": os.path.join(tempfile.gettempdir(), "data-gym-cache")}
         self._process = subprocess.Popen(
             [*command, *map(str, (os.getpid(), *ends))],
             pass_fds=ends,
             stdin=None if config.interactive else subprocess.DEVNULL,
             stdout=None if config.keeps_stdout else _STDERR,
             start_new_session=not config.interactive,
-            env={**os.environ, **variables, "PYTHONUNBUFFERED": "1"},
+            env={**usual, **os.environ, **variables, **own},
         )
         for end in ends:
             os.close(end)
@@ -135,6 +155,8 @@ class WorkerProcess:
                     inbox.put((self, message))
                 elif isinstance(message, messages.CallRequest):
                     self.send(messages.CallPermit(budget.take()))
+                elif isinstance(message, messages.FetchRequest):
+                    self.send(messages.FetchAnswer(self._find_fetch(message.key, message.held_by)))
                 elif isinstance(message, messages.AttemptStarted):
                     self.started_jobs += 1
                     if pending := self.jobs.get(message.attempt_id):
@@ -159,10 +181,24 @@ class WorkerPool:
 
     Use it from the main thread. Leaving the block may wait. So may `ready` and `collect`, which
     raise `UsageError` if a worker cannot load the candidate.
+
+    A run goes to a worker that was started with its recorded environment. The first workers get
+    that of `sample`, which should be the details of a run that is about to be submitted.
     """
 
-    def __init__(self, config: WorkerConfig, processes: int, limit: int, budget: Budget) -> None:
+    def __init__(
+        self,
+        config: WorkerConfig,
+        processes: int,
+        limit: int,
+        budget: Budget,
+        sample: RunDetails = RunDetails(),  # noqa: B008
+        find_fetch: FetchFinder = lambda key, held_by: None,
+    ) -> None:
         self._config = config
+        self._find_fetch = find_fetch
+        self._more_keys: dict[str, str] = {}
+        """Dummy keys that no recording had, and without which the candidate cannot be imported."""
         self._processes = processes
         self._limit = limit
         self._budget = budget
@@ -172,7 +208,8 @@ class WorkerPool:
         self._ready: messages.WorkerReady | None = None
         self._prefetch = 0
         """Jobs that wait in each worker, so that quick ones do not wait for the parent."""
-        self._workers = [WorkerProcess(config, budget, self._inbox) for _ in range(processes)]
+        self._workers: list[WorkerProcess] = []
+        self._start_workers(variables_for(sample, config.options))
 
     def __enter__(self) -> Self:
         return self
@@ -206,7 +243,11 @@ class WorkerPool:
         return self._ready
 
     def submit(self, baseline: Run, plan: ReplayPlan) -> None:
-        self._queue.append(PendingJob(Job(new_id(), baseline, plan)))
+        details = RunDetails()
+        with suppress(CorruptRunError):  # Its attempt will report that.
+            details = RunDetails.parse(baseline.started.details if baseline.started else None)
+        variables = variables_for(details, self._config.options)
+        self._queue.append(PendingJob(Job(new_id(), baseline, plan), variables))
         self._dispatch()
 
     def withdraw(self) -> list[Run]:
@@ -230,9 +271,21 @@ class WorkerPool:
             pass
         for worker in self._workers:
             self._kill_if_useless(worker)
-        while self._queue and sum(not w.retiring for w in self._workers) < self._processes:
-            self._workers.append(WorkerProcess(self._config, self._budget, self._inbox))
+        if self._queue:
+            self._start_workers(self._queue[0].variables)
         self._dispatch()
+
+    def _start_workers(self, variables: dict[str, str]) -> None:
+        """Starts workers until this environment has enough, and retires some of other ones."""
+        variables = self._more_keys | variables
+        active = [worker for worker in self._workers if not worker.retiring]
+        for _ in range(self._processes - sum(w.variables == variables for w in active)):
+            self._workers.append(
+                WorkerProcess(self._config, variables, self._budget, self._find_fetch, self._inbox)
+            )
+        idle = [w for w in active if w.ready and not w.jobs and w.variables != variables]
+        for worker in idle[: max(0, len(active) - self._processes * _MAX_ENVIRONMENTS)]:
+            worker.retiring = True
 
     def _assigned(self) -> int:
         return sum(len(worker.jobs) for worker in tuple(self._workers))
@@ -244,6 +297,7 @@ class WorkerPool:
                 worker
                 for worker in self._workers
                 if worker.ready and not worker.retiring and len(worker.jobs) < room
+                if worker.variables == self._more_keys | self._queue[0].variables
                 if not any(pending.alone for pending in worker.jobs.values())
             ]
             if not free:
@@ -251,12 +305,14 @@ class WorkerPool:
             min(free, key=lambda worker: len(worker.jobs)).assign(self._queue.popleft())
 
     def _handle(self, worker: WorkerProcess, message: WorkerStatus | None) -> None:
+        if worker not in self._workers:
+            return
         if message is None:
             self._handle_exit(worker)
         elif isinstance(message, messages.DebuggerQuit):
             raise KeyboardInterrupt
         elif isinstance(message, messages.LoadFailed):
-            raise UsageError(message.reason)
+            self._handle_load_failure(worker, message.reason)
         elif isinstance(message, messages.WorkerReady):
             self._ready = self._ready or message
             if message.code_digest != self._ready.code_digest:
@@ -269,13 +325,26 @@ class WorkerPool:
             return
         elif isinstance(message, messages.AttemptOverdue):
             worker.retiring = worker.has_overdue = True
-            self._abort(pending, self._timeout_stop(message.where))
+            if message.ended and _has_ended(pending.events):
+                self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+            else:
+                self._abort(pending, self._timeout_stop(message.where))
         elif message.failure or not _has_ended(pending.events):
             self._abort(pending, Stop("crashed", message.failure or "the attempt did not end"))
         else:
             self._done.append(AttemptEvents(pending.job.baseline, pending.events))
             if self._config.slots == 1 and not self._config.interactive:
                 self._prefetch = min(int(_PREFETCH_S / max(message.seconds, 1e-6)), _MAX_PREFETCH)
+
+    def _handle_load_failure(self, worker: WorkerProcess, reason: str) -> None:
+        """Tries again with every provider's key, as a candidate may build a client that is new."""
+        keys = dummy_keys(RunDetails(), self._config.options)
+        if keys.keys() <= worker.variables.keys() or not _ABOUT_A_KEY.search(reason):
+            raise UsageError(reason)
+        self._more_keys = keys
+        worker.kill()
+        self._workers.remove(worker)
+        self._start_workers(worker.variables)
 
     def _kill_if_useless(self, worker: WorkerProcess) -> None:
         """Kills a worker that is stuck, retired or dead. The end of its pipe then reports that."""
@@ -322,7 +391,7 @@ class WorkerPool:
             else:
                 # Another attempt, or a kill from outside, may be the cause.
                 job = replace(pending.job, attempt_id=new_id())
-                self._queue.appendleft(PendingJob(job, alone=True))
+                self._queue.appendleft(PendingJob(job, pending.variables, alone=True))
 
     def _abort(self, pending: PendingJob, stop: Stop) -> None:
         """Ends the attempt with `stop`, and keeps the steps that it has made."""

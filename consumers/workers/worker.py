@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import math
 import os
 import sys
 import threading
@@ -16,12 +17,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from replay_engine.calls import AmbientAnswers
+from replay_engine.calls import AmbientAnswers, Fetched
 from replay_engine.capture.ambient import answer_outside_runs_from
+from replay_engine.capture.fetches import finding_with
 from replay_engine.capture.tools import agent_name
 from replay_engine.consumers.workers import messages
 from replay_engine.consumers.workers.fingerprint import code_digest, collect_prompt_files
 from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig
+from replay_engine.doctor.libraries import loaded_libraries
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
 from replay_engine.replaying.sandbox.process import enter_replay
@@ -51,6 +54,10 @@ class _Worker:
         self._channel = channel
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._permits: SimpleQueue[bool] = SimpleQueue()
+        self._fetches: SimpleQueue[Fetched | None] = SimpleQueue()
+        self._one_fetch = threading.Lock()
+        self._for_life = ExitStack()
+        self._for_life.enter_context(finding_with(functools.cache(self._find_fetch)))
         self._deadlines: dict[str, tuple[float, int, Attempt]] = {}
         """By attempt: when it is overdue, and the thread that it runs in."""
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -71,6 +78,7 @@ class _Worker:
         self._ready = messages.WorkerReady(
             agent_name(self._candidate) if self._candidate else None,
             code_digest(modules, prompts, Path.cwd()),
+            loaded_libraries(),
         )
 
     def work(self) -> None:
@@ -92,6 +100,11 @@ class _Worker:
         """Asks the parent for a live call. Requests are alike, so any thread may get any permit."""
         self._channel.send(messages.CallRequest())
         return self._permits.get()
+
+    def _find_fetch(self, key: str, held_by: str | None) -> Fetched | None:
+        with self._one_fetch:
+            self._channel.send(messages.FetchRequest(key, held_by))
+            return self._fetches.get()
 
     def _announce_ready(self) -> None:
         if not self._announced:
@@ -157,12 +170,9 @@ class _Worker:
             breaks=Breakpoints(config.break_at, config.break_on_divergence),
         )
         self._channel.send(messages.AttemptStarted(job.attempt_id))
-        if config.timeout is not None:
-            self._deadlines[job.attempt_id] = (
-                started + config.timeout,
-                threading.get_ident(),
-                attempt,
-            )
+        if not config.interactive:
+            deadline = started + (config.timeout or math.inf)
+            self._deadlines[job.attempt_id] = (deadline, threading.get_ident(), attempt)
         try:
             yield attempt
         except BaseException as error:
@@ -187,6 +197,8 @@ class _Worker:
         for message in self._channel:
             if isinstance(message, messages.CallPermit):
                 self._permits.put(message.allowed)
+            elif isinstance(message, messages.FetchAnswer):
+                self._fetches.put(message.fetched)
             else:
                 if isinstance(message, Job) and not self._first_job.is_set():
                     with suppress(CorruptRunError):  # its attempt will report that
@@ -200,9 +212,15 @@ class _Worker:
         pause = threading.Event()
         while not pause.wait(_WATCH_S):
             for attempt_id, (deadline, thread, attempt) in self._deadlines.copy().items():
-                if time.monotonic() < deadline or not self._deadlines.pop(attempt_id, None):
+                is_stuck = attempt.is_stuck
+                if not (is_stuck or time.monotonic() >= deadline):
                     continue
-                if self._loop is not None:
+                if not self._deadlines.pop(attempt_id, None):
+                    continue
+                if is_stuck:
+                    attempt.give_up("it did not end after its stop")
+                    self._channel.send(messages.AttemptOverdue(attempt_id, None, ended=True))
+                elif self._loop is not None:
                     # If another attempt is blocking the loop, this one is not to blame.
                     self._loop.call_soon_threadsafe(self._time_out, attempt, None)
                 else:

@@ -79,6 +79,8 @@ def _create_task(create_task: Any, loop: Any, coro: Any, **options: Any) -> Any:
             context.run(assign, scope_variable, replace(given, branch=child.branch))
     with in_scope(child):
         task = create_task(loop, coro, **options)
+    if scope.handler.replays:
+        scope.state.tasks.append(task)
     if loop.is_running():  # otherwise this is the main task, which the loop is about to wait for
         watch_branch(scope, task.done)
     return task

@@ -80,7 +80,15 @@ def _described(method: Any, tool: Any, args: Any, kwargs: Any) -> FrameworkToolC
         config = sys.modules["langchain_core.tools.base"]._get_runnable_config_param(method)
         named = {key: value for key, value in kwargs.items() if key != config}
         positional = dict(zip([*tool.args, "input"], args, strict=False)) if args else {}
-        return positional | dict(tool._filter_injected_args(named))
+        if hasattr(tool, "_filter_injected_args"):
+            return positional | dict(tool._filter_injected_args(named))
+        injected = (
+            tool.get_input_schema().model_fields.keys() - tool.tool_call_schema.model_fields.keys()
+            if not isinstance(tool.args_schema, dict)
+            else ()
+        )
+        hidden = (*injected, "run_manager", "callbacks")
+        return positional | {key: value for key, value in named.items() if key not in hidden}
 
     def context() -> dict[str, Any]:
         given = arguments()

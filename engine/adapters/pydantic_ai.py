@@ -12,6 +12,8 @@ from replay_engine.adapters.patch import wrap_subclasses
 from replay_engine.adapters.tools import FrameworkToolCall
 from replay_engine.capture.boundary import current_state
 from replay_engine.capture.signatures import context_data
+from replay_engine.capture.tool_state import ToolState
+from replay_engine.capture.values.encode import compare_as
 from replay_engine.finalizers import context_value
 
 _OWN = "pydantic_ai."
@@ -20,6 +22,10 @@ _running: ContextVar[tuple[int, int] | None] = ContextVar("replay_engine_toolset
 
 def patch(module: ModuleType) -> None:
     wrap_subclasses(module.AbstractToolset, {"call_tool": _call_tool})
+
+
+def patch_results(module: ModuleType) -> None:
+    compare_as(module.AgentRunResult, lambda result: result.output)
 
 
 async def _call_tool(
@@ -38,6 +44,7 @@ async def _call_tool(
         lambda: tool_args,
         [function],
         context=lambda: context_data([ctx]),
+        state={"deps": ToolState(lambda: ctx.deps)} if ctx.deps is not None else {},
         classes=_classes,
         shown=_shown,
     )

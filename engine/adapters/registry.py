@@ -1,192 +1,243 @@
-"""The list of adapters, and the code that installs each one when its library is imported."""
+"""Installs each adapter when its library is imported, or has it stand aside."""
 
+import functools
 import logging
+import pkgutil
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from operator import attrgetter
 from types import ModuleType
+from typing import Any, NamedTuple
 
+from replay_engine.adapters import builtin, patch
+from replay_engine.adapters.adapter import Adapter
 from replay_engine.adapters.import_hooks import when_imported
+from replay_engine.calls import CAPTURE_VERSION
+from replay_engine.capture import draws
+from replay_engine.capture.boundary import is_replaying, scope_variable, unless_replaying
 from replay_engine.capture.project import live_instances
+from replay_engine.errors import RefusedError
+
+ENTRY_POINT_GROUP = "replay_engine.adapters"
+
+_log = logging.getLogger("replay_engine")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Adapter:
-    """One module of ours, and the modules of a library that it patches."""
+class LibraryStatus(NamedTuple):
+    """Whether a library that this process has imported is captured."""
 
-    module: str
-    """Its name inside this package. It is imported only if the library is."""
-    patches: Mapping[str, str]
-    """For each module of the library, the adapter's function that takes and patches it."""
-    essential: bool = True
-    """Whether replay refuses to start if this patch fails. True where a tool or a store would
-    otherwise really run; false where the sandbox stops the call, or nothing real is at stake."""
-    early: bool = False
-    """Installed when `agent` is imported, and not at the first run, for use at start-up."""
-    tool_classes: tuple[tuple[str, str, str], ...] = ()
-    """The library's classes of tool that this adapter captures, or that need no capturing. Each is
-    a module, a class in it, and the attribute that has the name by which a model calls the tool."""
+    distribution: str
+    version: str | None
+    captures: str
+    problem: str | None = None
+    """Why it is not captured. `None` if it is."""
+    remedy: str | None = None
 
 
-_AGENTS_SDK_TOOLS = (
-    *("FunctionTool", "ShellTool", "LocalShellTool"),
-    *("ApplyPatchTool", "ComputerTool", "CustomTool"),
-)
+@dataclass(slots=True)
+class _Installation:
+    """What has become of one adapter in this process."""
 
-ADAPTERS = (
-    Adapter(
-        "concurrency",
-        {
-            "threading": "patch_threads",
-            "concurrent.futures.thread": "patch_pools",
-            "asyncio.base_events": "patch_asyncio",
-            "uvloop": "patch_uvloop",
-        },
-        essential=False,
-    ),
-    Adapter("gevent", {"gevent": "patch"}, essential=False),
-    Adapter("http.httpx", {"httpx": "patch", "httpx2": "patch"}, essential=False),
-    Adapter("http.requests", {"requests.adapters": "patch"}, essential=False),
-    Adapter("http.aws_signatures", {"botocore.auth": "patch"}, essential=False),
-    Adapter("http.botocore", {"botocore.endpoint": "patch"}, essential=False),
-    Adapter("http.genai", {"google.genai._api_client": "patch"}, essential=False),
-    Adapter(
-        "http.backoff",
-        {
-            "anthropic._base_client": "patch_sleep",
-            "botocore.endpoint": "patch_sleep",
-            "google.genai._api_client": "patch_sleep",
-            "openai._base_client": "patch_sleep",
-            "tenacity.wait": "patch_tenacity",
-        },
-        essential=False,
-    ),
-    Adapter(
-        "langchain",
-        {"langchain_core.tools.base": "patch"},
-        tool_classes=(
-            ("langchain_core.tools.base", "BaseTool", "name"),
-            ("langchain.agents.structured_output", "_SchemaSpec", "name"),
-        ),
-    ),
-    Adapter("langgraph.caches", {"langgraph.cache.base": "patch"}),
-    Adapter("langgraph.checkpoints", {"langgraph.checkpoint.base": "patch"}),
-    Adapter("langgraph.graphs", {"langgraph.pregel.main": "patch"}, essential=False),
-    Adapter(
-        "langgraph.ids",
-        {
-            "langchain_core.messages.base": "patch_messages",
-            "langgraph.pregel._messages": "patch_inputs",
-            "langgraph.types": "patch_interrupts",
-        },
-        essential=False,
-    ),
-    Adapter(
-        "langgraph.stores",
-        {"langgraph.store.base": "patch", "langgraph.store.base.batch": "patch_batching"},
-    ),
-    Adapter("mcp.sessions", {"mcp.client.session": "patch"}, early=True),
-    Adapter(
-        "mcp.transports",
-        {
-            "mcp.client.sse": "patch_sse",
-            "mcp.client.stdio": "patch_stdio",
-            "mcp.client.streamable_http": "patch_http",
-        },
-        early=True,
-    ),
-    Adapter("openai_agents.sessions", {"agents.run_internal.session_persistence": "patch"}),
-    Adapter(
-        "openai_agents.tools",
-        {
-            "agents.run_internal.tool_actions": "patch_actions",
-            "agents.run_internal.tool_execution": "patch_function_tools",
-            "agents.tool": "patch_function_tools",
-        },
-        tool_classes=(
-            ("agents.handoffs", "Handoff", "tool_name"),
-            *(("agents.tool", kind, "name") for kind in _AGENTS_SDK_TOOLS),
-        ),
-    ),
-    Adapter("openai_agents.traces", {"agents.tracing.processors": "patch"}),
-    Adapter("uvloop", {"uvloop": "patch"}),
-    Adapter(
-        "pydantic_ai",
-        {"pydantic_ai.toolsets.abstract": "patch"},
-        tool_classes=(
-            ("pydantic_ai.tools", "Tool", "name"),
-            ("pydantic_ai.toolsets.abstract", "ToolsetTool", "tool_def.name"),
-        ),
-    ),
-)
+    adapter: Adapter
+    since: int = 1
+    in_use: bool = False
+    """Whether a module that it patches has been imported."""
+    problem: str | None = None
+    guarded: bool = False
+    """Whether a replay that uses the library is stopped at its `used_through` methods."""
+    undo: list[Callable[[], None]] = field(default_factory=list)
+
 
 _lock = threading.RLock()
-_installed: set[Adapter] = set()
-_uncaptured: list[str] = []
-"""Modules that an essential adapter failed to patch."""
-_framework_tools: set[str] = set()
+_installations: dict[Adapter, _Installation] = {}
+_complete = False
+_obstacles: list[str] = []
+_framework_tools: dict[str, int] = {}
 
 
 def install(*, early_only: bool = False) -> None:
     """Patches the libraries that are loaded, and the others when they are imported.
 
-    It imports no library itself, and a second call does nothing. A patch that fails is logged.
+    It imports no library itself, never raises, and does nothing when it is called again.
     """
-    if len(_installed) == len(ADAPTERS):
+    global _complete
+    if _complete:
         return  # without the lock, which a forked child could find taken for good
     with _lock:
-        for adapter in ADAPTERS:
-            if adapter not in _installed and (adapter.early or not early_only):
-                _register(adapter)
-                _installed.add(adapter)
+        draws.watch_uuid4()
+        for since, adapters in builtin.BY_CAPTURE_VERSION.items():
+            for adapter in adapters:
+                if adapter in builtin.EARLY or not early_only:
+                    register(adapter, since)
+        if not early_only and not _complete:
+            draws.watch_random()
+            for adapter in _from_entry_points():
+                register(adapter)
+            _complete = True
+
+
+def register(adapter: Adapter, since: int = 1) -> None:
+    """Installs one adapter, unless it is installed already."""
+    with _lock:
+        if adapter not in _installations:
+            installation = _installations[adapter] = _Installation(adapter, since)
+            for name, function in adapter.patches.items():
+                when_imported(name, partial(_patch, installation, function))
+
+
+def guard_uncaptured() -> None:
+    """Has a replay stop when it uses a library whose adapter stands aside. Call it at its start."""
+    for installation in list(_installations.values()):
+        if installation.problem:
+            _guard(installation)
 
 
 def replay_obstacle() -> str | None:
-    """Why this process must not replay, if it has loaded a framework that could not be patched."""
-    if not _uncaptured:
+    """Why this process must not replay at all: it has a framework whose use it cannot even see."""
+    return _obstacles[0] if _obstacles else None
+
+
+def status_of(adapter: Adapter) -> LibraryStatus | None:
+    """`None` until the adapter is installed and its library imported."""
+    installation = _installations.get(adapter)
+    if installation is None or not installation.in_use:
         return None
-    return (
-        f"this version of {_uncaptured[0]} cannot be captured, so a replay could really run its "
-        "tools. Install a version that the documentation of frameworks lists"
+    version = version_of(adapter.distribution)
+    remedy = (
+        installation.problem
+        and f"Install a version within {adapter.distribution}{adapter.versions}"
+    )
+    return LibraryStatus(
+        adapter.distribution, version, adapter.captures, installation.problem, remedy
     )
 
 
-def is_framework_tool(name: str) -> bool:
-    """Whether this process has a tool of that name in a framework that an adapter captures.
+def loaded_libraries() -> list[LibraryStatus]:
+    """The status of each library that has an adapter and has been imported."""
+    adapters = (adapter for adapter in list(_installations) if adapter is not builtin.PYTHON)
+    return list(filter(None, map(status_of, adapters)))
+
+
+@functools.cache
+def version_of(distribution: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def is_framework_tool(name: str, version: int = CAPTURE_VERSION) -> bool:
+    """Whether this process has a tool of that name which an adapter of that `version` captures.
 
     Tools may be made before any adapter is installed, so it searches the heap for a new name.
     """
-    if name in _framework_tools:
-        return True
-    attributes = {
-        base: attribute
-        for adapter in ADAPTERS
-        for module, class_name, attribute in adapter.tool_classes
-        if (base := getattr(sys.modules.get(module), class_name, None))
-    }
-    for found in live_instances(attributes) if attributes else ():
-        attribute = next(path for base, path in attributes.items() if isinstance(found, base))
-        with suppress(AttributeError):  # It is still being built.
-            _framework_tools.add(attrgetter(attribute)(found))
-    return name in _framework_tools
+    name = _spelled_alike(name)
+    if name not in _framework_tools:
+        classes = dict(_tool_classes())
+        for found in live_instances(classes) if classes else ():
+            path, since = next(how for base, how in classes.items() if isinstance(found, base))
+            with suppress(Exception):  # It is still being built, or has no name.
+                _framework_tools[_spelled_alike(attrgetter(path)(found))] = since
+    return _framework_tools.get(name, version + 1) <= version
 
 
-def _register(adapter: Adapter) -> None:
-    for name, function in adapter.patches.items():
-        when_imported(name, partial(_patch, adapter, function))
+def _spelled_alike(name: str) -> str:
+    """CrewAI shows a model the tool `Look up order` as `look_up_order`."""
+    return name.lower().replace(" ", "_")
 
 
-def _patch(adapter: Adapter, function: str, module: ModuleType) -> None:
+def _tool_classes() -> Iterator[tuple[type, tuple[str, int]]]:
+    for installation in list(_installations.values()):
+        for target in () if installation.problem else installation.adapter.tool_classes:
+            module, _, path = target.partition(":")
+            class_name, _, attribute = path.partition(".")
+            if base := getattr(sys.modules.get(module), "__dict__", {}).get(class_name):
+                yield base, (attribute, installation.since)
+
+
+def _from_entry_points() -> Iterator[Adapter]:
+    from importlib import metadata
+
+    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            if not isinstance(adapter := entry.load(), Adapter):
+                raise TypeError(f"{entry.value} is no Adapter")
+        except Exception as error:
+            _log.warning("The adapter %r cannot be loaded: %s", entry.name, error)
+        else:
+            yield adapter
+
+
+def _patch(
+    installation: _Installation, function: Callable[[ModuleType], None] | str, module: ModuleType
+) -> None:
     # The library's package may be half imported here, so adapters import from it only when called.
+    adapter, is_first = installation.adapter, not installation.in_use
+    installation.in_use = True
+    if installation.problem:
+        return None
     try:
-        getattr(import_module(f"{__package__}.{adapter.module}"), function)(module)
-    except Exception:
-        if adapter.essential:
-            _uncaptured.append(module.__name__)
-        logger = logging.getLogger("replay_engine")
-        logger.exception("This version of %s cannot be captured.", module.__name__)
+        if is_first and not _is_supported(adapter):
+            needed = f"{adapter.distribution}{adapter.versions}"
+            return _stand_aside(installation, f"its adapter needs {needed}")
+        with patch.collecting_undo(installation.undo):
+            (pkgutil.resolve_name(function) if isinstance(function, str) else function)(module)
+    except Exception as error:
+        _log.debug("Patching %s failed.", module.__name__, exc_info=True)
+        why = f"its adapter failed to patch {module.__name__} ({type(error).__name__}: {error})"
+        _stand_aside(installation, why)
+
+
+def _is_supported(adapter: Adapter) -> bool:
+    """A library with no known version, such as a vendored one, is given a try."""
+    if not adapter.versions or (version := version_of(adapter.distribution)) is None:
+        return True
+    from packaging.specifiers import SpecifierSet
+
+    return SpecifierSet(adapter.versions).contains(version, prereleases=True)
+
+
+def _stand_aside(installation: _Installation, why: str) -> None:
+    installation.problem = why
+    while installation.undo:
+        installation.undo.pop()()
+    cost = " Runs that use it cannot be replayed." if installation.adapter.essential else ""
+    _log.warning("%s.%s", _described(installation), cost)
+    if is_replaying():
+        _guard(installation)
+
+
+def _described(installation: _Installation) -> str:
+    name = installation.adapter.distribution
+    return f"{name} {version_of(name) or ''}".rstrip() + f" is not captured: {installation.problem}"
+
+
+def _guard(installation: _Installation) -> None:
+    if installation.guarded or not installation.adapter.essential:
+        return
+    installation.guarded = True
+    why = f"{_described(installation)}. A replay could really run its tools"
+
+    def refuse(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (scope := scope_variable.get()) and unless_replaying(False, True):
+            scope.handler.failed(RefusedError(why))
+        return method(*args, **kwargs)
+
+    def wrap(path: str, module: ModuleType) -> None:
+        owner, _, name = path.rpartition(".")
+        try:
+            patch.wrap(attrgetter(owner)(module) if owner else module, name, refuse)
+        except Exception:
+            _obstacles.append(why)
+
+    for target in installation.adapter.used_through:
+        module, _, path = target.partition(":")
+        when_imported(module, partial(wrap, path))
+    if not installation.adapter.used_through:
+        _obstacles.append(why)

@@ -4,17 +4,22 @@ For each storage method an adapter has a planner: a function that takes the meth
 returns a `StorageAccess`, which says what is recorded and what a replay does instead.
 """
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 from replay_engine.adapters.patch import Around
 from replay_engine.calls import ToolInvocation
-from replay_engine.capture.boundary import current_state, guarded, unless_replaying
-from replay_engine.capture.invocation import PLAIN_CODEC, ResultCodec, ainvoke, invoke
+from replay_engine.capture.boundary import current_state, guarded, in_scope, unless_replaying
+from replay_engine.capture.draws import without_start_up_ids
+from replay_engine.capture.invocation import PLAIN_CODEC, ResultCodec, ainvoke, codec_for, invoke
+from replay_engine.capture.signatures import Signature
 from replay_engine.capture.values.encode import store
 from replay_engine.finalizers import context_value
+from replay_engine.jsontext import with_texts
+from replay_engine.stored import Stored
 
 _T = TypeVar("_T")
 
@@ -38,7 +43,16 @@ class StorageAccess:
     def make(self, real: Callable[[], Any]) -> Any:
         def really() -> Any:
             with context_value(within_storage, True):
-                return unless_replaying(real, self.in_replay)() if self._uses_in_replay else real()
+                return (
+                    unless_replaying(unrecorded, self.in_replay)()
+                    if self._uses_in_replay
+                    else real()
+                )
+
+        def unrecorded() -> Any:
+            # A replay does not make this call, so the HTTP behind it must be no step.
+            with in_scope(None):
+                return real()
 
         step = self.step
         result = invoke(lambda: step, really, self.codec) if step else really()
@@ -50,9 +64,15 @@ class StorageAccess:
         async def in_replay() -> Any:
             return self.in_replay()
 
+        async def unrecorded() -> Any:
+            with in_scope(None):
+                return await real()
+
         async def really() -> Any:
             with context_value(within_storage, True):
-                return await (unless_replaying(real, in_replay) if self._uses_in_replay else real)()
+                return await (
+                    unless_replaying(unrecorded, in_replay) if self._uses_in_replay else real
+                )()
 
         step = self.step
         result = await (ainvoke(lambda: step, really, self.codec) if step else really())
@@ -72,7 +92,52 @@ AccessPlanner: TypeAlias = Callable[..., StorageAccess]
 def value_step(name: str, arguments: Mapping[str, Any], *, live: bool = False) -> ToolInvocation:
     """A recorded value with these arguments, less those that are `None`."""
     given = {key: value for key, value in arguments.items() if value is not None}
-    return ToolInvocation(name, store(given), "value", live=live)
+    stored = store(given)
+    hidden = Stored(with_texts(stored.value, without_start_up_ids), stored.types)
+    return ToolInvocation(name, hidden, "value", live=live)
+
+
+def recorded_read(
+    name: str,
+    *,
+    returns: Callable[[], Any] | None = None,
+    identify: Callable[[Any], Mapping[str, Any]] = lambda _: {},
+    since: int = 1,
+) -> Around:
+    """A wrapper for a method, sync or async, that reads a store. Each call is a value step `name`.
+
+    Its arguments are the method's, and what `identify` gives for `self`, such as a session's id.
+    The result is rebuilt as the method's annotation says, or from the classes that `returns` gives.
+    Leave `since` alone: it is for the adapters that come with replay-engine.
+    """
+
+    def around(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def plan(*args: Any, **kwargs: Any) -> StorageAccess:
+            signature = Signature(method)
+            given = signature.named(signature.bind(args, kwargs), defaults=False)
+            step = replace(value_step(name, {**identify(args[0]), **given}), since=since)
+            return StorageAccess(
+                step, codec_for(returns or (lambda: signature.annotations.get("return")))
+            )
+
+        return planned(plan)(method, *args, **kwargs)
+
+    return around
+
+
+def skipped_write(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A wrapper for a method, sync or async, that writes to a store. A replay gets `None`."""
+    return planned(skipped)(method, *args, **kwargs)
+
+
+def planned(plan: AccessPlanner) -> Around:
+    """A wrapper for a storage method, sync or async."""
+
+    def around(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        how = "amake" if inspect.iscoroutinefunction(method) else "make"
+        return _around(plan, how)(method, *args, **kwargs)
+
+    return around
 
 
 def skipped(*args: Any, **kwargs: Any) -> StorageAccess:

@@ -1,32 +1,48 @@
 """Makes one step of a tool call that a framework performs. All framework adapters share this.
 
-call = FrameworkToolCall(name, lambda: arguments, [user_function])
-result = call.make(lambda: original(**arguments))
+`as_step` wraps the user's function. Where a framework hides that function, describe the call:
+
+    call = FrameworkToolCall(name, lambda: arguments, [user_function])
+    result = call.make(lambda: original(**arguments))
 """
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from replay_engine.calls import Outcome, ToolInvocation
-from replay_engine.capture.boundary import current_scope, in_scope, scope_variable
+from replay_engine.capture.boundary import current_scope, guarded, in_scope, scope_variable
 from replay_engine.capture.invocation import ResultCodec, ainvoke, invoke
-from replay_engine.capture.signatures import is_context, name_of
+from replay_engine.capture.signatures import Signature, is_context, is_frameworks, name_of
 from replay_engine.capture.source import closure_values, innermost
-from replay_engine.capture.tools import ToolSpec, agent_name, already_a_step, tool_spec
+from replay_engine.capture.tool_state import StateWatch, ToolState
+from replay_engine.capture.tools import (
+    GENERIC_METHODS,
+    ToolSpec,
+    agent_name,
+    already_a_step,
+    declared_above,
+    is_async,
+    tool_spec,
+    wrap_as_step,
+)
 from replay_engine.capture.values.decode import annotations_of, is_restorable, restore
 from replay_engine.capture.values.encode import store
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.finalizers import context_value
 from replay_engine.stored import Stored
 
-_FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "pydantic_ai")
 _CALLEE_DEPTH = 3
 """How many calls deep `classes_named_by` looks."""
+
+_answered_tool: ContextVar[str | None] = ContextVar("replay_engine_answered_tool", default=None)
+"""The name of the tool that is running, unless a replay would run it too."""
 
 
 def _unchanged(value: Any) -> Any:
@@ -58,6 +74,12 @@ class FrameworkToolCall:
     """
     internal: bool = False
     """The tool is the framework's own, and touches nothing but the agent's state."""
+    state: Mapping[str, ToolState] = field(default_factory=dict)
+    """What the tool may change, by name. A replay repeats its changes."""
+    since: int = 1
+    """See `ToolInvocation.since`."""
+    named_as_declared: bool = False
+    """A function with `@tool` gives the step its own name, and not the one that the model knows."""
 
     def make(self, execute: Callable[[], Any]) -> Any:
         """Runs `execute` as the step, or returns its recorded result."""
@@ -66,14 +88,21 @@ class FrameworkToolCall:
             with self._inside():
                 return execute()
 
-        return invoke(self._describe, really, self._codec())
+        return execute() if self._is_inner_layer else invoke(self.describe, really, self.codec)
 
     async def amake(self, execute: Callable[[], Awaitable[Any]]) -> Any:
         async def really() -> Any:
             with self._inside():
                 return await execute()
 
-        return await ainvoke(self._describe, really, self._codec())
+        return await (
+            execute() if self._is_inner_layer else ainvoke(self.describe, really, self.codec)
+        )
+
+    @property
+    def _is_inner_layer(self) -> bool:
+        """Whether the step has begun already, as when one framework's tool wraps another's."""
+        return _answered_tool.get() == self.name
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -81,20 +110,25 @@ class FrameworkToolCall:
         for function in self.functions:
             if declared := tool_spec(function):
                 # The name that the model knows, unless `@tool` was given another.
-                renamed = declared.name != name_of(function)
+                renamed = declared.name != name_of(function) or self.named_as_declared
                 return declared if renamed else replace(declared, name=self.name)
+        if declared := declared_above(self.name, self.functions):
+            return declared
         agents = [agent_name(function) is not None for function in self.functions]
         if self.sub_agent or self.internal or (agents and all(agents)):
             return ToolSpec(self.name, effect="none", live=True)
         return ToolSpec(self.name)
 
-    def _describe(self) -> ToolInvocation:
+    def describe(self) -> ToolInvocation:
         given = self.arguments().items()
-        return self.spec.call(
+        call = self.spec.call(
             {k: v for k, v in given if k not in self.spec.omit and not is_context(v)},
             self._body(),
             self._context(),
+            self.name if self.spec.name in GENERIC_METHODS and self.named_as_declared else None,
         )
+        is_declared = any(map(tool_spec, self.functions))
+        return call if is_declared else replace(call, since=self.since)
 
     def _context(self) -> dict[str, Any]:
         omitted = self.spec.omit
@@ -107,20 +141,25 @@ class FrameworkToolCall:
     def _body(self) -> Callable[..., Any] | None:
         """The function that this call runs, unless the framework wrote it."""
         body = innermost(self.functions[self.running]) if self.functions else None
-        return None if module_of(body).partition(".")[0] in _FRAMEWORKS else body
+        return None if is_frameworks(module_of(body)) else body
 
     @contextmanager
     def _inside(self) -> Iterator[None]:
         scope = current_scope() if self.sub_agent else None
         within = scope.of_sub_agent(self.sub_agent or "") if scope else scope_variable.get()
         declared = tuple(filter(None, map(tool_spec, self.functions)))
-        with in_scope(within), context_value(already_a_step, declared):
+        if self.codec.watch:
+            with guarded():
+                self.codec.watch.start()
+        answered = context_value(_answered_tool, None if self.spec.live else self.name)
+        with in_scope(within), context_value(already_a_step, declared), answered:
             yield
 
     def _hints(self) -> list[Any]:
         return [*self.classes(), *classes_named_by(self.functions)]
 
-    def _codec(self) -> ResultCodec[Any]:
+    @cached_property
+    def codec(self) -> ResultCodec[Any]:
         def save(result: Any) -> Outcome:
             stored = store(self.detach(result))
             if not is_restorable(stored, self._hints):
@@ -131,7 +170,82 @@ class FrameworkToolCall:
             stored = outcome.result or Stored()
             return self.attach(restore(stored, self._hints() if stored.types else None))
 
-        return ResultCodec(save, load, lambda raised: restore_error(raised, self._hints()))
+        watch = StateWatch(self.state, self._hints) if self.state and not self.spec.live else None
+        return ResultCodec(save, load, lambda raised: restore_error(raised, self._hints()), watch)
+
+
+def as_step(
+    name: str,
+    function: Callable[..., Any],
+    *,
+    state: Callable[[Mapping[str, Any]], Mapping[str, ToolState]] = lambda _: {},
+    injected: Iterable[str] = (),
+    classes: Callable[[], Iterable[Any]] = tuple,
+    shown: Callable[[Any], Any] = _unchanged,
+    sub_agent: str | None = None,
+    internal: bool = False,
+    since: int = 1,
+) -> Callable[..., Any]:
+    """Wraps a tool's function, of any kind, so that each call is a step that a replay answers.
+
+    `name` is what the model calls the tool. `injected` lists the parameters that the framework
+    fills in, which are not stored. `state` takes the call's arguments, those included, and gives
+    what the tool may change. `classes` gives the framework's classes that a result may hold. A
+    result that still cannot be rebuilt is stored as `shown(result)`, which should be what the model
+    is shown. A tool that only runs a `sub_agent`, or is `internal` to the framework and touches
+    nothing, really runs in a replay. Leave `since` alone: it is for the built-in adapters.
+    """
+
+    def described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> FrameworkToolCall | None:
+        with guarded():
+            signature = _signature_of(function)
+            bound = signature.bind(args, kwargs)
+            states = state({**bound, **kwargs})
+
+            def arguments() -> dict[str, Any]:
+                named = signature.named(bound, defaults=True)
+                return {key: value for key, value in named.items() if key not in injected}
+
+            return FrameworkToolCall(
+                name,
+                arguments,
+                [function],
+                context=lambda: {key: one.get() for key, one in states.items()},
+                classes=classes,
+                shown=shown,
+                sub_agent=sub_agent,
+                internal=internal,
+                state=states,
+                since=since,
+                named_as_declared=True,
+            )
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        execute, step = functools.partial(function, *args, **kwargs), described(args, kwargs)
+        return step.make(execute) if step else execute()
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        execute, step = functools.partial(function, *args, **kwargs), described(args, kwargs)
+        return await (step.amake(execute) if step else execute())
+
+    if not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        return functools.wraps(function)(acall if is_async(function) else call)
+    if tool_spec(function):
+        return function
+
+    def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return (step := described(args, kwargs)) and step.describe
+
+    codec = FrameworkToolCall(name, dict, [function], classes=classes).codec
+    return functools.wraps(function)(wrap_as_step(function, describe, codec))
+
+
+def _signature_of(function: Callable[..., Any]) -> Signature:
+    try:
+        return Signature(function)
+    except ValueError:  # It is built in, and does not say what it takes.
+        return Signature(lambda *args, **kwargs: None)
 
 
 def module_of(function: Any) -> str:

@@ -7,11 +7,13 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from replay_engine.adapters import concurrency
 from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import is_replaying
 
 
 def patch(module: ModuleType) -> None:
+    concurrency.patch_uvloop(module)
     for name, around in (
         ("getaddrinfo", _look_up),
         ("create_connection", _connect),

@@ -55,6 +55,9 @@ class Ticket(Protocol):
         recording have finished. With `may_wait` false, the answer is released regardless.
         """
 
+    async def with_peers(self) -> None:
+        """Once it is `ready`, waits for the steps that finished together with it when recorded."""
+
     def finish(self, outcome: Outcome) -> None:
         """Reports how the real call ended. Only the first report counts. Never blocks."""
 
@@ -240,6 +243,8 @@ async def abegin(call: Call) -> Ticket | None:
         ticket = _begin(call)
     while ticket is not None and not ticket.ready(may_wait=True):
         await sys.modules["asyncio"].sleep(_POLL_SECONDS)
+    if ticket is not None:
+        await ticket.with_peers()
     return ticket
 
 

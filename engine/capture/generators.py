@@ -18,7 +18,8 @@ _T = TypeVar("_T")
 class YieldedItems:
     """The items that a generator has yielded, each stored at the moment of its yield."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Callable[[object], Stored] = store) -> None:
+        self._snapshot = snapshot
         self._values: list[Any] = []
         self._types: dict[str, str] = {}
         self._size = 0
@@ -32,7 +33,7 @@ class YieldedItems:
     def add(self, item: object) -> None:
         if self._size > MAX_VALUE_BYTES:
             return
-        stored = store(item)
+        stored = self._snapshot(item)
         self._size += len(dumps(stored.value))
         if self._size > MAX_VALUE_BYTES:
             self._values, self._types = [], {"": f"{OPAQUE}a stream {TOO_LARGE}"}

@@ -25,6 +25,7 @@ from replay_engine.capture.boundary import (
     on_event_loop,
 )
 from replay_engine.capture.surroundings import note_changes
+from replay_engine.capture.tool_state import StateWatch
 from replay_engine.capture.tracked_state import apply_state, changed_state
 from replay_engine.capture.values.decode import UnfaithfulError, restore
 from replay_engine.capture.values.encode import store, store_error
@@ -51,6 +52,8 @@ class ResultCodec(Generic[_T]):
     save: Callable[[_T], Outcome] = _as_outcome
     load: Callable[[Outcome], _T] = _from_outcome
     load_error: Callable[[Raised], BaseException] = restore_error
+    watch: StateWatch | None = None
+    """Follows the state that a framework gives the tool."""
 
 
 PLAIN_CODEC: ResultCodec[Any] = ResultCodec()
@@ -78,20 +81,20 @@ def invoke(
         if ticket.answer.result and AWAITED in ticket.answer.result.types:
             return cast(_T, _awaited(ticket, call, None, codec))
         if ticket.answer.status == "abandoned":
-            time.sleep(0 if on_event_loop() else _abandoned_call_wait(ticket.answer))
+            time.sleep(0 if on_event_loop() else abandoned_call_wait(ticket.answer))
             _stop_at_unfinished_call(ticket)
         return replay_answer(ticket, ticket.answer, codec)
     try:
         with executing(ticket):
             result = execute()
     except BaseException as error:
-        report_outcome(ticket, call, partial(failure_outcome, error))
+        report_outcome(ticket, call, partial(failure_outcome, error), codec.watch)
         raise
     if isinstance(result, CoroutineType):
         # A plain decorator around a coroutine function: the call has yet to happen.
         ticket.if_unfinished(lambda: _marked_awaitable(Outcome("abandoned")))
         return cast(_T, _awaited(ticket, call, lambda: result, codec, _marked_awaitable))
-    report_outcome(ticket, call, lambda: codec.save(result))
+    report_outcome(ticket, call, lambda: codec.save(result), codec.watch)
     return result
 
 
@@ -120,7 +123,7 @@ async def _awaited(
         if ticket.answer.status == "abandoned":
             import asyncio
 
-            await asyncio.sleep(_abandoned_call_wait(ticket.answer))
+            await asyncio.sleep(abandoned_call_wait(ticket.answer))
             _stop_at_unfinished_call(ticket)
         return replay_answer(ticket, ticket.answer, codec)
     assert execute is not None
@@ -129,9 +132,9 @@ async def _awaited(
             result = await execute()
     except BaseException as error:
         raised = error
-        report_outcome(ticket, call, lambda: marked(failure_outcome(raised)))
+        report_outcome(ticket, call, lambda: marked(failure_outcome(raised)), codec.watch)
         raise
-    report_outcome(ticket, call, lambda: marked(codec.save(result)))
+    report_outcome(ticket, call, lambda: marked(codec.save(result)), codec.watch)
     return result
 
 
@@ -149,7 +152,9 @@ def describe_call(describe: Callable[[], Call]) -> Call | None:
     return None
 
 
-def report_outcome(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -> None:
+def report_outcome(
+    ticket: Ticket, call: Call, outcome: Callable[[], Outcome], watch: StateWatch | None = None
+) -> None:
     """Reports how a real call ended, together with the tracked state that it changed."""
     if (scope := current_scope()) is None:
         return
@@ -159,8 +164,9 @@ def report_outcome(ticket: Ticket, call: Call, outcome: Callable[[], Outcome]) -
         is_tool = isinstance(call, ToolInvocation) and call.kind == "tool"
         if isinstance(call, ToolInvocation) and not call.live:
             note_changes(scope.state, ticket.index, call)
-        if is_tool and not scope.executing and not collecting() and (state := changed_state(scope)):
-            ended = replace(ended, state=state)
+        if is_tool and not scope.executing and not collecting():
+            if state := changed_state(scope) | (watch.changes() if watch else {}):
+                ended = replace(ended, state=state)
     except Exception as error:
         scope.handler.failed(error)
     else:
@@ -178,6 +184,8 @@ def replay_answer(ticket: Ticket, answer: Outcome, codec: ResultCodec[_T]) -> _T
     """Applies the recorded changes of tracked state, then returns or raises the recorded answer."""
     try:
         if answer.state and (scope := current_scope()):
+            if codec.watch:
+                codec.watch.apply(answer.state)
             apply_state(scope, answer.state)
         if answer.error is None:
             return codec.load(answer)
@@ -186,7 +194,7 @@ def replay_answer(ticket: Ticket, answer: Outcome, codec: ResultCodec[_T]) -> _T
     raise codec.load_error(answer.error)
 
 
-def _abandoned_call_wait(answer: Outcome) -> float:
+def abandoned_call_wait(answer: Outcome) -> float:
     """Seconds to hold a call that the recorded agent gave up on, so that the candidate can too."""
     return min(2 * (answer.duration_us or 0) / 1e6 + 1, 120)
 

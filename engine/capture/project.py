@@ -42,6 +42,11 @@ def has_plain_function(name: str, arguments: Collection[str]) -> bool:
     return False
 
 
+def defines_function(qualname: str) -> bool:
+    """Whether the user has a function or method of this name, or one that it lies in."""
+    return any(_functions_named(qualname.partition(".<")[0].rpartition(".")[2]))
+
+
 def module_namespaces() -> Iterator[dict[str, Any]]:
     """The global variables of each of the user's modules."""
     for name, module in list(sys.modules.items()):

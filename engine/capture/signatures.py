@@ -17,8 +17,10 @@ UNBOUND = "*args"
 
 # What frameworks inject beside a tool's real arguments, as (package, class or base class).
 _CONTEXTS = {
+    ("agent_framework", "FunctionInvocationContext"),
     ("agents", "RunContextWrapper"),
     ("fastmcp", "Context"),
+    ("google", "ReadonlyContext"),
     ("langchain_core", "BaseCallbackManager"),
     ("langchain_core", "BaseRunManager"),
     ("langgraph", "BaseStore"),
@@ -26,7 +28,15 @@ _CONTEXTS = {
     ("langgraph", "ToolRuntime"),
     ("mcp", "Context"),
     ("pydantic_ai", "RunContext"),
+    ("strands", "Agent"),
+    ("strands", "ToolContext"),
+    ("workflows", "Context"),
 }
+FRAMEWORKS = (
+    *("agent_framework", "agents", "crewai", "dspy", "google.adk", "langchain", "langchain_core"),
+    *("langgraph", "llama_index", "pydantic_ai", "smolagents", "strands"),
+)
+"""The packages whose tools an adapter of ours captures."""
 _CONTEXT_DATA = ("context", "deps", "configurable", "state")
 
 
@@ -36,6 +46,11 @@ def is_context(value: object) -> bool:
     return kind.__module__ != "builtins" and any(
         (base.__module__.partition(".")[0], base.__name__) in _CONTEXTS for base in kind.__mro__
     )
+
+
+def is_frameworks(module: str) -> bool:
+    """Whether the module of this name belongs to one of the `FRAMEWORKS`."""
+    return any(f"{module}.".startswith(f"{package}.") for package in FRAMEWORKS)
 
 
 def context_data(injected: Iterable[Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from replay_engine.stored import Stored, abridged
 
 ContextPath: TypeAlias = tuple[str, ...]
 
-_SCALARS = (str, int, float, type(None), Decimal, Enum, UUID, PurePath, dt.date, dt.time)
+SCALARS = (str, int, float, type(None), Decimal, Enum, UUID, PurePath, dt.date, dt.time)
 _FRAMEWORK_KEY = re.compile(r"__|checkpoint_|langgraph_|(thread|run|task|assistant)_id$|messages$")
 _HIDDEN = object()
 _MAX_DEPTH, _MAX_LEAVES, _MAX_MARKS = 6, 500, 4096
@@ -139,8 +139,8 @@ def _members(value: Any, *, is_root: bool) -> Iterator[tuple[str, Any]]:
 
 def _is_leaf(value: Any) -> bool:
     if type(value) in (list, tuple, set, frozenset):
-        return len(value) <= _MAX_LEAVES and all(issubclass(type(v), _SCALARS) for v in value)
-    return issubclass(type(value), _SCALARS)
+        return len(value) <= _MAX_LEAVES and all(issubclass(type(v), SCALARS) for v in value)
+    return issubclass(type(value), SCALARS)
 
 
 def _without_secrets(value: Any) -> Any:

@@ -28,7 +28,8 @@ from replay_engine.capture.invocation import (
     replay_answer,
     report_outcome,
 )
-from replay_engine.capture.signatures import Signature, as_names, name_of
+from replay_engine.capture.project import is_users_class
+from replay_engine.capture.signatures import Signature, as_names, is_frameworks, name_of
 from replay_engine.capture.values.decode import annotations_of
 from replay_engine.capture.values.encode import store_arguments
 from replay_engine.errors import UsageError
@@ -80,7 +81,9 @@ class ToolSpec:
 _declared_tools: dict[str, ToolSpec] = {}
 _functions_by_name: dict[str, set[str]] = {}
 """For each tool that is named after its function, where functions of that name are defined."""
-_GENERIC_METHODS = ("forward", "_run", "_arun", "run", "arun", "__call__", "call", "execute")
+_declared_above: dict[str, ToolSpec] = {}
+"""For each `@tool` that stands above a framework's decorator, by the name that the model knows."""
+GENERIC_METHODS = ("forward", "_run", "_arun", "run", "arun", "__call__", "call", "execute")
 
 already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_step", default=())
 """The `@tool` functions whose step a framework's adapter has begun. They must not begin a second.
@@ -101,6 +104,14 @@ def namesake_of(name: str, function: object) -> str | None:
 def _place(function: object) -> str:
     qualname = getattr(function, "__qualname__", "").rpartition("<locals>.")[2]
     return f"{getattr(function, '__module__', '')}:{qualname}"
+
+
+def declared_above(name: str, functions: Iterable[object]) -> ToolSpec | None:
+    """What `@tool` declared about a framework's tool that never calls our wrapper."""
+    spec = _declared_tools.get(name)
+    if spec and any(_place(one) in _functions_by_name.get(name, ()) for one in functions):
+        return spec  # The framework's decorator kept the function, and returned it as it was.
+    return _declared_above.get(name)
 
 
 def tool_spec(function: object) -> ToolSpec | None:
@@ -144,7 +155,34 @@ def tool(
             _functions_by_name.setdefault(spec.name, set()).add(_place(target))
         return _wrap_tool(target, spec, spec.omit)
 
-    return decorator(wrap, function)
+    def decorate(target: Any) -> Any:
+        if (known_as := _framework_tool_name(target)) is None:
+            return decorator(wrap, target)
+        # A wrapper would be no tool to the framework. Its adapter makes the step instead.
+        if live:
+            raise UsageError(f"Put @tool(live=True) below the framework's decorator of {known_as}.")
+        spec = ToolSpec(name or known_as, "tool", effect, as_names(ignore), live, as_names(omit))
+        _declared_tools[spec.name] = _declared_above[known_as] = spec
+        return target
+
+    return decorate if function is None else decorate(function)
+
+
+def _framework_tool_name(target: object) -> str | None:
+    """The tool's name, if a framework's decorator has made a tool object of the function."""
+    kinds = [kind for kind in type(target).__mro__ if "Tool" in kind.__name__]
+    kinds = [kind for kind in kinds if not is_users_class(kind)]
+    holders = (target, getattr(target, "metadata", None)) if kinds else ()
+    names = (getattr(holder, name, None) for holder in holders for name in ("name", "tool_name"))
+    if (name := next((one for one in names if isinstance(one, str)), None)) is None:
+        return None
+    if not any(is_frameworks(kind.__module__) for kind in kinds):
+        package = kinds[0].__module__.partition(".")[0]
+        raise UsageError(
+            f"@tool stands above a decorator of {package}, and would hide the tool {name} from it. "
+            "Swap the two: put @tool directly on the function."
+        )
+    return name
 
 
 @overload
@@ -237,7 +275,7 @@ def _wrap_tool(
 
     def invocation(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         bound, owner = signature.bind(args, kwargs), None
-        if spec.name in _GENERIC_METHODS and args:
+        if spec.name in GENERIC_METHODS and args:
             owner = inspect.getattr_static(args[0], "name", None)
         # Defaults are stored too, or a changed one would go unseen.
         named = signature.named(bound, defaults=True)
@@ -245,14 +283,20 @@ def _wrap_tool(
         return spec.call(named, function, context, owner if isinstance(owner, str) else None)
 
     codec = codec_for(lambda: signature.annotations.get("return"))
-    if inspect.isgeneratorfunction(function):
-        wrapper = _wrap_generator(function, describe, codec)
-    elif inspect.isasyncgenfunction(function):
-        wrapper = _wrap_async_generator(function, describe, codec)
-    else:
-        wrapper = _wrap_function(function, describe, codec)
+    wrapper = wrap_as_step(function, describe, codec)
     vars(wrapper)["__replay_engine_tool__"] = spec
     return wrapper
+
+
+def wrap_as_step(
+    function: Callable[..., Any], describe: Describe, codec: ResultCodec[Any]
+) -> Callable[..., Any]:
+    """A function of the same kind, plain, async or generator, whose calls cross the boundary."""
+    if inspect.isgeneratorfunction(function):
+        return _wrap_generator(function, describe, codec)
+    if inspect.isasyncgenfunction(function):
+        return _wrap_async_generator(function, describe, codec)
+    return _wrap_function(function, describe, codec)
 
 
 def _wrap_function(

@@ -38,6 +38,7 @@ class BuiltinWrapper:
     def __init__(self, wrapped: Any) -> None:
         self.original: Any = wrapped.original if isinstance(wrapped, BuiltinWrapper) else wrapped
         functools.update_wrapper(self, self.original)
+        self.reference = f"{self.original.__module__}:{self.original.__name__}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.original(*args, **kwargs)
@@ -49,7 +50,7 @@ class BuiltinWrapper:
         return hash(self.original)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (f"{self.original.__module__}:{self.original.__name__}",)
+        return pkgutil.resolve_name, (self.reference,)
 
 
 def name_digest(path: str) -> str:

@@ -1,6 +1,5 @@
 """The settings of one comparison, and each call of the two runs in the form that is compared."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -12,12 +11,11 @@ from replay_engine.jsontext import Json
 from replay_engine.options import ReplayOptions
 from replay_engine.providers.neutral import Reply, ToolCall
 from replay_engine.rules import Rules
+from replay_engine.runs.issued import mask_of, provider_ids
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep, took_effect
 from replay_engine.schemas import Effect
 from replay_engine.stored import Stored
-
-UUID_PATTERN = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 
 class DiffContext:
@@ -41,7 +39,8 @@ class DiffContext:
         self.level: Compare = compare or self.options.level
         known = (self.options.rules, recorded.rules, candidate.rules)
         self.rules = next((rules for rules in known if rules != Rules()), Rules())
-        if pattern := issued_pattern(recorded, candidate):
+        same_answers = self.is_replay and self.options.mode != "live"
+        if pattern := issued_pattern(recorded, candidate, by_providers=not same_answers):
             self.rules = replace(self.rules, mask=(pattern, *self.rules.mask))
         self._effects: dict[str, Effect] = {}
         self._ignore: dict[str, tuple[str, ...]] = {}
@@ -132,15 +131,15 @@ def lost_parts(stored: Stored, compared: Json) -> tuple[str, ...]:
     )
 
 
-def issued_pattern(*runs: Run) -> str:
-    """A mask for the ids that a framework generated in these runs. See `RunDetails.issued`."""
+def issued_pattern(*runs: Run, by_providers: bool = False) -> str:
+    """A mask for the ids that a framework generated in these runs, and perhaps their providers."""
     issued = {text for run in runs for text in run.typed_details.issued}
+    issued.update(*map(provider_ids, runs if by_providers else ()))
     if not issued:
         return ""
     # Only ids that occur are kept: a long run issues thousands, and each slows all masking.
     shown = "".join(map(_texts, runs))
-    found = sorted(text for text in issued if text.removesuffix("*") in shown)
-    return "|".join(re.escape(text).replace(r"\*", UUID_PATTERN) for text in found)
+    return mask_of(text for text in issued if text.removesuffix("*") in shown)
 
 
 def _texts(run: Run) -> str:

@@ -17,6 +17,7 @@ from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep, Step, ToolStep
 
 _MAX_LATE_ITEMS = 8
+_METADATA = ("response_metadata", "usage_metadata")
 
 
 def compare_inputs(recorded: Run, candidate: Run, context: DiffContext) -> list[Difference]:
@@ -52,7 +53,8 @@ def compare_endings(
     if old is not None and new is not None and not lost:
         found = comparer.compare(old, new, at, final=True)
     else:
-        found = comparer.compare_structured(recorded.output, output, at, lost)
+        one, other = (side if context.exact else _said(side) for side in (recorded.output, output))
+        found = comparer.compare_structured(one, other, at, lost)
     if found or recorded.origin or candidate.origin:
         return found
     compared = without_ignored(recorded.output, context.rules.ignore)
@@ -75,6 +77,15 @@ def _statuses(recorded: Run, candidate: Run, step: int, context: DiffContext) ->
     other_error = (old and old.type) != (new and new.type)
     counts = context.exact or other_error
     return [replace(at, counts=counts, recorded=f"failed: {old}", candidate=f"failed: {new}")]
+
+
+def _said(output: Json) -> Json:
+    """The output without what LangChain's messages hold of a provider's token counts."""
+    if isinstance(output, list):
+        return [_said(item) for item in output]
+    if not isinstance(output, dict):
+        return output
+    return {key: _said(member) for key, member in output.items() if key not in _METADATA}
 
 
 def _text_of(output: Json, last: ModelStep | None) -> str | None:

@@ -13,10 +13,12 @@ from replay_engine.diffing.json_diff import ABSENT, Change, json_diff
 from replay_engine.diffing.text import changed_lines
 from replay_engine.jsontext import Json, dumps
 from replay_engine.providers.neutral import Prompt, ToolCall
+from replay_engine.providers.order import reordered_list
 from replay_engine.rules import Rules
 from replay_engine.runs.steps import ModelStep
 
 _SYSTEM_ROLES = ("system", "developer")
+_REORDERED = "Only the order differs, as it does when a list is made from a set."
 
 
 class _Edit(NamedTuple):
@@ -72,7 +74,8 @@ class RequestDiff:
             if self._last_edit and self._last_edit.applies_to(*bodies) and not rerouted:
                 return
             self._last_edit = _Edit.between(*bodies)
-        old, new = whole_old, whole_new = _bodies(recorded, candidate)
+        whole_old, as_sent = _bodies(recorded, candidate)
+        old, new = whole_old, whole_new = whole_old, providers.in_order_of(whole_old, as_sent)
         if not sent and self.unseen is None and (rerouted or any(json_diff(old, new, rules))):
             self.unseen = recorded.index
         if off_track:
@@ -108,6 +111,13 @@ class RequestDiff:
             else:
                 prompts = recorded.prompt, candidate.prompt
             self.changes |= dict.fromkeys(_describe_changes(*prompts, self._context))
+        if _REORDERED not in self._listed and (found := reordered_list(whole_old, as_sent)):
+            self._listed.add(_REORDERED)
+            where, before, after = found
+            listed = Difference(recorded.index, "request_changed", False, before, after, path=where)
+            self.differences.append(
+                replace(listed, candidate_step=candidate.index, detail=_REORDERED)
+            )
 
 
 def _route_change(recorded: ModelStep, candidate: ModelStep) -> list[Change]:

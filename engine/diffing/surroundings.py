@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from replay_engine.diffing.align import Alignment
-from replay_engine.diffing.context import UUID_PATTERN, DiffContext
+from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.headlines import dotted
 from replay_engine.diffing.json_diff import ABSENT, Change, is_within, without_ignored
 from replay_engine.diffing.untested import edited_tools
-from replay_engine.jsontext import Json, pointer
+from replay_engine.jsontext import UUID_PATTERN, Json, pointer
 from replay_engine.runs.details import ActedOn
 from replay_engine.runs.steps import ModelStep, ToolStep
 from replay_engine.stored import ABRIDGED

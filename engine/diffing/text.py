@@ -12,7 +12,6 @@ from replay_engine.diffing.differences import Difference, UnjudgedReason
 from replay_engine.diffing.json_diff import without_ignored
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Reply
-from replay_engine.rules import Rules
 from replay_engine.runs.code import code_in
 
 Judge: TypeAlias = Callable[[str, str], bool]
@@ -38,17 +37,6 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
-
-# Users copy these patterns into their settings. Each comes before any pattern that it contains.
-_VOLATILE = {
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}": "an id",
-    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*": "a date",
-    r"\d{4}-\d\d-\d\d": "a date",
-    r"\b\d{1,2}/\d{1,2}/\d{4}\b": "a date",
-    r"\b(?:[A-Z][a-z]+day, )?[A-Z][a-z]{2,8} \d{1,2}, \d{4}\b": "a date",
-    r"\b\d\d:\d\d:\d\d\b": "a time",
-    r"\b[0-9a-f]{12,}\b": "an id",
-}
 
 
 class TextComparer:
@@ -216,23 +204,6 @@ def structured(text: str) -> Json:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def mask_suggestion(recorded: str, candidate: str) -> str | None:
-    """A `mask` setting to suggest, if the texts differ only in dates and ids."""
-    needed = {}
-    for pattern, what in _VOLATILE.items():
-        if re.findall(pattern, recorded) != re.findall(pattern, candidate):
-            needed[pattern] = what
-        recorded, candidate = map(Rules(mask=(pattern,)).masked, (recorded, candidate))
-    if not needed or recorded != candidate:
-        return None
-    kinds = " or ".join(dict.fromkeys(needed.values()))
-    patterns = ", ".join(f"'{pattern}'" for pattern in needed)
-    return (
-        f"Only {kinds} differs. If that does not matter, set mask = [{patterns}] "
-        "in [tool.replay-engine]."
-    )
 
 
 def _tokens(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from replay_engine import clock
 from replay_engine.choices import Compare
 from replay_engine.diffing.align import Alignment
+from replay_engine.diffing.causes import likely_causes
 from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.cost import control_spending, spending
@@ -18,13 +19,15 @@ from replay_engine.diffing.extras import untested_of, with_extras
 from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.diffing.samples import SampleLabels, ok_samples
-from replay_engine.diffing.text import Judge, mask_suggestion
+from replay_engine.diffing.text import Judge
 from replay_engine.diffing.untested import find_untested
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import ReplayOptions, ReplayPlan
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Run
 from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
+from replay_engine.stored import Stored
 
 MAX_SHOWN_BYTES = 16 << 10
 
@@ -80,6 +83,7 @@ def diff_runs(
     """
     if compare not in (None, *get_args(Compare)):
         raise UsageError(f"compare must be exact, decisions or effects, not {compare!r}.")
+    recorded = _with_chosen_output(recorded, candidate)
     context = DiffContext(recorded, candidate, compare, options)
     comparison = compare_runs(context, judge)
     plan = candidate.plan or ReplayPlan(replay_id="")
@@ -104,7 +108,7 @@ def diff_runs(
         model_judged=any(one.model_judged for one in divergences),
         samples=dumps(comparison.labels) if context.options.repeat else None,
         changes=_limited([*comparison.changes, *revisions, *_versions(recorded, candidate)]),
-        notes=_limited([*_mask_suggestions(comparison.differences, context), *candidate.notes]),
+        notes=_limited([*likely_causes(comparison, context), *candidate.notes]),
         agent=plan.agent,
         mode=context.options.mode,
         compare=context.level,
@@ -133,6 +137,17 @@ def plan_of(verdict: Verdict) -> ReplayPlan:
 def labels_of(verdict: Verdict) -> list[SampleLabels]:
     """A verdict's `samples`, parsed. Empty unless the replay used `--repeat`."""
     return list(json.loads(verdict.samples or "[]"))
+
+
+def _with_chosen_output(recorded: Run, candidate: Run) -> Run:
+    """The recording as if it had been made with the candidate's `@agent(output=)`."""
+    chosen = candidate.typed_details.baseline_output
+    if chosen is None or recorded.ended is None or candidate.baseline_id != recorded.id:
+        return recorded
+    output = Stored.from_json(chosen)
+    details = RunDetails.parse(recorded.ended.details).model_copy(update={"yielded_at": ()})
+    changes = {"payload": dumps(output.value), "types": output.types, "details": details.dumps()}
+    return replace(recorded, ended=recorded.ended.model_copy(update=changes))
 
 
 def _verdict(
@@ -220,16 +235,6 @@ def _versions(recorded: Run, candidate: Run) -> Iterator[str]:
             yield f"{name}: {before[name]} → {after[name]}"
     if recorded.commit and candidate.commit and recorded.commit != candidate.commit:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
-
-
-def _mask_suggestions(differences: Sequence[Difference], context: DiffContext) -> Iterator[str]:
-    for difference in differences[:_MAX_NOTES]:
-        old, new = difference.recorded, difference.candidate
-        # If a real model answered, a different date may be a different decision, not noise.
-        model_asked = not context.is_replay or context.options.mode != "offline"
-        decided = model_asked and difference.type != "request_changed"
-        if isinstance(old, str) and isinstance(new, str) and not decided:
-            yield from filter(None, [mask_suggestion(old, new)])
 
 
 def _plan_details(plan: ReplayPlan | None) -> dict[str, Json]:

@@ -56,6 +56,12 @@ CHECKS = {
         "Runs have no steps, so there is nothing to compare.",
         "Mark tools with @tool, and a model that is not called over HTTP with @model.",
     ),
+    "no-model-calls": Check(
+        "advice",
+        "No run has a model call, so the agent's model is probably not captured.",
+        "Run `replay-engine doctor --agent module:function`. Mark a model that is not called over "
+        "HTTP with @model.",
+    ),
     "no-content": Check(
         "fault",
         "Imported runs lack prompts, answers or arguments, so those steps cannot be compared.",

@@ -52,6 +52,7 @@ class Examination:
         self._by_check: dict[str, _Occurrences] = defaultdict(_Occurrences)
         self._revisions: dict[str, set[str]] = defaultdict(set)
         self._recorded_tools: set[str] = set()
+        self._has_model_call = False
         self._unrecorded: dict[frozenset[str], _Occurrences] = defaultdict(_Occurrences)
 
     def add(self, run: Run) -> None:
@@ -67,6 +68,7 @@ class Examination:
         for check, details in hits.items():
             self._by_check[check].add(run.id, details)
         for step in run.steps:
+            self._has_model_call |= isinstance(step, ModelStep)
             if isinstance(step, ToolStep):
                 self._recorded_tools.add(step.name)
             elif isinstance(step, ModelStep) and step.model and step.revision:
@@ -86,6 +88,8 @@ class Examination:
             found.append(Finding.of("mixed-revisions", *mixed))
         if "failed" in self._statuses and "ok" not in self._statuses:
             found.append(Finding.of("only-failures"))
+        if self._recorded_tools and not self._has_model_call:
+            found.append(Finding.of("no-model-calls"))
         if self.runs == 1:
             found.append(Finding.of("single-run"))
         return sorted(found, key=lambda finding: list(CHECKS).index(finding.check))

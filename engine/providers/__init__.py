@@ -17,6 +17,7 @@ from replay_engine.providers.formats import (
     CONVERSATION,
     comparable,
     has_ended,
+    issued_ids,
     other_settings,
     prompt_of,
     read_prompt,
@@ -25,6 +26,7 @@ from replay_engine.providers.formats import (
     recognise,
     route,
 )
+from replay_engine.providers.order import in_order_of
 from replay_engine.providers.resend import adapted, addressed, rewrite
 
 __all__ = [
@@ -36,6 +38,8 @@ __all__ = [
     "clean_url",
     "comparable",
     "has_ended",
+    "in_order_of",
+    "issued_ids",
     "kept_headers",
     "other_settings",
     "prompt_of",

@@ -71,6 +71,7 @@ class Endpoint:
     key_header: str = "authorization"
     """The key is sent as it is, or in `authorization` as a bearer token."""
     headers: Mapping[str, str] = field(default_factory=dict)
+    needs_key: bool = True
 
 
 class WireFormat(ABC):

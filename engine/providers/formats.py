@@ -1,5 +1,6 @@
 """The table of wire formats, and the functions that read a call in any of them."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 
@@ -14,6 +15,7 @@ from replay_engine.providers.embeddings import Embeddings
 from replay_engine.providers.frames import read_documents
 from replay_engine.providers.gemini import Gemini
 from replay_engine.providers.neutral import Prompt, Reply
+from replay_engine.providers.ollama import Ollama
 from replay_engine.providers.openai_chat import Local, OpenAIChat
 from replay_engine.providers.openai_responses import POLL, OpenAIResponses
 
@@ -23,6 +25,7 @@ FORMATS: dict[str, base.WireFormat] = {
     "anthropic": Anthropic(),
     "gemini": Gemini(),
     "bedrock": Bedrock(),
+    "ollama": Ollama(),
     "embeddings": Embeddings(),
     "local": Local(),
 }
@@ -31,6 +34,12 @@ CONVERSATION = tuple(dict.fromkeys(wire.conversation for wire in FORMATS.values(
 """The members of a request in which one format or another holds the messages."""
 
 _IN_PROMPT = {"model", "tools", *CONVERSATION}.union(*(w.prompt_members for w in FORMATS.values()))
+_ID_KEYS = {"id", "call_id", "item_id", "toolUseId", "responseId", "system_fingerprint"}
+_ID_HEADER = re.compile("request-?id$")
+# Where a model writes ids of the user's, and where a provider repeats the request.
+_NOT_THE_PROVIDERS = {"input", "args", "arguments", "json", "metadata", "tools", "prompt", "text"}
+# A word or a number could be in other text by chance.
+_LIKE_AN_ID = re.compile(r"(?=.*[A-Za-z])(?=.*\d|.{16})[\w.:-]{6,200}", re.ASCII)
 
 
 def wire_format(provider: str) -> base.WireFormat:
@@ -131,6 +140,19 @@ def comparable(provider: str, body: Json) -> Json:
     """The request with its call ids numbered, and parallel results in the order called."""
     wire = FORMATS.get(provider)
     return wire.comparable(body) if wire and isinstance(body, dict) else body
+
+
+def issued_ids(response: Response) -> set[str]:
+    """The ids that a provider gave to a response, and to the calls and items in it."""
+    found = {value for name, value in response.headers.items() if _ID_HEADER.search(name)}
+    nodes: list[Json] = list(read_documents(response.body).items)
+    for node in nodes:
+        if isinstance(node, list):
+            nodes += (item for item in node if isinstance(item, dict))
+        elif isinstance(node, dict):
+            found.update(tj.as_str(node[key]) for key in _ID_KEYS & node.keys())
+            nodes += (member for key, member in node.items() if key not in _NOT_THE_PROVIDERS)
+    return set(filter(_LIKE_AN_ID.fullmatch, found))
 
 
 @lru_cache(maxsize=64)

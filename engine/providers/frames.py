@@ -1,7 +1,7 @@
 """Splits a response body into its JSON documents, and puts changed documents back.
 
-A body is plain JSON, server-sent events, or AWS's binary event stream. The bytes tell which,
-because proxies and vendors drop or garble the content type.
+A body is plain JSON, JSON lines, server-sent events, or AWS's binary event stream. The bytes tell
+which, because proxies and vendors drop or garble the content type.
 """
 
 import base64
@@ -16,12 +16,13 @@ from typing import Literal, NamedTuple, TypeAlias
 from replay_engine.jsontext import dumps
 from replay_engine.providers.tolerant_json import Object, as_dict, as_dicts, as_str, at, parse
 
-Framing: TypeAlias = Literal["json", "sse", "aws"]
+Framing: TypeAlias = Literal["json", "lines", "sse", "aws"]
 Frame: TypeAlias = tuple[int, int, bytes, bytes]
 """A document's start and end in the body, its event's name, and its text with no framing."""
 
 _BOM = b"\xef\xbb\xbf"
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{\"]")
+_NEXT_LINE = re.compile(rb"\{[^\n]*\}\r?\n\{")
 _TORN = b":torn"
 """The name given to an AWS frame that was cut off."""
 _PRELUDE = struct.Struct(">III")
@@ -41,6 +42,8 @@ def read_documents(body: bytes) -> Documents:
     framing = framing_of(body)
     if framing == "aws":
         return Documents(list(_aws_events(body)), streamed=True)
+    if framing == "lines":
+        return Documents(as_dicts(list(map(parse, body.splitlines()))), streamed=True)
     if framing == "json":
         # Gemini streams a JSON array unless it is asked for server-sent events.
         value = parse(body)
@@ -57,13 +60,17 @@ def read_documents(body: bytes) -> Documents:
 
 
 def framing_of(body: bytes) -> Framing:
-    """Text that is none of the three, such as an error page, counts as a stream with no events."""
-    return "json" if _JSON_START.match(body) else "aws" if _aws_length(body, 0) else "sse"
+    """Text that is none of these, such as an error page, counts as a stream with no events."""
+    if _JSON_START.match(body):
+        return "lines" if b"\n{" in body and _NEXT_LINE.match(body) else "json"
+    return "aws" if _aws_length(body, 0) else "sse"
 
 
 def split_frames(body: bytes, framing: Framing) -> list[Frame]:
     if framing == "json":
         return [(0, len(body), b"", body)]
+    if framing == "lines":
+        return [(*line.span(), b"", line[0]) for line in re.finditer(rb"[^\r\n]+", body)]
     return list(_sse_frames(body) if framing == "sse" else _aws_frames(body))
 
 
@@ -74,7 +81,7 @@ def encode_frame(body: bytes, framing: Framing, frame: Frame, payload: bytes) ->
         # Another field, or a comment, may lie between two `data` lines of one event.
         others = [line for line in body[start:end].splitlines()[1:] if line[:5] != b"data:"]
         return b"\n".join([payload.replace(b"\n", b"\ndata: "), *others])
-    if framing == "json" or name == _TORN:
+    if framing != "aws" or name == _TORN:
         return payload
     block = _aws_header_block(body, start)
     if name == b"chunk":

@@ -99,6 +99,8 @@ def addressed(
     """
     api = _endpoint(provider, split_url(request.url)[1])
     users_url = base_url or _first_set(environ, (api.base_url_variable,))
+    if users_url and "://" not in users_url:
+        users_url = f"http://{users_url}"  # as OLLAMA_HOST is written
     region = _region(request.url, environ)
     base_url = users_url or api.base_url.format(region=region)
     request = replace(request, url=clean_url(request.url))
@@ -117,7 +119,7 @@ def addressed(
     on_aws = api is Bedrock.api
     if on_aws and all(environ.get(name) for name in _AWS_KEYS):
         return _sign_for_aws(request, region, environ)
-    if not users_url:
+    if not users_url and api.needs_key:
         names = " or ".join((*api.key_variables, *([" and ".join(_AWS_KEYS)] if on_aws else [])))
         raise UsageError(f"A live call to {base_url} needs a key. Set {names}.")
     return request

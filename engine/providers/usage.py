@@ -12,7 +12,7 @@ _SPELLINGS = {
     "input": """prompt_tokens input_tokens promptTokens inputTokens prompt promptTokenCount
         prompt_token_count inputTextTokenCount prompt_eval_count""",
     "output": """completion_tokens output_tokens completionTokens outputTokens completion
-        candidatesTokenCount candidates_token_count""",
+        candidatesTokenCount candidates_token_count eval_count""",
     "cache_read": """cached_tokens cache_read prompt_cache_hit_tokens cache_read_input_tokens
         cacheReadInputTokens cachedContentTokenCount cached_content_token_count cachedInputTokens
         cache_read.input_tokens cache_read_tokens details.cache_read_tokens input_cached_tokens

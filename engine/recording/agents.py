@@ -22,11 +22,14 @@ from replay_engine.capture.boundary import (
     scope_variable,
 )
 from replay_engine.capture.generators import AsyncGeneratorRunner, YieldedItems, run_generator
+from replay_engine.capture.run_state import RunState
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.tools import decorator, is_async, mark_agent
-from replay_engine.capture.values.encode import store, store_error
-from replay_engine.errors import RecordingError
+from replay_engine.capture.values.encode import store, store_error, store_output
+from replay_engine.errors import RecordingError, UsageError
 from replay_engine.finalizers import collecting
+from replay_engine.recording.outputs import chosen_ending
+from replay_engine.stored import Stored
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -39,6 +42,7 @@ class _AgentSpec:
     name: str
     tags: Mapping[str, str]
     signature: Signature
+    output: Callable[[Any], object] | None
 
 
 _declared: "WeakValueDictionary[str, Signature]" = WeakValueDictionary()
@@ -54,6 +58,7 @@ def agent(
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     omit: str | Iterable[str] = (),
+    output: Callable[[Any], object] | None = None,
 ) -> Callable[[_F], _F]: ...
 def agent(
     function: Any = None,
@@ -62,15 +67,20 @@ def agent(
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     omit: str | Iterable[str] = (),
+    output: Callable[[Any], object] | None = None,
 ) -> Any:
     """Marks an agent's entry point: a function, method, coroutine, generator or async generator.
 
-    `omit` lists arguments that are not stored, such as a connection.
+    `omit` lists arguments that are not stored, such as a connection. `output` chooses what the
+    run is judged by: it is given the return value, or the list of all yielded items, and its result
+    is stored and compared in their place. The agent's caller gets them unchanged.
     """
+    if output is not None and not callable(output):
+        raise UsageError(f"output= takes a function, not {output!r}.")
 
     def wrap(target: Callable[..., Any]) -> Callable[..., Any]:
         labels = {key: str(value) for key, value in (tags or {}).items()}
-        spec = _AgentSpec(name or name_of(target), labels, Signature(target, omit))
+        spec = _AgentSpec(name or name_of(target), labels, Signature(target, omit), output)
         _declared[spec.name] = spec.signature
         wrapper = _wrapped(target, spec)
         mark_agent(wrapper, spec.name)
@@ -85,12 +95,22 @@ def declared_annotations(name: str) -> list[Any]:
     return list(signature.annotations.values()) if signature else []
 
 
-def ending_of(error: BaseException | None, result: object, items: YieldedItems | None) -> Ending:
+def output_snapshot(state: RunState) -> Callable[[object], Stored]:
+    """How a run's output is stored. Earlier releases stored a framework's result whole."""
+    return store if state.predates_capture else store_output
+
+
+def ending_of(
+    error: BaseException | None, result: object, items: YieldedItems | None, state: RunState
+) -> Ending:
     """How an agent ended, from what it raised, returned or yielded."""
     streamed = items is not None
-    output = items.stored() if items is not None else None if error else store(result)
+    output = (
+        items.stored() if items is not None else None if error else output_snapshot(state)(result)
+    )
     if error is None or isinstance(error, GeneratorExit):
-        return Ending("ok", output, streamed=streamed, left_early=error is not None)
+        count = len(items or ())
+        return Ending("ok", output, streamed=streamed, left_early=error is not None, items=count)
     if isinstance(error, Exception | SystemExit):
         return Ending("failed", output, store_error(error), streamed)
     return Ending("incomplete", output, streamed=streamed)
@@ -106,6 +126,9 @@ class _AgentCall:
         self.result: Any = None
         self.items: YieldedItems | None = None
         self.left_early = False
+        self._spec = spec
+        self._yielded: list[object] | None = None
+        """The items themselves, if `output=` is to choose among them."""
         self._listener: EndListener | None = None
         self._strict = False
         self.scope = scope_variable.get()
@@ -125,8 +148,17 @@ class _AgentCall:
         outlived = self.scope and self.scope.handler.replays
         return not (is_replaying() or outlived or collecting())
 
+    def begin_items(self) -> YieldedItems:
+        """Marks the agent as a generator."""
+        self._yielded = [] if self._spec.output else None
+        self.items = YieldedItems(output_snapshot(self.scope.state) if self.scope else store)
+        return self.items
+
     def add_item(self, item: object) -> None:
         if self._listener and self.scope and self.scope.handler.run_id and self.items is not None:
+            if self._yielded is not None:
+                self._yielded.append(item)
+                return
             self.items.add(item)
             yields, seq = self.scope.state.yields, self.scope.handler.seq
             yields[seq] = yields.get(seq, 0) + 1
@@ -164,7 +196,11 @@ class _AgentCall:
             return None
         if not self.scope.handler.run_id:
             return self._listener.close(Ending())
-        ending = ending_of(GeneratorExit() if self.left_early else error, self.result, self.items)
+        error, choose = GeneratorExit() if self.left_early else error, self._spec.output
+        ending = ending_of(error, None if choose else self.result, self.items, self.scope.state)
+        if choose and ending.output is not None:
+            whole = self.result if self._yielded is None else self._yielded
+            ending = chosen_ending(ending, whole, choose, self._spec.signature)
         return self._listener.close(ending)
 
     def _check(self, stored: "Future[None]", timeout: float, raised: BaseException | None) -> None:
@@ -214,7 +250,7 @@ def _generate(
     open_call: Callable[[], _AgentCall], start: Callable[[], Any]
 ) -> Generator[Any, Any, Any]:
     with open_call() as agent_call:
-        items = agent_call.items = YieldedItems()
+        items = agent_call.begin_items()
         return items.close(
             (yield from run_generator(start(), agent_call.scope, agent_call.add_item))
         )
@@ -225,7 +261,7 @@ def _async_generator(
 ) -> Callable[..., Any]:
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         async with open_call(args, kwargs) as agent_call:
-            agent_call.items = YieldedItems()
+            agent_call.begin_items()
             runner = AsyncGeneratorRunner(
                 function(*args, **kwargs), agent_call.scope, agent_call.add_item
             )

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+from replay_engine.adapters.registry import version_of
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.source import source_of
 from replay_engine.capture.surroundings import (
@@ -40,8 +41,11 @@ _READS_EVERYTHING = {"**", "__dict__", "asdict", "dumps", "getattr", "items", "m
 def details_of(state: RunState) -> RunDetails:
     """What a run that is ending stores of its state. It may read files, and so may be slow."""
     calls = dict(state.get(ToolCalls).by_step)
-    versions = ((name, _version(name)) for key, name in _LIBRARIES.items() if key in sys.modules)
+    versions = ((name, version_of(name)) for key, name in _LIBRARIES.items() if key in sys.modules)
     return RunDetails(
+        capture_version=state.capture_version,
+        draws=state.draws.to_store(),
+        fetched=state.fetched,
         issued=tuple(sorted(state.issued_ids)),
         ambient=state.ambient.to_store(),
         yielded_at=tuple(state.yields.items()),
@@ -53,16 +57,6 @@ def details_of(state: RunState) -> RunDetails:
         saved=state.saved,
         untested=(*state.untested, *state.discarded.values()),
     )
-
-
-@functools.cache
-def _version(distribution: str) -> str | None:
-    from importlib import metadata
-
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _tool_code(calls: Collection[Surroundings]) -> dict[str, str]:

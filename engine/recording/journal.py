@@ -209,8 +209,10 @@ class Journal:
         """Ends the run. Whatever is written after this is dropped."""
         at = at or self._now_us()
         notes = [stop.message, *notes] if stop else list(notes)
-        if ending.left_early and ending.output:
-            details = details.model_copy(update={"left_after": len(ending.output.value)})
+        if ending.left_early:
+            details = details.model_copy(update={"left_after": ending.items})
+        if ending.choose:
+            details = details.model_copy(update={"output_chosen": True})
         fields = _payload(ending.output) if ending.output else {}
         fields.update(
             name=self._started.name if self._started else "",

@@ -14,9 +14,12 @@ from contextvars import copy_context
 from functools import partial
 from typing import NoReturn
 
+from replay_engine import environment
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, Ending, Outcome
+from replay_engine.capture import fetches
 from replay_engine.capture.boundary import Scope, is_replaying
+from replay_engine.capture.draws import end_start_up
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.saved import snapshot_saved
 from replay_engine.capture.writes import watch_writes
@@ -27,6 +30,7 @@ from replay_engine.recording.counters import log_failure
 from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal, OpenStep, StepPosition
 from replay_engine.recording.setup import RecorderSetup, current_setup, is_strict
+from replay_engine.recording.turns import TurnWatch
 from replay_engine.recording.unrecorded import UnrecordedToolWatch
 from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Stop
@@ -39,6 +43,7 @@ _sampler = random.SystemRandom()
 def start_run(name: str, tags: Mapping[str, str], input: Callable[[], Stored]) -> "NullRecorder":
     """The handler for a new run: a `Recorder`, or a `NullRecorder` if the run is not to be kept."""
     strict = is_strict()
+    end_start_up()
     try:
         setup = current_setup()
         strict = setup.settings.strict
@@ -80,6 +85,9 @@ class ExecutingTicket:
 
     def ready(self, may_wait: bool) -> bool:
         return True
+
+    async def with_peers(self) -> None:
+        pass
 
     def finish(self, outcome: Outcome) -> None:
         if self._unfinished.pop(self.index, None):
@@ -146,13 +154,20 @@ class Recorder(NullRecorder):
         self._lock = threading.RLock()
         self._in_context = bool(setup.functions)  # a redact function may read context variables
         self._watch = UnrecordedToolWatch(setup.settings.rules)
+        self._turns = TurnWatch()
+        self.state.input = input.value
         self._steps = 0
         self._begun: dict[int, OpenStep] = {}
         self._unfinished: dict[int, ExecutingTicket] = {}
         self._failure: Exception | None = None
         self._intact = True
         """False once an event could not be made, which leaves the later ones misnumbered."""
-        details = RunDetails(utc_offset=time.localtime().tm_gmtoff)
+        details = RunDetails(
+            utc_offset=time.localtime().tm_gmtoff,
+            time_zone=environment.time_zone(),
+            hash_seed=environment.hash_seed(),
+            keys=environment.keys_set(),
+        )
         start = partial(self._journal.start, name, input, tags=tags, details=details)
         self._submit(partial(start, commit=setup.commit, at=now_us()))
 
@@ -166,7 +181,8 @@ class Recorder(NullRecorder):
         with self._lock:
             index = self._steps = self._steps + 1
             self._submit(partial(self._write_call, call, position_of(scope), now_us()))
-        return ExecutingTicket(index, self._unfinished, partial(self._answer, index))
+        is_parallel = bool(scope.branch.name) and not scope.executing
+        return ExecutingTicket(index, self._unfinished, partial(self._answer, index, is_parallel))
 
     def tag(self, tags: dict[str, str]) -> None:
         self._submit(partial(self._journal.tag, tags))
@@ -192,7 +208,9 @@ class Recorder(NullRecorder):
         stored = self._writer.stored(self._error)
         return None if self._writer.stalled else stored
 
-    def _answer(self, index: int, outcome: Outcome) -> None:
+    def _answer(self, index: int, is_parallel: bool, outcome: Outcome) -> None:
+        if is_parallel:
+            self._turns.note_finished(index)
         self._submit(partial(self._write_answer, index, outcome, now_us()))
 
     def _submit(self, write: Callable[[], object]) -> None:
@@ -235,8 +253,12 @@ class Recorder(NullRecorder):
 
     def _write_end(self, ending: Ending, at: int) -> None:
         cancelled = ["it was cancelled"] if ending.status == "incomplete" else []
-        checked = {"all_tools_recorded": self._watch.found_none()}
-        details = details_of(self.state).model_copy(update=checked)
+        observed = {
+            "all_tools_recorded": self._watch.found_none(),
+            "fetched": fetches.to_store(self.run_id) | self.state.fetched,
+            "together": self._turns.groups(),
+        }
+        details = details_of(self.state).model_copy(update=observed)
         self._journal.end(ending, details, notes=cancelled, at=at)
         self._watch.follow(self._watch.warn, details)
 

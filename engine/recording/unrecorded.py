@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from replay_engine.adapters import registry
-from replay_engine.calls import ModelInvocation
+from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
 from replay_engine.capture.project import has_plain_function
 from replay_engine.capture.tools import declared_tools
 from replay_engine.providers import prompt_of
@@ -30,13 +30,18 @@ def remedy(name: str) -> str:
     )
 
 
-def is_contained(name: str, rules: Rules, details: RunDetails) -> bool:
-    """Whether the tool is captured in this process, or is declared to have no effect."""
+def is_contained(
+    name: str, rules: Rules, details: RunDetails, version: int = CAPTURE_VERSION
+) -> bool:
+    """Whether the tool is captured in this process, or is declared to have no effect.
+
+    Adapters that came after the `CAPTURE_VERSION` given do not count.
+    """
     return (
         rules.declared_effect(name) == "none"
         or any(spec.name == name for spec in declared_tools())
         or name in _mcp_tools(details)
-        or registry.is_framework_tool(name)
+        or registry.is_framework_tool(name, version)
     )
 
 

@@ -22,7 +22,7 @@ _USER_DATA = re.compile(r"(request)?[mM]etadata|labels|user|safety_identifier")
 _RESULTS = ("functionResponse", "function_response")
 # The fields that a stream sends a few characters at a time.
 _FRAGMENTS = re.compile(
-    r"content|text|arguments|partial_json|delta|input|thinking|reasoning\w*|refusal"
+    r"content|text|arguments|partial_json|delta|input|thinking|reasoning\w*|refusal|response"
 )
 _POSITIONS = ("index", "output_index", "content_index", "summary_index", "contentBlockIndex")
 

@@ -178,6 +178,11 @@ class Redactor:
             replace(entry, what=hide(entry.what), answers=hide(entry.answers))
             for entry in details.ambient
         )
+        # A large one is a public file, which a replay needs to the byte.
+        changes["fetched"] = {
+            key: one if one.held_by else replace(one, result=hide(one.result))
+            for key, one in details.fetched.items()
+        }
         changes["untested"] = tuple(replace(one, text=hide(one.text)) for one in details.untested)
         # These hold the agent's own data, to which paths do apply.
         changes["saved"] = details.saved and self._finder.value(details.saved)

@@ -5,6 +5,7 @@ drive(Attempt(baseline, plan, events.append), candidate)
 result = diff_runs(baseline, fold(events))
 """
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,25 +16,31 @@ from typing import TYPE_CHECKING
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, in_scope
 from replay_engine.capture.branches import has_running_branches, run_in_thread
+from replay_engine.capture.draws import end_start_up
 from replay_engine.capture.saved import snapshot_saved
 from replay_engine.capture.tools import declared_tools
 from replay_engine.capture.values.decode import UnfaithfulError
 from replay_engine.clock import new_id
+from replay_engine.environment import hash_seed
 from replay_engine.errors import ReplayStopped
+from replay_engine.jsontext import dumps
 from replay_engine.options import ReplayPlan
 from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal
 from replay_engine.recording.setup import current_setup
 from replay_engine.replaying.candidate import Candidate, CandidateCall
 from replay_engine.replaying.debugger import Breakpoints, Debugger
+from replay_engine.replaying.interrupter import Interrupter
 from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox.kernel import REFUSED, is_refused_write
 from replay_engine.replaying.sandbox.process import active_attempt, process_notes, replaying
 from replay_engine.replaying.sandbox.side_effects import take_outside_runs
+from replay_engine.replaying.sandbox.variables import variables_for, variables_set
 from replay_engine.runs.details import MISSING_CONTENT, RunDetails, ToolDeclaration
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
+from replay_engine.stored import Stored
 
 if TYPE_CHECKING:
     from replay_engine.replaying.live.budget import Budget
@@ -41,6 +48,7 @@ if TYPE_CHECKING:
 __all__ = ["Attempt", "Breakpoints", "Candidate", "abort_events", "adrive", "drive"]
 
 _BRANCH_WAIT_SECONDS = 0.25
+_STUCK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,14 @@ class Attempt:
     breaks: Breakpoints = field(default_factory=Breakpoints)
     _executions: "list[_Execution]" = field(default_factory=list, init=False, repr=False)
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it stopped a while ago, and interrupting the candidate has not ended it."""
+        stops = (execution.replayer.stopped_at for execution in list(self._executions))
+        return any(at is not None and time.monotonic() - at > _STUCK_SECONDS for at in stops)
+
     def give_up(self, why: str) -> None:
-        """Ends the attempt as timed out, from another thread, while the candidate still runs."""
+        """Ends the attempt from another thread. Unless it has stopped already, it has timed out."""
         for execution in list(self._executions):
             execution.replayer.set_stop(Stop("timeout", why))
             execution.replayer.end()
@@ -70,7 +84,11 @@ def drive(attempt: Attempt, candidate: Candidate | None) -> None:
     It blocks until the candidate is done, and raises only `KeyboardInterrupt`. Whatever else goes
     wrong ends up in the candidate run's last event.
     """
-    with _Execution(attempt) as execution, execution.in_run():
+    with (
+        _Execution(attempt) as execution,
+        execution.interrupter.watching_thread(),
+        execution.in_run(),
+    ):
         if execution.start(candidate):
             import asyncio
 
@@ -82,7 +100,11 @@ def drive(attempt: Attempt, candidate: Candidate | None) -> None:
 
 async def adrive(attempt: Attempt, candidate: Candidate | None) -> None:
     """`drive` on the running event loop."""
-    with _Execution(attempt) as execution, execution.in_run():
+    with (
+        _Execution(attempt) as execution,
+        execution.in_run(),
+        execution.interrupter.watching_task(),
+    ):
         if candidate is None:
             await run_in_thread(lambda: execution.start(None))
         else:
@@ -135,17 +157,23 @@ class _Execution:
         self._commit = setup.commit
         self._policy = _model_policy(attempt)
         self.replayer = Replayer(baseline, options, self._journal, self._policy, self._debugger)
+        self.interrupter = Interrupter(self.replayer)
 
     def __enter__(self) -> "_Execution":
         attempt = self._attempt
         attempt._executions.append(self)
-        self._stack.enter_context(replaying(attempt.plan.options))
+        options = attempt.plan.options
+        self._stack.enter_context(replaying(options))
+        variables = variables_for(attempt.baseline.typed_details, options)
+        self._stack.enter_context(variables_set(variables))
+        end_start_up()
         self._stack.callback(self._release_candidate)
         return self
 
     def _release_candidate(self) -> None:
         """Frees what the candidate returned or raised, so that finalizers run in the sandbox."""
         self.call = self._error = None
+        self.replayer.state.release()
 
     def start(self, candidate: Candidate | None) -> bool:
         """Calls the candidate. Returns whether it is async, so that `resume` must do the rest."""
@@ -165,7 +193,7 @@ class _Execution:
                 replayer.failed(error)
             return False
         try:
-            self.call = CandidateCall(candidate, baseline)
+            self.call = CandidateCall(candidate, baseline, replayer.state)
         except UnfaithfulError as error:
             replayer.halt(Stop("unfaithful", str(error)))
         if self._debugger.on_divergence:
@@ -220,7 +248,7 @@ class _Execution:
             try:
                 self.replayer.state.saved = snapshot_saved(self.replayer.state)
                 ended = self._journal.end(
-                    ending, details_of(self.replayer.state), stop=stop, notes=self._notes()
+                    ending, self._details(ending), stop=stop, notes=self._notes()
                 )
             except Exception as failure:
                 self._journal.abort(Stop("crashed", f"replay-engine failed: {type(failure)}"))
@@ -229,6 +257,21 @@ class _Execution:
             if recorded and not stop and not self.replayer.differed:
                 if (ended.status, ended.payload) != (recorded.status, recorded.payload):
                     self._debugger.at_different_ending()
+
+    def _details(self, ending: Ending) -> RunDetails:
+        baseline = self._attempt.baseline
+        facts: dict[str, object] = {"hash_seed": hash_seed()}
+        if ending.choose and not baseline.typed_details.output_chosen:
+            # `output=` was added after the recording, which has the whole output.
+            whole = Stored.parse(dumps(baseline.output), baseline.stored_output.types)
+            facts["baseline_output"] = ending.choose(whole).to_json()
+        details = details_of(self.replayer.state)
+        if expected := self.replayer.state.must_be_kept:
+            self._release_candidate()
+            gc.collect()
+            dropped = (untested for find, untested in expected if find() is None)
+            facts["untested"] = (*details.untested, *dropped)
+        return details.model_copy(update=facts)
 
     def _notes(self) -> list[str]:
         notes = process_notes()

@@ -7,10 +7,11 @@ from typing import Any
 
 from replay_engine.calls import Ending
 from replay_engine.capture.generators import YieldedItems
+from replay_engine.capture.run_state import RunState
 from replay_engine.capture.signatures import Signature, name_of
 from replay_engine.capture.values.decode import UnfaithfulError, restore
 from replay_engine.jsontext import dumps
-from replay_engine.recording.agents import declared_annotations, ending_of
+from replay_engine.recording.agents import declared_annotations, ending_of, output_snapshot
 from replay_engine.runs.run import Run
 from replay_engine.stored import Stored
 
@@ -20,8 +21,8 @@ Candidate = Callable[..., Any]
 class CandidateCall:
     """One call of a candidate. Creating it raises `UnfaithfulError` if the input does not fit."""
 
-    def __init__(self, candidate: Candidate, baseline: Run) -> None:
-        self._candidate = candidate
+    def __init__(self, candidate: Candidate, baseline: Run, state: RunState) -> None:
+        self._candidate, self._state = candidate, state
         self._limit = baseline.typed_details.left_after
         self._result: Any = None
         self._items: YieldedItems | None = None
@@ -50,7 +51,7 @@ class CandidateCall:
         if not inspect.isasyncgen(self._result):
             self._drain()
             return
-        items = self._items = YieldedItems()
+        items = self._items = YieldedItems(output_snapshot(self._state))
         try:
             async for item in self._result:
                 items.add(item)
@@ -63,7 +64,9 @@ class CandidateCall:
         """How the call ended. `inner` is how its `@agent` ended, which a wrapper may not return."""
         if error is None and inner is not None and (inner.streamed or self._result is None):
             return inner
-        ending = ending_of(error, self._result, self._items)
+        if inner is not None and inner.choose and (error is None or inner.error):
+            return inner
+        ending = ending_of(error, self._result, self._items, self._state)
         if error is not None and inner is not None and inner.streamed:
             return replace(ending, output=inner.output, streamed=True)
         return ending
@@ -71,7 +74,7 @@ class CandidateCall:
     def _drain(self) -> None:
         if not inspect.isgenerator(self._result):
             return
-        items = self._items = YieldedItems()
+        items = self._items = YieldedItems(output_snapshot(self._state))
         try:
             for item in self._result:
                 items.add(item)

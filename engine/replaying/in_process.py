@@ -2,11 +2,14 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from replay_engine.capture.boundary import on_event_loop
+from replay_engine.capture.fetches import finding_with
 from replay_engine.capture.signatures import as_names, name_of
 from replay_engine.capture.tools import is_async
 from replay_engine.choices import Mode
@@ -21,6 +24,7 @@ from replay_engine.replaying.live.budget import CallBudget
 from replay_engine.runs.run import Run, fold
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.settings import configured_settings
+from replay_engine.store.fetches import find_fetch
 from replay_engine.textfiles import read_text
 
 
@@ -36,10 +40,11 @@ def replay_run(
     if agent is not None and is_async(agent) and on_event_loop():
         raise UsageError("An event loop is running here. Use `await areplay_run(...)`.")
     replay = _InProcessReplay(run, agent, mode, options)
-    if replay.timeout is None:
-        drive(replay.attempt, agent)
-    else:
-        replay.drive_for(replay.timeout)
+    with finding_with(replay.find_fetch):
+        if replay.timeout is None:
+            drive(replay.attempt, agent)
+        else:
+            replay.drive_for(replay.timeout)
     return replay.result()
 
 
@@ -52,7 +57,8 @@ async def areplay_run(
     replay = _InProcessReplay(run, agent, mode, options)
     try:
         async with asyncio.timeout(replay.timeout):
-            await adrive(replay.attempt, agent)
+            with finding_with(replay.find_fetch):
+                await adrive(replay.attempt, agent)
     except TimeoutError:
         pass  # the attempt has ended itself as interrupted
     return replay.result()
@@ -84,7 +90,9 @@ class _InProcessReplay:
         if isinstance(lines := given.pop("header", None) or (), Mapping):
             lines = [f"{name}: {value}" for name, value in lines.items()]
         given["headers"] = parse_headers(as_names(lines))
-        options = ReplayOptions.with_settings(configured_settings(), mode=mode, **given)
+        settings = configured_settings()
+        options = ReplayOptions.with_settings(settings, mode=mode, **given)
+        self.find_fetch = partial(find_fetch, settings, None)
         preflight.check_run(run, options)
         plan = ReplayPlan(replay_id=new_id(), options=options, agent=agent and _reference(agent))
         self._events: list[TraceEvent] = []
@@ -97,7 +105,9 @@ class _InProcessReplay:
         arguments = (drive, self.attempt, self._agent)
         thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
         thread.start()
-        thread.join(seconds)
+        deadline = time.monotonic() + seconds
+        while thread.is_alive() and not self.attempt.is_stuck and time.monotonic() < deadline:
+            thread.join(min(deadline - time.monotonic(), 0.2))
         if thread.is_alive():
             self.attempt.give_up(f"the candidate did not finish within {seconds:g} s")
 

@@ -7,12 +7,14 @@ with no match is a miss. A model call with no match gets the next step of the li
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from replay_engine.calls import Call, ModelInvocation, ToolInvocation
 from replay_engine.diffing.json_diff import ABSENT, json_diff
 from replay_engine.jsontext import Json, dumps
 from replay_engine.rules import Rules
+from replay_engine.runs.issued import mask_of, provider_ids
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import (
     ModelStep,
@@ -36,7 +38,9 @@ class Matcher:
     """Matches each step of a baseline at most once. Not thread-safe."""
 
     def __init__(self, baseline: Run, rules: Rules) -> None:
-        self._rules = rules
+        self._baseline, self._rules = baseline, rules
+        self._own_masks = rules.mask
+        self._issued: set[str] | None = None
         self._unused: dict[int, Step] = {step.index: step for step in baseline.exposed_steps}
         self._models: dict[bytes | None, list[ModelStep]] = defaultdict(list)
         self._by_name: dict[tuple[str, str], list[_CallStep]] = defaultdict(list)
@@ -68,7 +72,7 @@ class Matcher:
         latest = self._answered.get(event.branch) if call.kind == "tool" else None
         if latest and len(usable) > 1:
             usable = [step for step in usable if not step.precedes(latest)] or usable
-        step = self._take(usable, event)
+        step = self._take(usable, event) or self._read_before(call)
         if (
             isinstance(step, ToolStep)
             and self._rules.effect(call.name, call.effect or step.call.effect) == "write"
@@ -110,6 +114,17 @@ class Matcher:
         """Notes that the candidate's branch was given this recorded model answer."""
         self._answered[event.branch] = recorded
 
+    def mask_ids(self, issued: set[str]) -> None:
+        """Lets calls match although they pass on other ids than the recorded provider issued."""
+        self._issued = issued | (self._issued or provider_ids(self._baseline))
+        if pattern := mask_of(self._issued):
+            self._rules = replace(self._rules, mask=(pattern, *self._own_masks))
+            self._keys.clear()
+
+    def knows(self, call: ToolInvocation) -> bool:
+        """Whether the recording has any step of this name."""
+        return (call.kind, call.name) in self._by_name
+
     def expects(self, call: Call) -> bool:
         """Whether the recording has an unused step that the call might be."""
         if isinstance(call, ModelInvocation):
@@ -148,6 +163,15 @@ class Matcher:
             f"{shown} has no answer. The nearest recorded call is step {nearest.index}, "
             f"{call.name}({_short(nearest.arguments)}): {'; '.join(differences[nearest][:3])}"
         )
+
+    def _read_before(self, call: ToolInvocation) -> _CallStep | None:
+        """The latest equal read of a store, unless a recorded tool has written to one since."""
+        if not call.repeatable or not (equal := self._equal(call)[1]):
+            return None
+        # A write to a store is a `live` value. The adapter knows of those that the candidate makes.
+        later = (step for step in self._baseline.steps if step.index > equal[-1].index)
+        written = any(s.kind == "value" and s.call.live and s.parent is not None for s in later)
+        return None if written else equal[-1]
 
     def _usable(self, steps: Iterable[_CallStep], event: CallMade) -> list[_CallStep]:
         return [s for s in steps if s.index in self._unused and not self._write_since(s, event)]

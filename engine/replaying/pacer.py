@@ -1,12 +1,17 @@
 """Releases parallel answers in the order in which they finished in the recording.
 
 Without this, an agent that takes results as they complete would see another order in each replay.
-Pacing only ever delays an answer, and is disabled once the candidate leaves the recording.
+Answers that finished together go together, and none goes before a call that was begun and later
+cancelled has been made. Pacing only ever delays an answer, and is disabled once the candidate
+leaves the recording.
 """
 
+import sys
 import threading
 import time
 from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
 
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import Step
@@ -17,6 +22,20 @@ _SETTLE_SECONDS = 0.003
 """Time for one answer to reach the agent before the next is released."""
 
 
+@dataclass(slots=True)
+class _Peers:
+    """Steps that were in flight at once, and that finished in the same turn of the event loop."""
+
+    missing: set[int]
+    futures: list[Any] = field(default_factory=list)
+
+    def wake(self) -> None:
+        self.missing.clear()
+        while self.futures:
+            if not (future := self.futures.pop(0)).done():
+                future.set_result(None)
+
+
 class Pacer:
     """Decides when each recorded answer of one attempt may go. Safe to share between threads."""
 
@@ -24,7 +43,11 @@ class Pacer:
         paced = [step for step in baseline.exposed_steps if _is_paced(step)]
         if len({step.branch for step in paced}) < 2:
             paced = []
-        self._queue = deque(sorted(paced, key=lambda step: step.answer.seq if step.answer else 0))
+        self._queue = deque(sorted(paced, key=_position))
+        self._together = {
+            index: group for group in baseline.typed_details.together for index in group
+        }
+        self._peers = _peers({step.index: step for step in paced}, set(self._together.values()))
         self._waiting = {step.index for step in paced}
         self._last: Step | None = None
         self._released_at = time.monotonic()
@@ -37,10 +60,24 @@ class Pacer:
         with self._lock:
             return self._release(step, asked_at, may_wait)
 
+    async def with_peers(self, step: Step) -> None:
+        """Returns for all of a step's peers in one turn of the loop, once the last has come."""
+        if (peers := self._peers.pop(step.index, None)) is None or not peers.missing:
+            return
+        loop = sys.modules["asyncio"].get_running_loop()
+        peers.futures.append(future := loop.create_future())
+        peers.missing.discard(step.index)
+        timer = loop.call_later(_WAIT_SECONDS if peers.missing else 0, peers.wake)
+        try:
+            await future
+        finally:
+            timer.cancel()
+
     def disable(self) -> None:
         """Releases every answer at once from now on."""
         with self._lock:
             self._waiting.clear()
+            self._peers.clear()
 
     def _release(self, step: Step, asked_at: float, may_wait: bool) -> bool:
         if step.index not in self._waiting:
@@ -55,12 +92,15 @@ class Pacer:
                 if now - max(asked_at, self._released_at) < limit:
                     return False
                 self.disable()
-            elif self._last and self._last.branch != step.branch:
+            elif self._last and self._last.branch != step.branch and not self._joins_last(step):
                 if not self._last.precedes(step) and now - self._released_at < _SETTLE_SECONDS:
                     return False
         self._waiting.discard(step.index)
         self._last, self._released_at = step, now
         return True
+
+    def _joins_last(self, step: Step) -> bool:
+        return self._last is not None and self._last.index in self._together.get(step.index, ())
 
     def _ahead_of(self, step: Step) -> Step | None:
         """A step of another branch that finished before this one, and has not been released yet."""
@@ -78,4 +118,21 @@ def _is_paced(step: Step) -> bool:
     if step.kind == "value" or step.call.live or step.answer is None:
         return False
     # A stream's recorded end is when the agent finished reading, not when its answer arrived.
-    return step.status in ("ok", "failed") and not step.answer.pieces
+    return step.status == "abandoned" or (
+        step.status in ("ok", "failed") and not step.answer.pieces
+    )
+
+
+def _position(step: Step) -> int:
+    """When the step's answer is due. That of a cancelled call is due as soon as it is made."""
+    return step.call.seq if step.status == "abandoned" or not step.answer else step.answer.seq
+
+
+def _peers(paced: dict[int, Step], groups: set[tuple[int, ...]]) -> dict[int, _Peers]:
+    found: dict[int, _Peers] = {}
+    for group in groups:
+        steps = [paced[i] for i in group if i in paced and paced[i].status != "abandoned"]
+        in_flight = {step.index for step in steps if step.call.seq < _position(steps[0])}
+        if len(in_flight) > 1:
+            found |= dict.fromkeys(in_flight, _Peers(set(in_flight)))
+    return found

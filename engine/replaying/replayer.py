@@ -9,13 +9,22 @@ from typing import NoReturn
 
 from replay_engine import providers
 from replay_engine.adapters import registry
-from replay_engine.calls import Call, Ending, ModelInvocation, Outcome, Response, ToolInvocation
+from replay_engine.calls import (
+    CAPTURE_VERSION,
+    Call,
+    Ending,
+    ModelInvocation,
+    Outcome,
+    Response,
+    ToolInvocation,
+)
 from replay_engine.capture.ambient import AmbientState
 from replay_engine.capture.boundary import EndListener, Scope, Ticket
 from replay_engine.capture.child_processes import refuse_in_child
+from replay_engine.capture.draw_log import DrawLog
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.values.decode import UnfaithfulError
-from replay_engine.errors import CorruptRunError, ReplayStopped
+from replay_engine.errors import CorruptRunError, RefusedError, ReplayStopped
 from replay_engine.options import ReplayOptions
 from replay_engine.recording.journal import Journal, OpenStep
 from replay_engine.recording.recorder import ExecutingTicket, position_of
@@ -51,7 +60,14 @@ class Replayer:
     ) -> None:
         self.run_id = baseline.id
         self.journal = journal
-        self.state = RunState(AmbientState(baseline.typed_details.ambient))
+        details = baseline.typed_details
+        self.state = RunState(
+            AmbientState(details.ambient),
+            DrawLog(details.draws),
+            dict(details.fetched),
+            CAPTURE_VERSION if baseline.origin else details.capture_version,
+            baseline.input,
+        )
         self.clock = PinnedClock(baseline.started_us)
         self.pacer = Pacer(baseline)
         self.blocks = model_policy.blocks
@@ -60,6 +76,8 @@ class Replayer:
         self.returned = False
         """The candidate has returned, though tasks or threads that it started may still run."""
         self.stop: Stop | None = None
+        self.stopped_at: float | None = None
+        self.on_stop: Callable[[], None] = lambda: None
         self.differed = False
         """Whether any call so far was not as recorded."""
         self.ending: Ending | None = None
@@ -87,6 +105,8 @@ class Replayer:
             raise ReplayStopped(self.stop.message if self.stop else "The replay has ended.")
         if why := registry.replay_obstacle():
             self.halt(Stop("refused", why))
+        if isinstance(call, ToolInvocation) and self._could_not_be_recorded(call):
+            return None
         if self.returned:
             self._refuse_if_late(call)
         try:
@@ -113,6 +133,8 @@ class Replayer:
     def failed(self, error: Exception) -> NoReturn:
         if isinstance(error, UnfaithfulError | CorruptRunError):
             self.halt(Stop("unfaithful", str(error)))
+        if isinstance(error, RefusedError):
+            self.halt(Stop("refused", str(error)))
         self.halt(Stop("crashed", f"replay-engine failed: {type(error).__name__}: {error}"))
 
     def may_connect(self, scope: Scope) -> bool:
@@ -122,8 +144,9 @@ class Replayer:
     def set_stop(self, stop: Stop) -> None:
         """Stops the attempt at its next call, unless it has a stop already or has ended."""
         with self._lock:
-            if self.active:
-                self.stop = self.stop or stop
+            if self.active and self.stop is None:
+                self.stop, self.stopped_at = stop, time.monotonic()
+                self.on_stop()
         self.pacer.disable()
 
     def halt(self, stop: Stop) -> NoReturn:
@@ -155,10 +178,17 @@ class Replayer:
     def end(self) -> None:
         """Ends the open steps, and refuses every later call, from leftover threads too."""
         with self._lock:
-            self.active = False
+            self.active, self.on_stop = False, lambda: None
         self.pacer.disable()
         for ticket in list(self._unfinished.values()):
             ticket.abandon()
+
+    def _could_not_be_recorded(self, call: ToolInvocation) -> bool:
+        """Whether the recording is older than this kind of step, which then runs as it used to."""
+        baseline = self.baseline
+        if call.since <= baseline.typed_details.capture_version or self._matcher.knows(call):
+            return False
+        return call.kind == "value" or call.live or baseline.origin is None
 
     def _refuse_if_late(self, call: Call) -> None:
         """Refuses a call made after the agent returned, unless the recording has one like it.
@@ -188,6 +218,9 @@ class Replayer:
             )
             self.halt(Stop("unfaithful", f"{why}; only --mode live can change the provider"))
         answer = self._model_policy.answer(PendingModelCall(self, step, call, recorded, same))
+        if answer.response and step.index not in self._answered_from_log:
+            with self._lock:
+                self._matcher.mask_ids(providers.issued_ids(answer.response))
         if stop := self._unrecorded_tool(call, answer, step, recorded):
             self.halt(stop)
         return _AnsweredTicket(self, step.index, answer, recorded)
@@ -279,6 +312,10 @@ class _AnsweredTicket:
     def ready(self, may_wait: bool) -> bool:
         pacer = self.replayer.pacer
         return self.recorded is None or pacer.release(self.recorded, self.asked_at, may_wait)
+
+    async def with_peers(self) -> None:
+        if self.recorded is not None:
+            await self.replayer.pacer.with_peers(self.recorded)
 
     def finish(self, outcome: Outcome) -> None:
         pass

@@ -2,7 +2,7 @@
 
 from functools import cache, cached_property, partial
 
-from replay_engine.calls import ModelInvocation
+from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
 from replay_engine.providers import prompt_of
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall
 from replay_engine.recording.unrecorded import (
@@ -65,7 +65,9 @@ class ToolGuard:
         return {name for name in decorated if not self._is_contained(name)}
 
     def _is_contained(self, name: str) -> bool:
-        return is_contained(name, self._rules, self._baseline.typed_details)
+        details, imported = self._baseline.typed_details, self._baseline.origin is not None
+        version = CAPTURE_VERSION if imported else details.capture_version
+        return is_contained(name, self._rules, details, version)
 
     def _lost_its_capture(self, call: ToolCall) -> bool:
         """Whether a tool that had a decorator when it was recorded is now a plain function."""

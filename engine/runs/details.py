@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from replay_engine.calls import AmbientAnswers, Untested
+from replay_engine.calls import AmbientAnswers, Fetched, Untested
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.jsontext import Json, dumps
 from replay_engine.options import ReplayPlan
@@ -68,6 +68,22 @@ class RunDetails(BaseModel):
 
     utc_offset: int | None = None
     """The recording machine's time zone, in seconds east of UTC."""
+    time_zone: str | None = None
+    """The same as a value of `TZ`."""
+    hash_seed: int | None = None
+    """The value of `PYTHONHASHSEED`, if it was set."""
+    keys: tuple[str, ...] | None = None
+    """The names of the providers' keys that were set. `None` if that is unknown."""
+    capture_version: int = 1
+    """The `CAPTURE_VERSION` of the release that recorded the run."""
+    draws: dict[str, list[Json]] = Field(default_factory=dict)
+    """What the run drew from `uuid` and `random`, by kind, function and branch."""
+    fetched: dict[str, Fetched] = Field(default_factory=dict)
+    """What the process had fetched once and kept, such as a vocabulary, by method and address."""
+    together: tuple[tuple[int, ...], ...] = ()
+    """Groups of steps that finished before the event loop could wake whoever waited for them."""
+    output_chosen: bool = False
+    """Whether the stored output is what `@agent(output=)` chose of it."""
     issued: tuple[str, ...] = ()
     """Ids that a framework generated, which a diff masks. `x*` stands for `x` and any UUID."""
     ambient: tuple[AmbientAnswers, ...] = ()
@@ -108,6 +124,8 @@ class RunDetails(BaseModel):
     """For a candidate's run, where the diff consumer can find its baseline without searching."""
     untested: tuple[Untested, ...] = ()
     """For a candidate's run, what its own process saw that the replay could not test."""
+    baseline_output: Json = None
+    """For a candidate with `@agent(output=)`, its choice from the output of a baseline without."""
     accepted: Acceptance | None = None
 
     @classmethod

@@ -270,4 +270,4 @@ def same_endpoint(one: CallMade, other: CallMade) -> bool:
 
 def request_key(provider: str, body: Json, rules: Rules) -> str:
     """Text that is equal for two requests which differ only by chance, or in masked text."""
-    return rules.key(providers.comparable(provider, body))
+    return rules.key(providers.in_order_of(None, providers.comparable(provider, body)))

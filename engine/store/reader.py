@@ -3,21 +3,22 @@
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from replay_engine.errors import RunNotFoundError, UnknownTopicError
+from replay_engine.errors import ReplayEngineError, RunNotFoundError, UnknownTopicError
 from replay_engine.log import open_log
 from replay_engine.log.protocol import Entry, Log, Spans
 from replay_engine.rules import Rules
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Run, fold
 from replay_engine.runs.selection import Selection, matching_ids, parse_time, start_offsets
-from replay_engine.schemas.trace import UNSEQUENCED, RunStatus, Tagged
+from replay_engine.schemas.trace import UNSEQUENCED, RunStarted, RunStatus, Tagged
 from replay_engine.settings import Settings, configured_settings
 from replay_engine.store.buffer import EventBuffer, RecentIds
 from replay_engine.store.records import ReadStats, trace_event, trace_events
@@ -25,6 +26,7 @@ from replay_engine.store.suite import read_suite
 
 _SHOWN_MATCHES = 5
 _UUID_LENGTH = 36
+_SAMPLED_EVENTS = 200
 _REMEMBERED_RUNS = 250_000
 
 
@@ -104,6 +106,29 @@ def select_runs(
                 runs = scan(source, topic, selection.from_offset, rules, stats)
         stack.enter_context(closing(runs))
         yield from islice(filter(selection.matches, runs), selection.limit)
+
+
+def first_details(settings: Settings, selection: Selection, log: Log | None) -> RunDetails:
+    """The opening details of a run early in the selection. It is quick, and empty on any error."""
+    with suppress(ReplayEngineError):
+        events: Iterable[object] = ()
+        if selection.suite is not None or selection.runs:
+            runs = select_runs(settings, selection, ReadStats.quiet(), log)
+            events = (run.started for run in runs)
+        elif log is not None:
+            held = log.spans(settings.topic)
+            starts = start_offsets(selection.from_offset, held, settings.topic)
+            # A consumer that starts at the end takes one of the latest runs.
+            firsts = {
+                p: min(starts[p], max(s.start, s.stop - _SAMPLED_EVENTS)) for p, s in held.items()
+            }
+            spans = {p: range(first, held[p].stop)[:_SAMPLED_EVENTS] for p, first in firsts.items()}
+            records = log.read(settings.topic, spans, kinds=("run_started",))
+            events = trace_events(settings.topic, records, ReadStats.quiet())
+        for event in events:
+            if isinstance(event, RunStarted) and selection.name in (None, event.name):
+                return RunDetails.parse(event.details)
+    return RunDetails()
 
 
 def scan(

@@ -23,6 +23,8 @@ from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
 
+_OF_THE_RECORDING = ("utc_offset", "time_zone", "hash_seed", "keys")
+
 
 @dataclass(frozen=True, slots=True)
 class AcceptResult:
@@ -176,7 +178,9 @@ def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEv
         if isinstance(event, RunEnded):
             changes |= {"notes": (), "duration_us": at_us - baseline.started_us}
             details = RunDetails.parse(event.details)
-            changes["details"] = details.model_copy(update={"untested": ()}).dumps()
+            changes["details"] = details.model_copy(
+                update={"untested": (), "baseline_output": None}
+            ).dumps()
         yield event.model_copy(update=changes)
 
 
@@ -185,7 +189,8 @@ def _details(baseline: Run, candidate: Run, now_us: int) -> str | None:
         "plan": None,
         "tools": {},
         "untested": (),
-        "utc_offset": baseline.typed_details.utc_offset,
+        "baseline_output": None,
+        **{name: getattr(baseline.typed_details, name) for name in _OF_THE_RECORDING},
         "accepted": Acceptance(attempt_id=candidate.id, at_us=now_us),
     }
     return candidate.typed_details.model_copy(update=changes).dumps()

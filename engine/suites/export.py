@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replay_engine.jsontext import dumps
-from replay_engine.runs.run import Run
+from replay_engine.runs.details import RunDetails
+from replay_engine.runs.run import Run, fold
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
+from replay_engine.store.fetches import find_fetch
 from replay_engine.store.reader import select_runs
 from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
@@ -73,12 +75,15 @@ def export_runs(
     if sampler:
         selection = dataclasses.replace(selection, status=selection.status or "ok", limit=None)
     whole: dict[str, bool] = {}
+    held: set[str] = set()
+    """The keys of the large one-off fetches that the suite holds."""
 
     def kept() -> Iterator[Run]:
         if replace or not path.is_file() or not path.stat().st_size:
             return
         for run in read_suite(path):
             whole[run.id] = run.status != "incomplete"
+            held.update(key for key, one in run.typed_details.fetched.items() if one.result)
             if sampler and run.status == selection.status:
                 sampler.admits(run)
             yield run
@@ -98,7 +103,7 @@ def export_runs(
                 if wanted(run):
                     done.added += 1
                     done.incomplete += run.status == "incomplete"
-                    yield run
+                    yield _with_fetches(run, settings, held)
         if not done.added:
             raise _NothingNew
 
@@ -108,6 +113,21 @@ def export_runs(
         done.runs = len(whole)
     done.sequences = sampler.sequences if sampler else None
     return done
+
+
+def _with_fetches(run: Run, settings: Settings, held: set[str]) -> Run:
+    """The run, holding the fetches that it needs and that no other run of the suite holds."""
+    if run.ended is None or '"fetched"' not in (run.ended.details or ""):
+        return run
+    details = RunDetails.parse(run.ended.details)
+    lacking = {key: one for key, one in details.fetched.items() if not (one.result or key in held)}
+    found = {key: find_fetch(settings, None, key, one.held_by) for key, one in lacking.items()}
+    fetched = details.fetched | {key: one for key, one in found.items() if one}
+    held.update(key for key, one in fetched.items() if one.result)
+    text = details.model_copy(update={"fetched": fetched}).dumps()
+    ended = run.ended.model_copy(update={"details": text})
+    events = [ended if event is run.ended else event for event in run.events]
+    return fold(events, run.rules) if any(found.values()) else run
 
 
 def _tool_sequence(run: Run) -> list[str]:

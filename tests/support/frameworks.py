@@ -6,6 +6,7 @@ import inspect
 import pytest
 
 from replay_engine import replay_run
+from replay_engine.adapters import builtin
 from replay_engine.capture import ambient
 from tests.support.model_server import ModelServer, Say
 from tests.support.recording import finish, record, record_all
@@ -59,11 +60,20 @@ class Stage:
         assert self.ran == []
         return result
 
+    def ask_live(self, run, agent, **options):
+        """Replays the run with every model call put to the server, which must still be running."""
+        return replay_run(run, agent, "live", fork_at=1, **options)
+
     def assert_identical(self, run, agent):
         result = self.replay(run, agent)
         shown = [(d.type, d.tool, d.path, d.recorded, d.candidate) for d in result.divergences]
         assert result.verdict == "identical", f"{result.reason}: {shown}"
         return result
+
+
+def adapter_of(distribution):
+    adapters = (*builtin.FIRST, *builtin.SECOND)
+    return next(one for one in adapters if one.distribution == distribution)
 
 
 def async_http():
@@ -72,10 +82,10 @@ def async_http():
     It keeps no idle connection, since a recording and each replay have an event loop of their own,
     and a connection can only be closed on the loop that opened it.
     """
-    import httpx2
+    import openai
 
-    limits = httpx2.Limits(max_keepalive_connections=0)
-    _clients.append(httpx2.AsyncClient(limits=limits, verify=False))
+    limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=0)
+    _clients.append(openai.DefaultAsyncHttpxClient(limits=limits, verify=False))
     return _clients[-1]
 
 

@@ -5,13 +5,14 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from replay_engine.adapters.http import urllib3
+from replay_engine.adapters.http import backoff, urllib3
 from replay_engine.adapters.http.exchange import Outgoing, open_exchange
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
 
 
 def patch(module: ModuleType) -> None:
+    backoff.patch_retries(module)
     wrap(module.Endpoint, "create_request", _create_request)
     wrap(module.Endpoint, "_send", _send)
 

@@ -8,19 +8,21 @@ else:                     # send it inside exchange.sending(), and feed exchange
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
 from replay_engine import providers
-from replay_engine.adapters.http import backoff, tool_steps
+from replay_engine.adapters.http import backoff, one_off, tool_steps
 from replay_engine.adapters.http.aws_signatures import signed_again
+from replay_engine.adapters.http.stand_ins import CookieValues
 from replay_engine.adapters.http.tap import Decode, Received, Tap
 from replay_engine.calls import Call, ModelInvocation, Outcome, Request, Response, Send
 from replay_engine.capture import boundary
 from replay_engine.capture.boundary import Scope, Ticket
+from replay_engine.capture.invocation import abandoned_call_wait
 from replay_engine.capture.values.encode import store_error
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import UsageError
@@ -48,24 +50,31 @@ class Outgoing(NamedTuple):
     """The body is a stream that only the client may read, so `request` lacks it."""
     only_models: bool = False
     """Any request but a model call is left uncaptured."""
+    since: int = 1
+    """For the built-in adapters: the first `CAPTURE_VERSION` that captured this client."""
 
 
 class Playback(NamedTuple):
     """A recorded response. If its body broke off, iterating `pieces` raises at the same byte."""
 
     status: int
-    headers: Mapping[str, str]
+    headers: Sequence[tuple[str, str]]
     pieces: Iterator[bytes]
+    apieces: Callable[[], AsyncIterator[bytes]]
+    """Gives the same pieces to an async client, in place of `pieces`."""
 
 
 class Exchange:
     """A request that has begun as a step."""
 
-    def __init__(self, ticket: Ticket, call: Call, request: Request, scope: Scope) -> None:
+    def __init__(
+        self, ticket: Ticket, call: Call | None, request: Request, scope: Scope | None
+    ) -> None:
         self._ticket = ticket
         self._provider = call.provider if isinstance(call, ModelInvocation) else None
         self._request = request
         self._scope = scope
+        self._is_step = call is not None
         self._started_ns = time.perf_counter_ns()
 
     @property
@@ -80,20 +89,32 @@ class Exchange:
         """
         answer = self._ticket.answer
         assert answer is not None
-        if answer.status in ("failed", "cut"):
-            backoff.skip_waits_in(self._scope)
+        if self._scope is not None:
+            failed = answer.status in ("failed", "cut")
+            backoff.note_answer(backoff.LoggedAnswer(self._scope, failed))
         response = tool_steps.response(answer.result) if answer.result else answer.response
         error = _restored(answer.error, attributes) if answer.error else None
         if response is None:
             if error is not None:
                 raise error
             self._ticket.cannot_answer("the recording has no response to this request")
-        pieces = self._pieces(response, error, abandoned=answer.status == "abandoned")
-        return Playback(response.status, response.headers, pieces)
+        whole = response
 
-    def _pieces(
-        self, response: Response, error: BaseException | None, *, abandoned: bool
-    ) -> Iterator[bytes]:
+        def pieces() -> Iterator[bytes]:
+            yield from self._pieces(whole, error)
+            self._stop_if_abandoned(answer, whole)
+
+        async def apieces() -> AsyncIterator[bytes]:
+            for piece in self._pieces(whole, error):
+                yield piece
+            await _hold_if_cancelled(answer, self._scope)
+            self._stop_if_abandoned(answer, whole)
+
+        named = response.headers.items()
+        headers = [(name, line) for name, value in named for line in value.split("\n")]
+        return Playback(response.status, headers, pieces(), apieces)
+
+    def _pieces(self, response: Response, error: BaseException | None) -> Iterator[bytes]:
         # Redaction may have changed the body's length since the sizes were taken.
         start = 0
         for size in (*response.pieces[:-1], len(response.body)):
@@ -102,7 +123,9 @@ class Exchange:
             start += size
         if error is not None:
             raise error
-        if abandoned:
+
+    def _stop_if_abandoned(self, answer: Outcome, response: Response) -> None:
+        if answer.status == "abandoned":
             self._ticket.cannot_answer(
                 f"the candidate reads on after {len(response.body)} bytes of a response, "
                 "where the recorded agent stopped reading"
@@ -112,8 +135,9 @@ class Exchange:
     def sending(self) -> Iterator[None]:
         """Surrounds the real call, up to the response's headers."""
         to_model = self._provider is not None
+        within = boundary.executing(self._ticket) if self._is_step else boundary.in_scope(None)
         try:
-            with context_value(_sending_to_model, to_model), boundary.executing(self._ticket):
+            with context_value(_sending_to_model, to_model), within:
                 yield
         except BaseException as error:
             with self.guarded():
@@ -135,11 +159,9 @@ class Exchange:
                 self._ticket.finish(self._outcome(status, headers, received()))
 
         def so_far() -> Outcome:
-            try:
+            with self.guarded():
                 return self._outcome(status, headers, tap.received())
-            except Exception as error:
-                self._scope.handler.failed(error)
-                return Outcome("abandoned")
+            return Outcome("abandoned")
 
         tap = Tap(finish, decode)
         self._ticket.if_unfinished(so_far)
@@ -149,7 +171,12 @@ class Exchange:
         body = b"".join(received.pieces)
         if status >= 400 or self._provider is None:
             body = without_echoes(body, self._request.url, self._request.headers)
-        kept = (providers.kept_headers if self._provider else tool_steps.kept_headers)(headers)
+        cookies = self._scope.state.get(CookieValues) if self._scope else CookieValues()
+        kept = (
+            providers.kept_headers(headers)
+            if self._provider
+            else tool_steps.kept_headers(headers, cookies)
+        )
         response = Response(status, body, kept)
         ending: Final = "failed" if status >= 400 else received.ending(self._provider, response)
         error = None if received.error is None else _raised(received.error)
@@ -165,23 +192,32 @@ class Exchange:
         return Outcome(ending, response=response, error=error, first_byte_us=waited_us)
 
     def _is_stream(self, response: Response) -> bool:
-        if self._provider is not None:
+        if self._provider not in (None, "ollama"):
             return response.body[:64].lstrip()[:1] != b"{"
         return any(kind in response.headers.get("content-type", "") for kind in _STREAM_TYPES)
 
 
 def open_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
     """Begins a step for a request, if it is one."""
-    if (described := _described(describe)) is None:
-        return None
+    if not isinstance(described := _described(describe), tuple):
+        return described
     return _opened(boundary.begin(described[0]), *described)
 
 
 async def aopen_exchange(describe: Callable[[], Outgoing]) -> Exchange | None:
     """`open_exchange` for a client on an event loop."""
-    if (described := _described(describe)) is None:
-        return None
-    return _opened(await boundary.abegin(described[0]), *described)
+    if not isinstance(described := _described(describe), tuple):
+        return described
+    ticket = await boundary.abegin(described[0])
+    if ticket and ticket.answer and not (ticket.answer.response or ticket.answer.result):
+        await _hold_if_cancelled(ticket.answer, described[2])
+    return _opened(ticket, *described)
+
+
+async def _hold_if_cancelled(answer: Outcome, scope: Scope | None) -> None:
+    """Keeps a call waiting that the recorded agent gave up on, so that the candidate can too."""
+    if answer.status == "abandoned" and scope and boundary.on_event_loop():
+        await asyncio.sleep(abandoned_call_wait(answer))
 
 
 def from_any_thread(asend: Callable[[Request], Coroutine[Any, Any, Response]]) -> Send:
@@ -203,22 +239,47 @@ def _opened(
     return Exchange(ticket, call, request, scope) if ticket and scope else None
 
 
-def _described(describe: Callable[[], Outgoing]) -> tuple[Call, Request, Scope | None] | None:
+def _described(
+    describe: Callable[[], Outgoing],
+) -> tuple[Call, Request, Scope | None] | Exchange | None:
+    """The step that a request is, or else the exchange of a one-off fetch, or `None`."""
     if _sending_to_model.get():
         return None
-    backoff.skip_waits_in(None)
+    backoff.note_answer(None)
     scope = boundary.current_scope()
     try:
         outgoing = describe()
         request = outgoing.request
-        if model := providers.recognise(request.method, request.url, request.body):
+        # An earlier release recorded Ollama's calls and one-off fetches as other HTTP.
+        is_older = scope is not None and scope.state.predates_capture
+        model = providers.recognise(request.method, request.url, request.body)
+        if model and not (is_older and model[0] == "ollama"):
             return _model_call(outgoing, *model), request, scope
+        if not is_older and one_off.is_one_off(request):
+            return _one_off(outgoing, scope)
         if scope is not None and not scope.executing and not outgoing.only_models:
-            return tool_steps.invocation(request, streamed=outgoing.streamed), request, scope
+            return _tool_call(outgoing, scope.state.get(CookieValues)), request, scope
     except Exception as error:
         if scope is not None:
             scope.handler.failed(error)
     return None
+
+
+def _one_off(outgoing: Outgoing, scope: Scope | None) -> Exchange | None:
+    request = outgoing.request
+    ticket: Ticket | None = one_off.OneOffTicket(one_off.key_of(request))
+    if boundary.unless_replaying(False, True):
+        # A tool that really runs needs a real answer.
+        ticket = None if scope and scope.executing else one_off.replayed(request, outgoing.send)
+    return Exchange(ticket, None, request, scope) if ticket else None
+
+
+def _tool_call(outgoing: Outgoing, cookies: CookieValues) -> Call:
+    request = outgoing.request
+    if cookies:
+        url = cookies.hide_in(request.url.encode(errors="replace")).decode()
+        request = replace(request, url=url, body=cookies.hide_in(request.body))
+    return replace(tool_steps.invocation(request, streamed=outgoing.streamed), since=outgoing.since)
 
 
 def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocation:
@@ -233,6 +294,7 @@ def _model_call(outgoing: Outgoing, provider: str, parsed: Json) -> ModelInvocat
         if shown is not parsed:
             body = dumps(providers.with_credentials(provider, tj.parse(body), parsed)).encode()
         with context_value(_sending_to_model, True):
+            headers = one_off.with_real_tokens(headers)
             response = outgoing.send(
                 signed_again(Request(changed.method, changed.url, body, headers))
             )

@@ -12,11 +12,13 @@ from typing import Any
 from replay_engine.adapters.http.exchange import (
     Exchange,
     Outgoing,
+    Playback,
     aopen_exchange,
     from_any_thread,
     open_exchange,
 )
 from replay_engine.adapters.http.tap import Tap
+from replay_engine.adapters.http.uploads import can_read_twice, rest_of
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response, Send
 
@@ -31,10 +33,20 @@ class _Library:
         self._played = type("PlayedStream", (_PlayedStream, *bases), {})
 
     def outgoing(self, request: Any, send: Send) -> Outgoing:
-        known = isinstance(request.stream, self.module.ByteStream) or _is_in_memory(request.stream)
-        body = b"".join(request.stream) if known else b""
-        described = Request(request.method, str(request.url), body, request.headers)
-        return Outgoing(described, send, streamed=not known)
+        body = self._body(request.stream)
+        described = Request(request.method, str(request.url), body or b"", request.headers)
+        return Outgoing(described, send, streamed=body is None)
+
+    def _body(self, stream: Any) -> bytes | None:
+        """A request's body, or `None` if only the client may read it."""
+        if isinstance(stream, self.module.ByteStream):
+            return b"".join(stream)
+        if not isinstance(fields := getattr(stream, "fields", None), list):
+            return rest_of(getattr(stream, "_stream", None))
+        # A multipart body reads each of its files from the start, however often it is read itself.
+        files = (getattr(field, "file", b"") for field in fields)
+        is_known = all(isinstance(file, bytes | str) or can_read_twice(file) for file in files)
+        return b"".join(stream) if is_known else None
 
     def request(self, changed: Request, original: Any) -> Any:
         timeout = {key: value for key, value in original.extensions.items() if key == "timeout"}
@@ -48,8 +60,8 @@ class _Library:
 
     def played(self, exchange: Exchange, request: Any) -> Any:
         playback = exchange.playback(request=request)
-        headers = [(name.encode(), value.encode()) for name, value in playback.headers.items()]
-        stream = self._played(playback.pieces)
+        headers = [(name.encode(), value.encode()) for name, value in playback.headers]
+        stream = self._played(playback)
         return self.module.Response(playback.status, headers=headers, stream=stream)
 
     def tapped(self, exchange: Exchange, response: Any) -> Any:
@@ -70,14 +82,6 @@ class _Library:
         yield from response.iter_bytes()
 
 
-def _is_in_memory(stream: Any) -> bool:
-    """Whether this is a multipart body that can be read twice, as it has no open file."""
-    fields = getattr(stream, "fields", None)
-    return isinstance(fields, list) and all(
-        isinstance(getattr(field, "file", b""), bytes | str) for field in fields
-    )
-
-
 class _TappedStream:
     def __init__(self, stream: Any, tap: Tap) -> None:
         self._stream = stream
@@ -86,15 +90,8 @@ class _TappedStream:
     def __iter__(self) -> Iterator[bytes]:
         return self._tap.passing(self._stream)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            async for chunk in self._stream:
-                self._tap.feed(chunk)
-                yield chunk
-        except BaseException as error:
-            self._tap.broke(error)
-            raise
-        self._tap.end()
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._tap.apassing(self._stream)
 
     def close(self) -> None:
         try:
@@ -110,15 +107,14 @@ class _TappedStream:
 
 
 class _PlayedStream:
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = pieces
+    def __init__(self, playback: Playback) -> None:
+        self._playback = playback
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._pieces
+        return self._playback.pieces
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for piece in self._pieces:
-            yield piece
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._playback.apieces()
 
 
 class _CapturingTransport:

@@ -6,6 +6,7 @@ from typing import Any
 
 from replay_engine.adapters.http import urllib3
 from replay_engine.adapters.http.exchange import Outgoing, open_exchange
+from replay_engine.adapters.http.uploads import rest_of
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import Request, Response
 
@@ -41,6 +42,6 @@ def _outgoing(request: Any, really_send: Callable[[Any], Any]) -> Outgoing:
             return Response(response.status_code, response.content, response.headers)
 
     body = request.body.encode() if isinstance(request.body, str) else request.body or b""
-    known = isinstance(body, bytes | bytearray)
-    described = Request(request.method, request.url, bytes(body) if known else b"", request.headers)
-    return Outgoing(described, send, streamed=not known)
+    known = bytes(body) if isinstance(body, bytes | bytearray) else rest_of(body)
+    described = Request(request.method, request.url, known or b"", request.headers)
+    return Outgoing(described, send, streamed=known is None)

@@ -1,7 +1,7 @@
 """Copies a response's body as the agent reads it, without holding any of it back."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from replay_engine import providers
@@ -37,6 +37,7 @@ class Received(NamedTuple):
         plain = (
             response.body[:64].lstrip()[:1] == b"{" and response.body[-64:].rstrip()[-1:] == b"}"
         )
+        plain &= provider != "ollama"  # Its streams are JSON too, one line after another.
         return "ok" if plain or providers.read_reply(provider, response).complete else "cut"
 
 
@@ -91,6 +92,16 @@ class Tap:
         except GeneratorExit:
             # Dropping one iterator does not stop the agent from asking for another.
             raise
+        except BaseException as error:
+            self.broke(error)
+            raise
+        self.end()
+
+    async def apassing(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in chunks:
+                self.feed(chunk)
+                yield chunk
         except BaseException as error:
             self.broke(error)
             raise

@@ -1,10 +1,10 @@
 """Turns HTTP that is not a model call into the arguments and the result of a tool step."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlencode
 
+from replay_engine.adapters.http import stand_ins
 from replay_engine.calls import Request, Response, ToolInvocation
 from replay_engine.capture.values.decode import restore
 from replay_engine.capture.values.encode import store
@@ -62,20 +62,30 @@ def invocation(request: Request, *, streamed: bool = False) -> ToolInvocation:
     if streamed:
         types = {**stored.types, "/body": OPAQUE + "a streamed upload"}
         stored = Stored(stored.value | {"body": None}, types)
-    # Without the port, so that one pattern in the settings fits every deployment of a service.
-    host = re.sub(r":\d+$", "", split_url(address)[0].partition("://")[2])
+    host = host_of(split_url(address)[0])
     method = request.method.upper()
     return ToolInvocation(
         f"{method} {host}", stored, effect="read" if method in _SAFE_METHODS else None
     )
 
 
-def kept_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """All response headers but credentials, and those that describe one connection's bytes."""
+def host_of(origin: str) -> str:
+    """The host without its port, so that one name fits every deployment of a service."""
+    return re.sub(r":\d+$", "", origin.partition("://")[2])
+
+
+def kept_headers(headers: Mapping[str, str], seen: stand_ins.CookieValues) -> dict[str, str]:
+    """All response headers but credentials, and those that describe one connection's bytes.
+
+    Each cookie is a line of `set-cookie`.
+    """
     lower = {name.lower(): value for name, value in headers.items()}
     if "content-encoding" in lower:
         lower.pop("content-length", None)
-    return {name: _cleaned(name, value) for name, value in lower.items() if name not in _NOT_KEPT}
+    kept = {name: _cleaned(name, value) for name, value in lower.items() if name not in _NOT_KEPT}
+    given = (value for name, value in headers.items() if name.lower() == "set-cookie")
+    cookies = stand_ins.cookies_with_stand_ins(given, seen)
+    return kept | ({"set-cookie": "\n".join(cookies)} if cookies else {})
 
 
 def result(response: Response) -> Stored:
@@ -98,7 +108,7 @@ def response(result: Stored) -> Response | None:
 def _cleaned(header: str, value: str) -> str:
     if names_credential(header) or (header.endswith("token") and not _PAGING.search(header)):
         return PLACEHOLDER
-    return clean_url(value) if header == "location" else clean_text(value)
+    return stand_ins.location_with_stand_ins(value) if header == "location" else clean_text(value)
 
 
 def _text(body: bytes) -> str | bytes:
@@ -118,13 +128,10 @@ def _fields(encoded: str) -> dict[str, Json]:
 
 
 def _ambiguous_fields(url: str) -> dict[str, Json]:
-    """Short digests of the query parameters that may or may not be credentials, such as `key=42`.
-
-    Sixteen bits are enough to tell one record from another, and too few to give a secret away.
-    """
+    """Short digests of the query parameters that may be credentials or data, such as `key=42`."""
     fields = _fields(split_url(url)[2].removeprefix("?"))
     return {
-        name: f"<credential {hashlib.sha256(value.encode()).hexdigest()[:4]}>"
+        name: f"<credential {stand_ins.short_digest(value)}>"
         for name, value in fields.items()
         if name.lower() in _AMBIGUOUS_KEYS
         and isinstance(value, str)

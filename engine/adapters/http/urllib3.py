@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
+from email.message import Message
 from functools import partial
 from http.client import responses
+from types import SimpleNamespace
 from typing import Any
 
 from replay_engine.adapters.http.exchange import Exchange, Playback
@@ -17,11 +19,18 @@ def played(playback: Playback) -> Any:
     body = _Pieces(playback.pieces)
     raw = HTTPResponse(
         body,
-        dict(playback.headers),
+        list(playback.headers),  # type: ignore[arg-type]
         playback.status,
         reason=responses.get(playback.status, ""),
         preload_content=False,
         enforce_content_length=False,
+    )
+    # requests takes cookies from the response of `http.client` that would lie underneath.
+    message = Message()
+    for name, value in playback.headers:
+        message[name] = " ".join(value.splitlines())
+    vars(raw)["_original_response"] = SimpleNamespace(
+        msg=message, isclosed=lambda: True, close=lambda: None
     )
     # urllib3's own `stream` fills each chunk first, which would run past a recorded piece.
     vars(raw)["stream"] = body.stream

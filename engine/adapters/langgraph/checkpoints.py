@@ -35,6 +35,9 @@ from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.encode import store
 
 _STATE: ResultCodec[Any] = ResultCodec(load=load_state)
+_CHECKPOINT: ResultCodec[Any] = ResultCodec(
+    lambda saved: Outcome(result=store(_addressed(saved))), load_state
+)
 _ORIGINAL = "_replay_engine_original"
 
 
@@ -103,6 +106,11 @@ def _arguments(at: CheckpointAddress) -> dict[str, Any]:
     return {"thread": at.thread, "namespace": at.namespace or None, "checkpoint": at.id}
 
 
+def _addressed(saved: Any) -> Any:
+    """A checkpointer may hand back the config that it was asked with, live objects and all."""
+    return saved and saved._replace(config=CheckpointAddress.of(saved.config).config())
+
+
 def _get(saver: Any, config: Config) -> StorageAccess:
     state, at = _state_of(saver), CheckpointAddress.of(config)
     step = value_step("langgraph:checkpoint", _arguments(at))
@@ -117,11 +125,11 @@ def _get(saver: Any, config: Config) -> StorageAccess:
     def check(saved: Any) -> None:
         if saved is not None and not {id_of(saved)} & (state.read | state.written):
             # Another writer saved this. A replay will not make this step, and so will diverge.
-            keep(invoke(lambda: step, lambda: saved, _STATE))
+            keep(invoke(lambda: step, lambda: saved, _CHECKPOINT))
 
     if state.covers(config):
         return StorageAccess(in_replay=lambda: state.memory.get(at), on_result=check)
-    return StorageAccess(step, _STATE, on_result=keep)
+    return StorageAccess(step, _CHECKPOINT, on_result=keep)
 
 
 def _put(

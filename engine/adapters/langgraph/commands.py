@@ -5,6 +5,7 @@ conversation into its `Command`: with the recording's message ids, those message
 the candidate's conversation a second time. Both are stored as references instead.
 """
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable
@@ -98,7 +99,9 @@ def _rewritten(
         if _is(value, _COMMAND):
             return dataclasses.replace(value, update=walk(value.update), goto=walk(value.goto))
         if _is(value, _SEND):
-            return type(value)(value.node, walk(value.arg), timeout=value.timeout)
+            sent = copy.copy(value)
+            sent.arg = walk(value.arg)
+            return sent
         if type(value) is dict:
             renamed = {"tool_call_id": new} if old and value.get("tool_call_id") == old else {}
             return {key: walk(member) for key, member in value.items()} | renamed

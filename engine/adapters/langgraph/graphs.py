@@ -21,6 +21,7 @@ _OWN_CLASSES = {
     "langgraph.store.base": "Item",
     "langgraph.types": "Command Interrupt Overwrite Send",
 }
+_READERS = ("stream", "get_state", "get_state_history", "bulk_update_state")
 
 
 class _Graphs(dict[int, Any]):
@@ -28,7 +29,10 @@ class _Graphs(dict[int, Any]):
 
 
 def patch(module: ModuleType) -> None:
-    wrap(module.Pregel, "_resolve_checkpointer", _note)
+    # Since 1.3, every method that reads a checkpoint calls this one.
+    one = ["_resolve_checkpointer"] if hasattr(module.Pregel, "_resolve_checkpointer") else []
+    for name in one or [f"{a}{name}" for name in _READERS for a in ("", "a")]:
+        wrap(module.Pregel, name, _note)
 
 
 def is_graph(value: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import current_state
 
-_PREFIXES = ("lc_", "lc_run--")
+_PREFIXES = ("lc_", "lc_run--", "run--")
 
 
 def patch_messages(module: ModuleType) -> None:
@@ -26,7 +26,8 @@ def patch_messages(module: ModuleType) -> None:
         return function(*args)
 
     wrap(module.BaseMessage, "__setattr__", set_attribute)
-    wrap(module, "ensure_id", ensure_id)
+    if hasattr(module, "ensure_id"):
+        wrap(module, "ensure_id", ensure_id)
 
 
 def patch_inputs(module: ModuleType) -> None:
@@ -34,7 +35,8 @@ def patch_inputs(module: ModuleType) -> None:
         current_state().add_issued_id(issued := function(*args, **kwargs))
         return issued
 
-    wrap(module, "_new_id", new_id)
+    if hasattr(module, "_new_id"):
+        wrap(module, "_new_id", new_id)
 
 
 def patch_interrupts(module: ModuleType) -> None:

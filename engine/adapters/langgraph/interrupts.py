@@ -75,7 +75,8 @@ class InterruptTracker:
             invoke(lambda: step, lambda: answered, ResultCodec(load=self._use_up))
         if len(pauses) == 1 and not self._ran and hasattr(pauses[0], "value"):
             # Interrupt again, because the candidate's graph resumes by an id of its own making.
-            _interrupt(pauses[0].value, response_schema=pauses[0].response_schema)
+            schema = getattr(pauses[0], "response_schema", None)
+            _interrupt(pauses[0].value, **({} if schema is None else {"response_schema": schema}))
 
     def _use_up(self, outcome: Outcome) -> Any:
         """Consumes as many resume values as the tool did, or a later `interrupt()` gets them."""

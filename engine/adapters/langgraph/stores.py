@@ -95,7 +95,8 @@ def _plan(storage: Any, ops: list[Any]) -> StorageAccess:
         return StorageAccess(value_step("langgraph:store.namespaces", arguments))
     if (key := (tuple(op.namespace), op.key)) in written:
         return StorageAccess(in_replay=lambda: [deepcopy(written[key])])
-    return StorageAccess(value_step("langgraph:store.get", arguments), ResultCodec(load=load_state))
+    step = replace(value_step("langgraph:store.get", arguments), repeatable=True)
+    return StorageAccess(step, ResultCodec(load=load_state))
 
 
 def _put(storage: Any, written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:

@@ -10,7 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from replay_engine.adapters.mcp.transports import ServerId, server_behind
+from replay_engine.adapters.mcp.transports import ServerId, mcp_types, server_behind
 from replay_engine.adapters.patch import wrap
 from replay_engine.calls import ToolInvocation
 from replay_engine.capture.ambient import Question
@@ -36,37 +36,60 @@ _READS = ("resources/read", "prompts/get", "completion/complete")
 _VOLATILE = ("_meta", "requestState")
 _SERVER = "_replay_engine_server"
 _CODEC: ResultCodec[Json] = ResultCodec(
-    load_error=lambda raised: restore_error(raised, sys.modules["mcp_types"].ErrorData)
+    load_error=lambda raised: restore_error(raised, mcp_types().ErrorData)
 )
 
 
 def patch(module: ModuleType) -> None:
     session = module.ClientSession
-    # First, so that a release without this hook is left as it is.
-    wrap(session, "_run_middleware", _through_middleware, always=True)
     wrap(session, "__aenter__", _enter, always=True)
-    wrap(session, "_notify_raw", _notify)
+    if not hasattr(session, "discover"):  # Version 1, whose sessions have no dispatcher.
+        wrap(session, "send_request", _send_request, always=True)
+        wrap(session, "send_notification", _notify)
 
 
 async def _enter(method: Any, session: Any, /) -> Any:
-    setattr(session, _SERVER, server_behind(getattr(session._dispatcher, "_write_stream", None)))
+    dispatcher = getattr(session, "_dispatcher", None)
+    server = server_behind(getattr(dispatcher or session, "_write_stream", None))
+    setattr(session, _SERVER, server)
+    if dispatcher is not None:
+        dispatcher.send_raw_request = partial(_send_raw, server, dispatcher.send_raw_request)
+        dispatcher.notify = partial(_notify, dispatcher.notify)
     # The session's tasks belong to no run: a server's requests are part of the call they serve.
     with in_scope(None):
         return await method(session)
 
 
-def _through_middleware(
-    function: Any, session: Any, /, method: str, params: Json, opts: Any, write: Any
+async def _send_raw(
+    server: ServerId, send: Any, /, method: str, params: Json, *rest: Any, **named: Any
+) -> Json:
+    return await _request(
+        server, method, params or {}, partial(send, method, params, *rest, **named)
+    )
+
+
+async def _send_request(
+    method: Any, session: Any, /, request: Any, result_type: Any, *rest: Any, **named: Any
 ) -> Any:
-    def captured(method: str, params: Json, opts: Any) -> Awaitable[Json]:
-        server = getattr(session, _SERVER, ServerId())
-        return _request(server, method, params or {}, partial(write, method, params, opts))
+    results = []
 
-    return function(session, method, params, opts, captured)
+    async def send() -> Json:
+        results.append(await method(session, request, result_type, *rest, **named))
+        return results[0].model_dump(by_alias=True, mode="json", exclude_unset=True)
+
+    asked = request.model_dump(by_alias=True, mode="json", exclude_none=True)
+    server = getattr(session, _SERVER, ServerId())
+    answer = await _request(server, asked["method"], asked.get("params") or {}, send)
+    return results[0] if results else result_type.model_validate(answer)
 
 
-async def _notify(method: Any, /, *args: Any) -> None:
-    await unless_replaying(_send_unrecorded, _acknowledge)(partial(method, *args))
+async def _notify(method: Any, /, *args: Any, **kwargs: Any) -> None:
+    await unless_replaying(_send_unrecorded, _acknowledge)(partial(method, *args, **kwargs))
+
+
+def _error_class() -> Any:
+    exceptions = sys.modules["mcp.shared.exceptions"]
+    return getattr(exceptions, "MCPError", None) or exceptions.McpError
 
 
 async def _request(server: ServerId, method: str, params: Json, send: _SendRequest) -> Json:
@@ -101,7 +124,7 @@ async def _acknowledge(send: _SendRequest) -> Json:
 async def _send_ambient(question: Question, send: _SendRequest) -> Json:
     try:
         result = await _send_unrecorded(send)
-    except sys.modules["mcp.shared.exceptions"].MCPError as error:
+    except _error_class() as error:
         # An older server refuses `server/discover`, and the client goes on from there.
         current_state().ambient.record(question, {"error": error.error.model_dump(mode="json")})
         raise
@@ -114,8 +137,9 @@ async def _replay_ambient(question: Question) -> Json:
         return await _unanswered(question)
     if "error" in answer:
         error = answer["error"]
-        mcp_error = sys.modules["mcp.shared.exceptions"].MCPError
-        raise mcp_error(error["code"], error["message"], error.get("data"))
+        if _error_class().__name__ == "McpError":
+            raise _error_class()(mcp_types().ErrorData(**error))
+        raise _error_class()(error["code"], error["message"], error.get("data"))
     return answer["result"]
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ _servers: dict[int, ServerId] = {}
 _opened_last: ContextVar[ServerId | None] = ContextVar("replay_engine_mcp_server", default=None)
 
 
+def mcp_types() -> ModuleType:
+    return sys.modules.get("mcp_types") or sys.modules["mcp.types"]
+
+
 def server_behind(write_stream: object) -> ServerId:
     """The server of a new session. If its streams were wrapped, the last that this task opened."""
     server = _servers.get(id(write_stream)) or _opened_last.get()
@@ -43,7 +48,10 @@ def patch_stdio(module: ModuleType) -> None:
 
 
 def patch_http(module: ModuleType) -> None:
-    _patch(module.streamable_http_client, _identify_url)
+    client = getattr(module, "streamable_http_client", None) or module.streamablehttp_client
+    # In version 1 it also yields a function that gives the session's id.
+    extra = (lambda: None,) if hasattr(module, "GetSessionIdCallback") else ()
+    _patch(client, _identify_url, extra)
 
 
 def patch_sse(module: ModuleType) -> None:
@@ -60,7 +68,7 @@ def _digest(words: Sequence[str]) -> str:
     return hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
-def _patch(client: Any, identify: Callable[..., ServerId]) -> None:
+def _patch(client: Any, identify: Callable[..., ServerId], extra: tuple[Any, ...] = ()) -> None:
     # `wrap` would come too late for callers that imported the function by name. It is made by
     # `asynccontextmanager`, so replace the generator function in its closure.
     (cell,) = client.__closure__
@@ -68,7 +76,7 @@ def _patch(client: Any, identify: Callable[..., ServerId]) -> None:
 
     async def transport(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         server = identify(*args, **kwargs)
-        opening = unless_replaying(lambda: connect(*args, **kwargs), _no_server)()
+        opening = unless_replaying(partial(connect, *args, **kwargs), partial(_no_server, extra))()
         async with AsyncExitStack() as stack:
             streams = await stack.enter_async_context(_outside_any_run(opening))
             _servers[id(streams[1])] = server
@@ -96,7 +104,7 @@ class _outside_any_run:
 
 
 @asynccontextmanager
-async def _no_server() -> AsyncIterator[Any]:
+async def _no_server(extra: tuple[Any, ...]) -> AsyncIterator[Any]:
     """Streams for a replay. A request that gets this far fails at once instead of hanging."""
     import anyio
 
@@ -104,16 +112,20 @@ async def _no_server() -> AsyncIterator[Any]:
     outgoing, from_client = anyio.create_memory_object_stream[Any]()
 
     async def refuse() -> None:
-        types = sys.modules["mcp_types"]
+        types = mcp_types()
         error = types.ErrorData(code=_INTERNAL_ERROR, message="A replay reaches no MCP server.")
         async for sent in from_client:
-            if isinstance(sent.message, types.JSONRPCRequest):
-                reply = types.JSONRPCError(jsonrpc="2.0", id=sent.message.id, error=error)
+            # Version 1 wraps each message in a root model.
+            if isinstance(
+                asked := getattr(sent.message, "root", sent.message), types.JSONRPCRequest
+            ):
+                reply = types.JSONRPCError(jsonrpc="2.0", id=asked.id, error=error)
+                reply = reply if asked is sent.message else type(sent.message)(reply)
                 await to_client.send(type(sent)(reply))
 
     async with to_client, incoming, outgoing, from_client, anyio.create_task_group() as tasks:
         tasks.start_soon(refuse)
         try:
-            yield incoming, outgoing
+            yield incoming, outgoing, *extra
         finally:
             tasks.cancel_scope.cancel()

@@ -1,8 +1,11 @@
 """Captures the runner's use of a `Session`. A replay reads the recorded history, and adds none."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
+from functools import partial
+from types import FrameType, ModuleType
 from typing import Any
 
 from replay_engine.adapters.patch import wrap
@@ -17,16 +20,42 @@ from replay_engine.stored import Stored
 _WRITES = ("add_items", "clear_session", "run_compaction")
 
 
-def patch(module: ModuleType) -> None:
-    wrap(module, "_call_session_method", _call)
+def patch(package: ModuleType) -> None:
+    persistence = sys.modules.get("agents.run_internal.session_persistence")
+    if hasattr(persistence, "_call_session_method"):
+        wrap(persistence, "_call_session_method", _through_helper)
+    else:
+        for name in ("run", "run_streamed"):
+            wrap(package.run.AgentRunner, name, _patch_session_class)
 
 
-def _call(function: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def real() -> Any:
-        return function(method, *args, **kwargs)
+def _through_helper(function: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    real = partial(function, method, *args, **kwargs)
+    name, session = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+    return _access(session, name, real, args, kwargs)
 
-    name = getattr(method, "__name__", "")
-    session = {"session": getattr(getattr(method, "__self__", None), "session_id", None)}
+
+def _patch_session_class(run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Before 0.20 the runner calls a session directly, and a session needs no base class."""
+    kind = type(kwargs.get("session"))
+    for name in ("get_items", "pop_item", *_WRITES):
+        if inspect.isfunction(inspect.getattr_static(kind, name, None)):
+            wrap(kind, name, _directly)
+    return run(*args, **kwargs)
+
+
+def _directly(method: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
+    real = partial(method, session, *args, **kwargs)
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("replay_engine."):
+        frame = frame.f_back
+    # The class is patched only once a run has used it, so the user's own calls cannot be steps.
+    by_runner = frame is not None and frame.f_globals.get("__name__", "").startswith("agents.run")
+    return _access(session, method.__name__, real, args, kwargs) if by_runner else real()
+
+
+def _access(owner: Any, name: str, real: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    session = {"session": getattr(owner, "session_id", None)}
     if name == "get_items":
         step = value_step("agents:session", session | {"limit": kwargs.get("limit")})
         return StorageAccess(step, ResultCodec(_save, _load)).amake(real)
@@ -40,7 +69,8 @@ def _call(function: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _window() -> Any:
     """Where a session tells the runner that it has cut the history short."""
-    return sys.modules["agents.memory.session"]._current_history_window.get()
+    variable = getattr(sys.modules["agents.memory.session"], "_current_history_window", None)
+    return variable and variable.get()
 
 
 def _save(items: Any) -> Outcome:

@@ -1,31 +1,38 @@
-"""Captures the Agents SDK's tools: function, shell, patch, computer and custom tools.
+"""Captures the Agents SDK's function tools.
 
-A function tool's step lies inside the SDK's error handler, so an exception is recorded as such.
+A tool's step lies inside the SDK's error handler, so an exception is recorded as such.
 """
 
 import functools
-import inspect
 import json
 import sys
-from collections.abc import Callable
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from replay_engine.adapters.patch import wrap
+from replay_engine.adapters.patch import replace_attribute, wrap
 from replay_engine.adapters.tools import FrameworkToolCall, module_of
-from replay_engine.capture.boundary import guarded
+from replay_engine.capture.boundary import capture_is_active, guarded
 from replay_engine.capture.signatures import context_data
-from replay_engine.capture.values.encode import store
+from replay_engine.capture.tool_state import ToolState
 
 _T = TypeVar("_T")
 
-_Arguments = Callable[..., dict[str, Any]]
+_BODY = "_on_invoke_tool_impl"
+_RUNNERS = ("agents._run_impl", "agents.run_internal.", "agents.realtime.")
+_INVOKERS = ("_invoke_function_tool_with_metadata", "invoke_function_tool")
 _OUTPUTS = ("ToolOutputText", "ToolOutputImage", "ToolOutputFileContent")
 
 
-def patch_function_tools(module: ModuleType) -> None:
-    wrap(module, "_invoke_function_tool_with_metadata", _invoke)
+def patch(package: ModuleType) -> None:
+    name = next((name for name in _INVOKERS if hasattr(package.tool, name)), None)
+    if name is None:  # Before 0.9, the runner calls the tool's attribute itself.
+        replace_attribute(
+            package.FunctionTool, "on_invoke_tool", property(_get_invoker, _set_invoker)
+        )
+        return
+    for module in (package.tool, package.run_internal.tool_execution):
+        wrap(module, name, _invoke)
 
 
 def copy_with(original: _T, **attributes: Any) -> _T:
@@ -37,36 +44,73 @@ def copy_with(original: _T, **attributes: Any) -> _T:
 
 def _invoke(function: Any, /, *, function_tool: Any, **call: Any) -> Any:
     with guarded():
-        function_tool = _captured(function_tool)
+        function_tool = copy_with(function_tool, on_invoke_tool=_captured(function_tool))
     return function(function_tool=function_tool, **call)
 
 
+def _get_invoker(tool: Any) -> Any:
+    if capture_is_active() and sys._getframe(1).f_globals.get("__name__", "").startswith(_RUNNERS):
+        with guarded():
+            return _captured(tool)
+    return vars(tool)["on_invoke_tool"]
+
+
+def _set_invoker(tool: Any, invoker: Any) -> None:
+    vars(tool)["on_invoke_tool"] = invoker
+
+
 def _captured(tool: Any) -> Any:
-    if tool._mcp_server_ref is not None:
-        return tool  # its step is made by the MCP client
-    invoker = tool.on_invoke_tool
-    if not isinstance(invoker, sys.modules["agents.tool"]._FailureHandlingFunctionToolInvoker):
-        return copy_with(tool, on_invoke_tool=_as_step(tool, invoker, invoker))
-    body = _as_step(tool, invoker._invoke_tool_impl, getattr(tool, "__wrapped__", None))
-    return copy_with(tool, on_invoke_tool=copy_with(invoker, _invoke_tool_impl=body))
+    """The tool's `on_invoke_tool`, with a step inside the SDK's error handler if that has one."""
+    invoker = vars(tool)["on_invoke_tool"]
+    body = getattr(invoker, "_invoke_tool_impl", None) or _closure(invoker).get(_BODY)
+    if getattr(tool, "_mcp_server_ref", None) or module_of(body or invoker).startswith(
+        "agents.mcp"
+    ):
+        return invoker  # Its step is made by the MCP client.
+    if body is None:
+        return _as_step(tool, invoker, invoker)
+    step = _as_step(
+        tool, body, getattr(tool, "__wrapped__", None) or _closure(body).get("the_func")
+    )
+    if not isinstance(invoker, FunctionType):
+        return copy_with(invoker, _invoke_tool_impl=step)
+    # Before 0.11, the error handler is a closure around the body.
+    cells = tuple(map(CellType, (_closure(invoker) | {_BODY: step}).values()))
+    return functools.wraps(invoker)(
+        FunctionType(invoker.__code__, invoker.__globals__, closure=cells)
+    )
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    """The variables that a function of the SDK has captured, by name."""
+    if not isinstance(function, FunctionType) or not function.__module__.startswith("agents."):
+        return {}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells}
 
 
 def _as_step(tool: Any, body: Any, own: Any) -> Any:
+    runs_agent = getattr(own, "__qualname__", "").startswith("Agent.as_tool.")
+    sub_agent = getattr(tool, "_agent_instance", None) or (runs_agent and _closure(own)["self"])
+    is_typed = getattr(tool, "output_json_schema", None)
     call = functools.partial(
         FrameworkToolCall,
         functions=[own] if own else [],
         classes=lambda: [getattr(sys.modules["agents.tool"], name) for name in _OUTPUTS],
-        shown=lambda result: result if tool.output_json_schema else _shown(result),
-        sub_agent=tool._agent_instance.name if tool._is_agent_tool else None,
+        shown=lambda result: result if is_typed else _shown(result),
+        sub_agent=sub_agent.name if sub_agent else None,
         # LiteLLM's way to give a structured output.
-        internal=module_of(body) == "agents.run_internal.tool_execution",
+        internal=module_of(body).startswith(_RUNNERS),
     )
 
     # The SDK reads the annotations of `body` to choose the kind of context that it passes.
     @functools.wraps(body)
     async def step(context: Any, text: str) -> Any:
         described = call(
-            tool.name, lambda: _arguments(text), context=partial(context_data, [context])
+            tool.name,
+            lambda: _arguments(text),
+            context=partial(context_data, [context]),
+            state={"context": ToolState(lambda: context.context)},
         )
         return await described.amake(lambda: body(context, text))
 
@@ -84,74 +128,3 @@ def _arguments(text: str) -> dict[str, Any]:
 def _shown(result: Any) -> Any:
     converted = sys.modules["agents.items"].ItemHelpers._convert_tool_output(result)
     return converted if isinstance(converted, str) else result
-
-
-def patch_actions(module: ModuleType) -> None:
-    for action, field, capture in (
-        (module.ShellAction, "shell_tool", _shell),
-        (module.LocalShellAction, "local_shell_tool", _shell),
-        (module.CustomToolAction, "custom_tool", _custom),
-        (module.ApplyPatchAction, "apply_patch_tool", _editor),
-    ):
-        wrap(action, "execute", partial(_execute, field, capture))
-    wrap(module.ComputerAction, "_execute_action_and_capture", _computer)
-
-
-def _execute(
-    field: str, capture: Any, method: Any, action: Any, /, *, call: Any, **rest: Any
-) -> Any:
-    with guarded():
-        call = copy_with(call, **{field: capture(getattr(call, field))})
-    return method(action, call=call, **rest)
-
-
-def _shell(tool: Any) -> Any:
-    if tool.executor is None:
-        return tool
-    step = _action_step(tool.name, tool.executor, lambda request: _fields(request.data.action))
-    return copy_with(tool, executor=step)
-
-
-def _custom(tool: Any) -> Any:
-    step = _action_step(tool.name, tool.on_invoke_tool, lambda _, text: {"input": text})
-    return copy_with(tool, on_invoke_tool=step)
-
-
-def _editor(tool: Any) -> Any:
-    def arguments(operation: Any) -> dict[str, Any]:
-        return {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
-
-    def step(name: str, operation: Any) -> Any:
-        return _action_step(tool.name, getattr(tool.editor, name), arguments)(operation)
-
-    methods = {name: partial(step, name) for name in ("create_file", "update_file", "delete_file")}
-    return copy_with(tool, editor=SimpleNamespace(**methods))
-
-
-def _computer(method: Any, action: Any, computer: Any, tool_call: Any) -> Any:
-    def arguments() -> dict[str, Any]:
-        return {"actions": [_fields(each) for each in action._iter_actions(tool_call)]}
-
-    return FrameworkToolCall("computer", arguments).amake(
-        lambda: method(action, computer, tool_call)
-    )
-
-
-def _action_step(name: str, function: Any, arguments: _Arguments) -> Any:
-    async def step(*args: Any) -> Any:
-        async def execute() -> Any:
-            result = function(*args)
-            return await result if inspect.isawaitable(result) else result
-
-        call = FrameworkToolCall(name, lambda: arguments(*args), [function], classes=_results)
-        return await call.amake(execute)
-
-    return step
-
-
-def _results() -> list[type]:
-    return [sys.modules["agents.tool"].ShellResult, sys.modules["agents.editor"].ApplyPatchResult]
-
-
-def _fields(action: Any) -> dict[str, Any]:
-    return {name: value for name, value in store(action).value.items() if value is not None}

@@ -7,8 +7,8 @@ from replay_engine.adapters.patch import wrap
 from replay_engine.capture.boundary import in_scope, unless_replaying
 
 
-def patch(module: ModuleType) -> None:
-    processor = module.BatchTraceProcessor
+def patch(package: ModuleType) -> None:
+    processor = package.tracing.processors.BatchTraceProcessor
     wrap(processor, "_export_batches", _export)
     # Dropped before they are queued: the queue may be sent after the replay has ended.
     wrap(processor, "on_trace_start", _enqueue)

@@ -10,7 +10,7 @@ import datetime as dt
 import functools
 import sys
 import typing
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -38,6 +38,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "pairs": dict,
     "ordered": OrderedDict,
     "counter": Counter,
+    "chain": ChainMap,
     "namespace": lambda members: SimpleNamespace(**members),
     "bytes": base64.b64decode,
     "bytearray": lambda text: bytearray(base64.b64decode(text)),
@@ -146,6 +147,8 @@ def _built(value: Any, tag: str, path: str, classes: Callable[[], dict[str, type
 def _instance(kind: Any, members: dict[str, Any], unset: list[str]) -> Any:
     # Validators and `__post_init__` ran on these values once, and need not be idempotent.
     if is_model(kind):
+        if not kind.__pydantic_complete__:
+            kind.model_rebuild(raise_errors=False)
         if kind.__pydantic_root_model__:
             return kind.model_construct(members["root"])
         model = kind.model_construct(set(members) - set(unset), **members)
@@ -196,6 +199,8 @@ def _classes(hints: Iterable[Any]) -> dict[str, type]:
             if is_model(hint):
                 model: Any = hint
                 queue += [field.annotation for field in model.model_fields.values()]
+                if not model.__pydantic_complete__:  # It names a class that is defined below it.
+                    queue += annotations_of(hint).values()
             elif not issubclass(hint, Enum):
                 queue += annotations_of(hint).values()
             if hint.__module__ != "pydantic.main":

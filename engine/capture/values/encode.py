@@ -5,7 +5,7 @@ import dataclasses
 import datetime as dt
 import math
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -27,7 +27,12 @@ _PLAIN = (str, bool, type(None))
 _BASES: tuple[Any, ...] = (str, int, float, list, dict)
 _MAX_INT_BITS = 14_000  # Python refuses to print much longer integers
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset", deque: "deque"}
-_MAPPINGS: dict[type, str] = {OrderedDict: "ordered", Counter: "counter", defaultdict: "default"}
+_MAPPINGS: dict[type, str] = {
+    OrderedDict: "ordered",
+    Counter: "counter",
+    defaultdict: "default",
+    ChainMap: "chain",
+}
 # Classes of frameworks that are plain data but no dataclasses, as (package, class).
 _RECORDS = {("langgraph", "Item"), ("langgraph", "SearchItem"), ("langgraph", "Send")}
 _SCALARS: tuple[tuple[type, str, Callable[[Any], Json]], ...] = (
@@ -43,6 +48,7 @@ _SCALARS: tuple[tuple[type, str, Callable[[Any], Json]], ...] = (
     (Fraction, "fraction", str),
     (complex, "complex", str),
 )
+_answers: dict[type, Callable[[Any], object]] = {}
 
 
 def store(value: object) -> Stored:
@@ -50,6 +56,21 @@ def store(value: object) -> Stored:
     if type(value) in _PLAIN:
         return Stored(value)
     return _Encoder().snapshot(value)
+
+
+def store_output(value: object) -> Stored:
+    """`store` for what an agent returns or yields. A framework's result is stored as its answer."""
+    if type(value) in _PLAIN:
+        return Stored(value)
+    return _OutputEncoder().snapshot(value)
+
+
+def compare_as(kind: type, answer: Callable[[Any], object]) -> None:
+    """Says what is stored and compared when an agent returns or yields an object of this class.
+
+    A framework's result holds ids, timings and live objects, which differ in every run.
+    """
+    _answers[kind] = answer
 
 
 def store_arguments(arguments: object) -> tuple[Stored, dict[str, Stored]]:
@@ -139,7 +160,8 @@ class _Encoder:
         if isinstance(value, Enum):
             return self._typed(path, f"enum:{name}", store(value.value).value)
         if is_model(kind):
-            fields = {field: vars(value)[field] for field in type(value).model_fields}
+            held = vars(value)
+            fields = {field: held[field] for field in type(value).model_fields if field in held}
             unset = ",".join(field for field in fields if field not in value.model_fields_set)
             members = self._members(fields | (value.model_extra or {}), path)
             return self._typed(path, f"object:{name};{unset}".rstrip(";"), members)
@@ -194,6 +216,14 @@ class _Encoder:
         # Not the repr, which may be slow, may hold a password, and differs from run to run.
         self.types[path] = OPAQUE + what
         return f"<{what}>"
+
+
+class _OutputEncoder(_Encoder):
+    def _compound(self, value: Any, kind: type, path: str) -> Json:
+        for base in kind.__mro__ if _answers else ():
+            if base in _answers:
+                return self.write(_answers[base](value), path)
+        return super()._compound(value, kind, path)
 
 
 def _hidden_attributes(value: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 `process` switches the sandbox on. `network` refuses connections made through Python's sockets.
 `files`, `databases` and `open_files` send writes to an `overlay`, `programs` refuses child
 processes, and `side_effects` reports both. `kernel` holds native code to the same rules, and
-`clock` shows the candidate the recording's time.
+`clock` and `variables` show the candidate the recording's time and environment.
 """
 
 from typing import TYPE_CHECKING, cast

@@ -24,26 +24,9 @@ from replay_engine.replaying.sandbox.databases import copying_databases
 from replay_engine.replaying.sandbox.open_files import containing_open_files
 from replay_engine.replaying.sandbox.overlay import scratch_folder
 from replay_engine.replaying.sandbox.side_effects import allowing_writes
+from replay_engine.replaying.sandbox.variables import variables_for, variables_set
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Stop
-
-# SDKs refuse to start without a key, although an offline replay sends nothing.
-_KEY_VARIABLES = (
-    "ANTHROPIC_API_KEY",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AZURE_OPENAI_API_KEY",
-    "CEREBRAS_API_KEY",
-    "DEEPSEEK_API_KEY",
-    "FIREWORKS_API_KEY",
-    "GEMINI_API_KEY",
-    "GROQ_API_KEY",
-    "MISTRAL_API_KEY",
-    "OPENAI_API_KEY",
-    "OPENROUTER_API_KEY",
-    "TOGETHER_API_KEY",
-    "XAI_API_KEY",
-)
-_DUMMY_KEY = "replay-engine-offline"
 
 _lock = threading.Lock()
 _open_replays = 0
@@ -86,14 +69,13 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                 registry.install()
                 with ExitStack() as stack:
                     stack.enter_context(guard_calls_outside_runs(_refuse_outside_run))
+                    registry.guard_uncaptured()
                     programs.refuse_programs()
                     overlay = stack.enter_context(files.discarding_writes())
                     stack.enter_context(copying_databases())
                     stack.enter_context(containing_open_files(overlay))
                     stack.enter_context(child_processes.marking_child_processes())
                     stack.enter_context(pinned_wall_clock())
-                    if options.mode == "offline":
-                        stack.enter_context(_dummy_keys())
                     _patches.enter_context(stack.pop_all())
             _open_replays += 1
         promotions = _promotions()
@@ -109,9 +91,9 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                     _patches.close()
 
 
-def import_candidate(target: str, options: ReplayOptions) -> Any:
+def import_candidate(target: str, options: ReplayOptions, recorded: RunDetails) -> Any:
     """Imports `module:function` in the sandbox. Later replays find the files that it made."""
-    with replaying(options):
+    with replaying(options), variables_set(variables_for(recorded, options)):
         candidate = pkgutil.resolve_name(target)
         if overlay := files.active_overlay():
             with files.real_files():
@@ -171,17 +153,3 @@ def _refuse_outside_run(call: Call) -> None:
     if not affected:
         network.note_refusal(f"a call of {what}")
     raise RefusedError(f"This process is replaying: {why}.")
-
-
-@contextmanager
-def _dummy_keys() -> Iterator[None]:
-    dummies = {name: _DUMMY_KEY for name in _KEY_VARIABLES if not os.environ.get(name)}
-    if os.environ.get("GOOGLE_API_KEY"):
-        dummies.pop("GEMINI_API_KEY", None)
-    os.environ.update(dummies)
-    try:
-        yield
-    finally:
-        for name in dummies:
-            if os.environ.get(name) == _DUMMY_KEY:
-                del os.environ[name]

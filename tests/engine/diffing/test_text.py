@@ -2,8 +2,9 @@ import tomllib
 
 import pytest
 
+from replay_engine.diffing.causes import mask_suggestion
 from replay_engine.diffing.json_diff import json_diff
-from replay_engine.diffing.text import changed_lines, differing_facts, mask_suggestion
+from replay_engine.diffing.text import changed_lines, differing_facts
 from replay_engine.rules import Rules
 
 
