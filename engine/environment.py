@@ -20,6 +20,8 @@ KNOWN_KEYS = (
     *("ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AZURE_API_KEY", "COHERE_API_KEY"),
     *("GOOGLE_API_KEY", "NVIDIA_API_KEY", "PERPLEXITY_API_KEY", "VOYAGE_API_KEY"),
 )
+PAIRED_KEYS = {"AWS_ACCESS_KEY_ID": "AWS_SECRET_ACCESS_KEY"}
+"""A recording names only the first of a pair, since the second's name alarms secret scanners."""
 DUMMY_KEY = "replay-engine-offline"
 
 # A zone's name or a POSIX rule. The C library would also take the path of a file.
@@ -28,7 +30,9 @@ _ZONE = re.compile(r"(?!.*\.\.)[A-Za-z<][\w+\-/<>:,.]{0,80}", re.ASCII)
 
 def keys_set() -> tuple[str, ...]:
     """The names of the providers' keys that this process has."""
-    return tuple(name for name in KNOWN_KEYS if os.environ.get(name))
+    return tuple(
+        name for name in KNOWN_KEYS if os.environ.get(name) and name not in PAIRED_KEYS.values()
+    )
 
 
 def hash_seed() -> int | None:

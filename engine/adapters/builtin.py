@@ -101,7 +101,7 @@ FIRST = (
     _client("tiktoken", ">=0.7,<1", "vocabularies", _in("tiktoken", patch="tiktoken.load")),
     Adapter(
         distribution="langchain-core",
-        versions=">=0.3.72,<2",
+        versions=">=0.3.63,<2",
         captures="tools and LLM caches",
         patches=_in("langchain", patch="langchain_core.tools.base")
         | _in("caches", patch_langchain="langchain_core.caches")
@@ -114,7 +114,7 @@ FIRST = (
     ),
     Adapter(
         distribution="langgraph",
-        versions=">=0.6,<2",
+        versions=">=0.4.8,<2",
         captures="checkpointers, stores and node caches",
         patches=_in("langgraph.caches", patch="langgraph.cache.base")
         | _in("langgraph.checkpoints", patch="langgraph.checkpoint.base")
@@ -177,7 +177,7 @@ FIRST = (
 SECOND = (
     Adapter(
         distribution="google-adk",
-        versions=">=1.5,<3",
+        versions=">=1.0,<3",
         captures="tools, their state, sessions, memory and artifacts",
         patches=_in(
             "adk.tools",
@@ -196,7 +196,7 @@ SECOND = (
     ),
     Adapter(
         distribution="strands-agents",
-        versions=">=1.10,<2",
+        versions=">=1.0,<2",
         captures="tools, their state, conversations and sessions",
         patches=_in(
             "strands",
@@ -218,7 +218,7 @@ SECOND = (
     ),
     Adapter(
         distribution="crewai",
-        versions=">=0.203,<2",
+        versions=">=0.152,<2",
         captures="tools, memory and the persistence of flows",
         patches=_in(
             "crewai",
@@ -290,7 +290,7 @@ SECOND = (
     ),
     _client(
         "litellm",
-        ">=1.70,<2",
+        ">=1.75,<2",
         "the LLM cache",
         _in("caches", patch_litellm="litellm.caching.caching"),
     ),

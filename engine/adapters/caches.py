@@ -75,7 +75,8 @@ def patch_langchain(module: ModuleType) -> None:
         return {"role": "assistant", "content": generations[0].text, "tool_calls": functions}
 
     def classes() -> Any:
-        return sys.modules["langchain_core.outputs"].Generation
+        text = getattr(sys.modules["langchain_core.messages.base"], "TextAccessor", None)
+        return [sys.modules["langchain_core.outputs"].Generation, text]
 
     lookup = CacheLookup("langchain:cache", describe, _codec(said, classes))
     writes = dict.fromkeys(("update", "aupdate", "clear", "aclear"), skipped_write)

@@ -117,9 +117,14 @@ def _seed(real: Callable[..., None], a: Any = None, version: int = 2) -> None:
 
 
 def _uuid1(real: Callable[..., uuid.UUID], *args: Any, **kwargs: Any) -> uuid.UUID:
-    fresh = real(*args, **kwargs)
-    drawn = _drawn("uuid1", lambda: fresh.hex)
-    return fresh if drawn == fresh.hex else uuid.UUID(drawn)
+    fresh: list[uuid.UUID] = []
+
+    def draw() -> str:
+        fresh.append(real(*args, **kwargs))
+        return fresh[0].hex
+
+    drawn = _drawn("uuid1", draw)
+    return fresh[0] if fresh else uuid.UUID(drawn)
 
 
 class _WatchedOs:

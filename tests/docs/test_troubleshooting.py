@@ -14,7 +14,7 @@ PAGE = (ROOT / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
 FROM_THE_SHELL = "replay-engine: command not found"
 
 AGENTS = """
-import dataclasses, os, queue, socket, threading, uuid
+import dataclasses, os, queue, secrets, socket, threading
 from datetime import datetime
 from replay_engine import agent, is_replaying, model, tool
 
@@ -44,7 +44,7 @@ threading.Thread(target=serve_job, daemon=True).start()
 def support(mistake):
     match mistake:
         case "date": chat([{"role": "user", "content": f"It is {STARTED}"}])
-        case "id": chat([{"role": "user", "content": f"Request {uuid.uuid4()}"}])
+        case "id": chat([{"role": "user", "content": f"Request {secrets.token_hex()}"}])
         case "miss": look_up(is_replaying())
         case "order" | "lock": look_up(mistake)
         case "socket": socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))).close()

@@ -1,7 +1,7 @@
 """Each example records against a loopback server, and replays with no server, key or tool."""
 
-import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -14,12 +14,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from replay_engine import flush, list_runs, load_run, replay_run
-from replay_engine.options import ReplayOptions
-from replay_engine.replaying.sandbox.process import replaying
+from tests.support.examples import FOLDER, as_in_a_worker, replay_by_cli
 from tests.support.frameworks import calls
 from tests.support.needs import ROOT
 
-FOLDER = ROOT / "examples"
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 SCRIPTS = {
     "langchain_agent": [LOOK_UP, "It has shipped."],
@@ -55,19 +53,11 @@ def first(result):
     return result.verdict, result.divergences[0].type
 
 
-def cli(*arguments):
-    """`replay-engine run`: its exit code, its events, and what the candidate printed."""
-    command = [Path(sys.executable).with_name("replay-engine"), "run", "--json", "--workers", "1"]
-    done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=200)
-    return done.returncode, [json.loads(line) for line in done.stdout.splitlines()], done.stderr
-
-
 def test_every_example_is_tested():
-    assert {path.stem for path in FOLDER.glob("frameworks/*.py")} == {
-        *SCRIPTS,
-        "mcp_client",
-        "mcp_server",
-    }
+    apart = "".join(path.read_text() for path in ROOT.glob("tests/frameworks/*.py"))
+    checked = re.findall(r'check_example\(\s*"(\w+)"', apart)
+    names = {path.stem for path in FOLDER.glob("frameworks/*.py")}
+    assert names == {*SCRIPTS, *checked, "mcp_client", "mcp_server"}
     assert {path.stem for path in FOLDER.glob("services/*.py")} == {"chat", "clerk", "travel"}
 
 
@@ -83,7 +73,7 @@ def test_an_example_records_replays_and_shows_a_change(name, stage, monkeypatch,
     [run] = leave_nothing_to_reach(stage, monkeypatch)
 
     def replayed(*edit):
-        with replaying(ReplayOptions()):
+        with as_in_a_worker(run):
             return replay_run(run, load(path, monkeypatch, *edit).support)
 
     assert replayed().verdict == "identical"
@@ -99,7 +89,9 @@ def test_the_mcp_example_replays_through_the_cli_with_its_server_deleted(stage, 
     [run] = leave_nothing_to_reach(stage, monkeypatch)
     os.remove("mcp_server.py")
 
-    code, events, printed = cli("--agent", "mcp_client:support", "--setup", "mcp_client:lifespan")
+    code, events, printed = replay_by_cli(
+        "--agent", "mcp_client:support", "--setup", "mcp_client:lifespan"
+    )
 
     assert (code, events[-1]["identical"]) == (0, 1), printed
     planted = ("call.function.arguments)", "call.function.arguments.lower())")
@@ -125,7 +117,7 @@ def test_each_turn_of_the_chat_service_replays_alone_through_the_cli(stage, monk
     shutil.copy(FOLDER / "services" / "chat.py", ".")
     conversations = Path("conversations.db").read_bytes()
 
-    code, events, printed = cli("--agent", "chat:chat", "--setup", "chat:lifespan")
+    code, events, printed = replay_by_cli("--agent", "chat:chat", "--setup", "chat:lifespan")
 
     assert (code, events[-1]["identical"]) == (0, 3), (events, printed)
     assert "refunding" not in printed
@@ -148,7 +140,7 @@ def test_the_class_replays_through_the_cli_with_no_connection(stage, monkeypatch
     assert [step.status for step in run.steps if step.kind == "tool"] == ["ok", "failed", "ok"]
     shutil.copy(FOLDER / "services" / "clerk.py", ".")
 
-    code, events, printed = cli("--agent", "clerk:replayed", "--name", "clerk")
+    code, events, printed = replay_by_cli("--agent", "clerk:replayed", "--name", "clerk")
 
     assert (code, events[-1]["identical"]) == (0, 1), printed
     planted = load("services/clerk.py", monkeypatch, ": self.reserve", ": self.in_stock")
@@ -163,7 +155,7 @@ def test_the_travel_desk_replays_and_leaves_its_sessions_alone(stage, monkeypatc
     subprocess.run([sys.executable, "travel.py"], check=True, capture_output=True)
     sessions = Path("sessions.db").read_bytes()
 
-    code, events, printed = cli("--agent", "travel:support", "--require-safe")
+    code, events, printed = replay_by_cli("--agent", "travel:support", "--require-safe")
 
     assert (code, events[-1]["identical"], "refunding" in printed) == (0, 1, False)
     assert Path("sessions.db").read_bytes() == sessions

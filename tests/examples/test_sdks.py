@@ -6,8 +6,7 @@ import types
 import pytest
 
 from replay_engine import flush, list_runs, load_run, replay_run
-from replay_engine.options import ReplayOptions
-from replay_engine.replaying.sandbox.process import replaying
+from tests.support.examples import as_in_a_worker
 from tests.support.model_server import Say
 from tests.support.needs import ROOT
 
@@ -57,7 +56,7 @@ def test_an_example_records_replays_and_shows_a_change(name, model_server, monke
     def replayed(*edits):
         no_tools = '\n    return {"id"' if name != "embeddings" else '\n    return f"{title}'
         edits += ((no_tools, "\n    raise SystemExit('executed')" + no_tools),)
-        with replaying(ReplayOptions()):
+        with as_in_a_worker(run):
             return replay_run(run, load(name, monkeypatch, *edits).support)
 
     def first(result):

@@ -1,4 +1,4 @@
-"""These tests need frameworks that `.venv` lacks. `make test-versions` runs each in its own."""
+"""Most of these tests need a framework that `.venv` lacks. `make test-versions` runs them all."""
 
 import os
 from contextlib import suppress

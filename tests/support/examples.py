@@ -4,8 +4,14 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 
+from replay_engine import list_runs, load_run
+from replay_engine.options import ReplayOptions
+from replay_engine.replaying.sandbox.process import replaying
+from replay_engine.replaying.sandbox.variables import variables_for, variables_set
 from tests.support.needs import ROOT
 
 FOLDER = ROOT / "examples"
@@ -30,6 +36,25 @@ def run_script(*arguments, **variables):
     return done.stdout
 
 
+def record_and_replay(source, calls, *flags, recording=(), replaying=()):
+    """Saves the source as `app.py`, makes the calls, and gives the verdicts of `app:main`.
+
+    `recording` and `replaying` are the environment variables of the two processes.
+    """
+    Path("app.py").write_text(textwrap.dedent(source))
+    run_script("-c", f"from app import *; {calls}", **dict(recording))
+    _, events, printed = replay_by_cli("--agent", "app:main", *flags, **dict(replaying))
+    return verdicts_in(events) or printed
+
+
+@contextmanager
+def as_in_a_worker(run):
+    """Surrounds the import of a candidate: it reaches nothing, and has the run's dummy keys."""
+    options = ReplayOptions()
+    with replaying(options), variables_set(variables_for(run.typed_details, options)):
+        yield
+
+
 def files_here():
     """The contents of every file in this folder, but for the log and compiled code."""
     files = (path for path in Path().rglob("*") if path.is_file())
@@ -49,8 +74,6 @@ def check_example(name, script, stage, monkeypatch):
     for variable in stage.server.environment:
         if "KEY" in variable:
             monkeypatch.delenv(variable)
-    from replay_engine import list_runs, load_run
-
     first, second = (load_run(entry.id) for entry in list_runs())
     before = files_here()
 

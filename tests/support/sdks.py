@@ -4,6 +4,8 @@ import functools
 import os
 from dataclasses import dataclass
 
+from tests.support.versions import has
+
 QUESTION = [{"role": "user", "content": "Hi"}]
 
 
@@ -33,7 +35,7 @@ def _openai(is_async, library="httpx2"):
 
         import openai
 
-        http = importlib.import_module(library)
+        http = importlib.import_module(library if has("openai>=3") else "httpx")
         kind, http_kind = (
             (openai.AsyncOpenAI, http.AsyncClient) if is_async else (openai.OpenAI, http.Client)
         )
@@ -45,12 +47,12 @@ def _openai(is_async, library="httpx2"):
 def _anthropic(is_async):
     def client(retries=0):
         import anthropic
-        import httpx2
 
         if is_async:
-            http = httpx2.AsyncClient(verify=_tls())
+            http = anthropic.DefaultAsyncHttpxClient(verify=_tls())
             return anthropic.AsyncAnthropic(max_retries=retries, http_client=http)
-        return anthropic.Anthropic(max_retries=retries, http_client=httpx2.Client(verify=_tls()))
+        http = anthropic.DefaultHttpxClient(verify=_tls())
+        return anthropic.Anthropic(max_retries=retries, http_client=http)
 
     return client
 

@@ -72,6 +72,8 @@ async def _start(method: Any, response: Any, connection: Any) -> Any:
         started = await method(response, connection)
     with exchange.guarded():
         tap = exchange.tap(response.status, response.headers)
+        if response.content.at_eof():
+            tap.end()
         response.content = _TappedContent(response.content, tap)
         for name in ("release", "close"):
             setattr(response, name, _closing(tap, getattr(response, name)))

@@ -15,7 +15,7 @@ _SHORT = re.compile(r"credential-([0-9a-f]{4})")
 _LONG = "credential-of-the-recording"
 _NEXT_COOKIE = re.compile(r",\s*(?=[^;,=\s]+=)")
 _SECRET_NAME = re.compile("sess|id|auth|token|srf|key|pass|secret|login|user", re.IGNORECASE)
-_LONGEST_SETTING = 7
+_SETTING = re.compile(r"[a-z]{1,7}|[a-z]{2}[-_][A-Z]{2}|[A-Z]{2,3}|\d{1,2}")
 """A cookie such as `lang=en` is kept as it is, unless its name suggests a secret."""
 _DELETES = re.compile(r"max-age=(0|-)|expires=[^;]*(19\d\d|-70 )", re.IGNORECASE)
 
@@ -53,7 +53,7 @@ def cookies_with_stand_ins(headers: Iterable[str], seen: CookieValues) -> list[s
     for cookie in (one for header in headers for one in _NEXT_COOKIE.split(header)):
         pair, *attributes = (part.strip() for part in cookie.split(";"))
         name, _, value = pair.partition("=")
-        if value and (len(value) > _LONGEST_SETTING or _SECRET_NAME.search(name)):
+        if value and (not _SETTING.fullmatch(value) or _SECRET_NAME.search(name)):
             # A short word could be in a request by chance.
             if len(value) >= SHORTEST_SECRET or re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z]).{8,}", value):
                 seen[value] = f"credential-{short_digest(value)}"

@@ -15,7 +15,7 @@ from replay_engine.stored import Stored
 
 _OWN_CLASSES = {
     "langchain_core.documents.base": "Document",
-    "langchain_core.messages.base": "BaseMessage",
+    "langchain_core.messages.base": "BaseMessage TextAccessor",
     "langgraph.checkpoint.base": "CheckpointTuple",
     "langgraph.checkpoint.serde.types": "_DeltaSnapshot _Transcript _TranscriptRef",
     "langgraph.store.base": "Item",

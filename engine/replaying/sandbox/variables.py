@@ -44,6 +44,7 @@ def dummy_keys(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
         names = list(options.dummy_keys)
     elif recorded.keys is not None:
         names = [name for name in recorded.keys if name in environment.KNOWN_KEYS]
+        names += [second for first, second in environment.PAIRED_KEYS.items() if first in names]
     else:
         names = list(environment.KEY_VARIABLES)
         if os.environ.get("GOOGLE_API_KEY"):

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 from kafka import KafkaAdminClient
 
 from replay_engine import log
 from replay_engine.log.spool.spool import Backlog, SpoolStatus
 from tests.support.scripted_runs import Script, healthy, store
+from tests.support.versions import fake_distribution
 
 
 def test_doctor_exits_1_for_a_fault_and_0_for_advice(command):
@@ -51,3 +54,25 @@ def test_doctor_reports_the_spool_although_the_log_cannot_be_read(command, monke
     result = command("doctor", code=1)
     assert "replay-engine ship" in result.stdout
     assert "There is no log" in result.stderr
+
+
+def test_doctor_says_which_of_an_agents_libraries_are_captured(command):
+    Path("app.py").write_text("import httpx\nimport replay_engine\nmain = lambda: None\n")
+    assert "all captured" in command("doctor", "--agent", "app:main").stdout
+
+    fake_distribution(
+        "smolagents", "0.1.0", {"smolagents/__init__.py": "", "smolagents/tools.py": ""}
+    )
+    Path("autogen_core.py").touch()
+    Path("app.py").write_text("import autogen_core, httpx, smolagents.tools\nmain = lambda: None\n")
+    lines = command("doctor", "--agent", "app:main", "--json", code=1).lines
+
+    found = {line["distribution"]: line for line in lines}
+    assert [found[name]["captured"] for name in ("autogen-core", "httpx", "smolagents")] == [
+        False,
+        True,
+        False,
+    ]
+    assert "@tool" in found["autogen-core"]["remedy"]
+    assert found["smolagents"]["version"] == "0.1.0"
+    assert "needs smolagents>=" in found["smolagents"]["problem"]

@@ -182,7 +182,8 @@ def replay():
 def test_plain(replay):
     assert replay == "mine"
     assert {name for name in sys.modules if name.startswith("replay_engine")} == {
-        "replay_engine", "replay_engine.consumers", "replay_engine.consumers.pytest_plugin"
+        "replay_engine", "replay_engine.exports",
+        "replay_engine.consumers", "replay_engine.consumers.pytest_plugin",
     }
 """)
     assert named(run_pytest(), "PASSED") == ["test_plain"]

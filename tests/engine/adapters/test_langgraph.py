@@ -8,15 +8,13 @@ import uuid
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain.agents import create_agent
-from langchain.agents.structured_output import ToolStrategy
-from langchain.tools import ToolRuntime, tool
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.cache.memory import InMemoryCache
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.config import get_store
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.base.batch import AsyncBatchedBaseStore
@@ -26,8 +24,15 @@ from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent
-from tests.support.frameworks import calls, chat_openai, found, tool_steps
+from replay_engine.consumers.adapter_contract import AdapterContract
+from tests.support.frameworks import adapter_of, async_http, calls, chat_openai, found, tool_steps
 from tests.support.recording import stored_bytes
+from tests.support.versions import has, needs
+
+if has("langchain>=1"):
+    from langchain.agents import create_agent
+else:
+    from langgraph.prebuilt import create_react_agent as create_agent
 
 THREAD = {"configurable": {"thread_id": "t1"}}
 REFUND = calls(("refund", {"amount": 40}))
@@ -84,6 +89,16 @@ def refund(stage):
     return refund
 
 
+@pytest.mark.usefixtures("stage")
+class TestContract(AdapterContract):
+    adapter = adapter_of("langchain-core")
+
+    def ask(self, base_url, instructions, function, question):
+        chat = ChatOpenAI(model="m", base_url=base_url, http_async_client=async_http())
+        graph = create_agent(chat, [tool(function)], checkpointer=InMemorySaver())
+        return graph.invoke({"messages": [("system", instructions), ("user", question)]}, THREAD)
+
+
 @pytest.mark.parametrize(
     ("asynchronous", "durability"), [(False, "async"), (False, "exit"), (True, "async")]
 )
@@ -92,7 +107,9 @@ def test_each_turn_and_resume_replays_alone_and_writes_nothing(
 ):
     saver = InMemorySaver()
     graph = create_agent(model(), [refund], checkpointer=saver)
-    chat = chatting(graph, asynchronous, durability=durability)
+    chat = chatting(
+        graph, asynchronous, **{"durability": durability} if has("langgraph>=0.6") else {}
+    )
     turns = ("Hello", "Refund me", {"resume": "yes"}, {"resume": "sure"}, "Thanks")
     runs = stage.record_turns(["Hi.", REFUND, "Refunded.", "Bye."], chat, *turns)
     before = copy.deepcopy((saver.storage, saver.writes, saver.blobs))
@@ -176,10 +193,14 @@ def extend(notes, batches):
     return [*notes, *(note for batch in batches for note in batch)]
 
 
-@pytest.mark.parametrize(
-    "channel", [DeltaChannel(extend), TranscriptChannel(list)], ids=["delta", "transcript"]
-)
-def test_channels_that_are_rebuilt_from_older_checkpoints(stage, channel):
+@needs("langgraph>=1.3")
+@pytest.mark.parametrize("kind", ["delta", "transcript"])
+def test_channels_that_are_rebuilt_from_older_checkpoints(stage, kind):
+    from langgraph.channels.delta import DeltaChannel
+    from langgraph.channels.transcript import TranscriptChannel
+
+    channel = DeltaChannel(extend) if kind == "delta" else TranscriptChannel(list)
+
     def answer(state):
         return {"messages": [model().invoke(state["messages"])]}
 
@@ -199,9 +220,12 @@ def test_channels_that_are_rebuilt_from_older_checkpoints(stage, channel):
         stage.assert_identical(run, chat)
 
 
+@needs("langchain>=1")
 def test_state_is_rebuilt_from_classes_that_the_graph_names_without_its_serializer(
     stage, monkeypatch
 ):
+    from langchain.agents.structured_output import ToolStrategy
+
     graph = create_agent(
         model(), [], response_format=ToolStrategy(Verdict), checkpointer=InMemorySaver()
     )
@@ -228,7 +252,7 @@ def test_a_class_that_only_the_log_names_is_not_built(stage):
 def test_the_functional_api_keeps_finished_tasks_and_the_previous_value(stage):
     @task
     def draft(topic):
-        return model().invoke(topic).text
+        return model().invoke(topic).content
 
     @entrypoint(checkpointer=InMemorySaver())
     def write(topic, *, previous=None):
@@ -265,7 +289,7 @@ def test_a_replay_deletes_no_thread(stage):
     runs = stage.record_turns(["Hi.", "Hi."], chat, "Hello", "Again")
 
     stage.assert_identical(runs[0], chat)
-    assert graph.get_state(THREAD).values["messages"][0].text == "Again"
+    assert graph.get_state(THREAD).values["messages"][0].content == "Again"
 
 
 def test_a_run_that_read_another_writers_checkpoint_is_not_called_identical(stage):
@@ -295,13 +319,14 @@ class Batched(AsyncBatchedBaseStore):
 
 
 def remembering(memories, prefix=""):
-    async def remember(state, runtime):
+    async def remember(state):
+        store = get_store()
         key = str(uuid.uuid4())
-        await runtime.store.aput(("user",), key, {"text": prefix + state["messages"][-1].text})
-        assert (await runtime.store.aget(("user",), key)).key == key
-        known = [item.value["text"] for item in await runtime.store.asearch(("user",))]
-        name = await runtime.store.aget(("profile",), "name")
-        places = await runtime.store.alist_namespaces()
+        await store.aput(("user",), key, {"text": prefix + state["messages"][-1].content})
+        assert (await store.aget(("user",), key)).key == key
+        known = [item.value["text"] for item in await store.asearch(("user",))]
+        name = await store.aget(("profile",), "name")
+        places = await store.alist_namespaces()
         return {"messages": await model().ainvoke(f"{known} {name.value} {places}")}
 
     @agent
@@ -328,10 +353,10 @@ def test_the_store_is_read_from_the_log_and_written_in_memory(stage, kind):
 
 def test_what_a_tool_puts_in_the_store_is_there_for_the_agent_to_read(stage):
     @tool
-    def save(name: str, runtime: ToolRuntime) -> str:
+    def save(name: str) -> str:
         """Saves."""
         stage.ran.append(name)
-        runtime.store.put(("profile",), "name", {"is": name})
+        get_store().put(("profile",), "name", {"is": name})
         return "saved"
 
     memories = InMemoryStore()
@@ -350,7 +375,7 @@ def test_what_a_tool_puts_in_the_store_is_there_for_the_agent_to_read(stage):
 
 def test_a_cached_node_is_a_hit_only_where_it_was_one(stage):
     def think(state):
-        return {"notes": [model().invoke("Think").text]}
+        return {"notes": [model().invoke("Think").content]}
 
     graph = StateGraph(Notes).add_node(think, cache_policy=CachePolicy()).add_edge(START, "think")
     graph = graph.compile(cache=InMemoryCache())
@@ -369,7 +394,7 @@ def test_a_sub_agent_that_pauses_resumes_in_a_later_turn(stage, refund):
     @agent
     def billing(question: str) -> str:
         """Asks about money."""
-        return inner.invoke({"messages": question})["messages"][-1].text
+        return inner.invoke({"messages": question})["messages"][-1].content
 
     chat = chatting(create_agent(model(), [billing], checkpointer=InMemorySaver()))
     script = [calls(("billing", {"question": "Refund"})), REFUND, "Paid.", "Refunded."]
@@ -381,3 +406,56 @@ def test_a_sub_agent_that_pauses_resumes_in_a_later_turn(stage, refund):
     )
     for run in runs:
         stage.assert_identical(run, chat)
+
+
+@pytest.mark.parametrize("is_nested", [False, True], ids=["plain", "subgraph"])
+def test_a_run_from_a_chosen_checkpoint_takes_langgraphs_own_config(stage, is_nested):
+    def first(state):
+        return {"notes": ["first"]}
+
+    def second(state):
+        return {"notes": [model().invoke(str(state)).content]}
+
+    builder = line(Notes, first, second)
+    if is_nested:
+        builder = StateGraph(Notes).add_node("inner", builder.compile()).add_edge(START, "inner")
+    graph = builder.compile(InMemorySaver())
+    stage.server.script = ["Once."]
+    graph.invoke({"notes": []}, THREAD)
+    space = max(
+        saved.config["configurable"]["checkpoint_ns"] for saved in graph.checkpointer.list(THREAD)
+    )
+    history = graph.get_state_history({"configurable": {"thread_id": "t1", "checkpoint_ns": space}})
+    [config] = (state.config for state in history if state.next == ("second",))
+    again = agent(lambda config: graph.invoke(None, config)["notes"])
+    run = stage.record(["Twice."], again, config)
+
+    graph.checkpointer = InMemorySaver()
+    stage.assert_identical(run, again)
+
+
+def test_a_second_read_of_an_unchanged_key_gets_the_recorded_value(stage):
+    def reading(times, memories):
+        def read(state):
+            return {"notes": [get_store().get(("p",), "k").value for _ in range(times)]}
+
+        graph = line(Notes, read).compile(store=memories)
+        return agent(lambda: graph.invoke({"notes": []})["notes"][-1])
+
+    (full := InMemoryStore()).put(("p",), "k", {"v": "learned"})
+    run = stage.record([], reading(1, full))
+
+    result = stage.replay(run, reading(2, InMemoryStore()), compare="effects")
+
+    assert (found(result), result.candidate.output) == ([], {"v": "learned"})
+
+
+def test_the_ids_of_a_live_model_in_the_returned_state_do_not_count(stage):
+    def prompted(prompt):
+        graph = create_agent(model(), [])
+        return agent(lambda: graph.invoke({"messages": [("system", prompt)]})["messages"][1:])
+
+    run = stage.record(["Hello."], prompted("Be kind."))
+    stage.server.script = ["Hello."]
+
+    assert replay_engine.replay_run(run, prompted("Be very kind."), "live").verdict == "equivalent"

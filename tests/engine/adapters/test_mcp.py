@@ -1,14 +1,10 @@
 import asyncio
-import socket
 import sys
-import threading
-import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-import uvicorn
-from mcp import Client, ClientSession, MCPError, StdioServerParameters, stdio_client
+from mcp import Client, ClientSession, MCPError, stdio_client
 from mcp.client.sse import sse_client
 from mcp.server import MCPServer
 
@@ -16,35 +12,10 @@ from replay_engine import RefusedError, agent, areplay_run
 from replay_engine.options import ReplayOptions
 from replay_engine.replaying.sandbox.process import replaying
 from tests.support.frameworks import async_openai, calls, chat_openai, found, tool_steps
+from tests.support.mcp_servers import old_server, serving
 from tests.support.recording import record_all, stored_bytes
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
-
-# An older server, which knows no `server/discover`. It starts far faster than the SDK's.
-OLD_SERVER = """
-import json, sys
-open("started", "w").close()
-RESULTS = {
-    "initialize": {
-        "protocolVersion": "2025-06-18",
-        "capabilities": {"tools": {}},
-        "serverInfo": {"name": sys.argv[1], "version": "1"},
-    },
-    "tools/list": {"tools": [{"name": sys.argv[1], "inputSchema": {"type": "object"}}]},
-    "tools/call": {"content": [{"type": "text", "text": "shipped"}]},
-    "ping": {},
-}
-for request in map(json.loads, sys.stdin):
-    if "id" in request:
-        known, error = request["method"] in RESULTS, {"code": -32601, "message": "Not here."}
-        answer = {"result": RESULTS[request["method"]]} if known else {"error": error}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
-"""
-
-
-def old_server(tool="get_order", python=sys.executable):
-    Path("server.py").write_text(OLD_SERVER)
-    return StdioServerParameters(command=python, args=["server.py", tool, "--key=sk-31337"])
 
 
 @pytest.fixture
@@ -64,20 +35,6 @@ def shop(stage):
         return "No refunds."
 
     return server
-
-
-@contextmanager
-def serving(app):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1)
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        while not server.started and thread.is_alive():
-            time.sleep(0.01)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
 
 
 def browsing(connect, order_id="A7"):

@@ -1,16 +1,20 @@
 import asyncio
+import contextlib
 import dataclasses
 import json
+import threading
 from unittest.mock import Mock
 
+import agents
 import pytest
 from agents import (
     Agent,
     ApplyPatchTool,
     Computer,
     ComputerTool,
-    CustomTool,
     FunctionTool,
+    GuardrailFunctionOutput,
+    InputGuardrailTripwireTriggered,
     LocalShellTool,
     OpenAIResponsesModel,
     RunContextWrapper,
@@ -19,18 +23,23 @@ from agents import (
     SQLiteSession,
     ToolOutputImage,
     function_tool,
+    input_guardrail,
 )
 from agents.editor import ApplyPatchResult
 from agents.tracing import get_trace_provider, set_trace_provider
 from agents.tracing.processors import BackendSpanExporter, BatchTraceProcessor
 from agents.tracing.provider import DefaultTraceProvider
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent, track_state
-from tests.support.frameworks import async_openai, calls, found, tool_steps
+from replay_engine.consumers.adapter_contract import AdapterContract
+from tests.support.frameworks import adapter_of, async_openai, calls, found, tool_steps
 from tests.support.model_answers import Say, render
 from tests.support.model_server import ModelServer, Raw
+from tests.support.versions import has, needs
+from tests.support.wait import PATIENCE_S
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
@@ -86,6 +95,17 @@ def get_order(stage):
     return get_order
 
 
+class TestContract(AdapterContract):
+    adapter = adapter_of("openai-agents")
+
+    async def ask(self, base_url, instructions, tool, question):
+        async with AsyncOpenAI(base_url=base_url, api_key="none") as client:
+            model = agents.OpenAIChatCompletionsModel("m", client)
+            start = Agent("a", instructions=instructions, model=model, tools=[function_tool(tool)])
+            config = agents.RunConfig(tracing_disabled=True)
+            return await Runner.run(start, question, run_config=config)
+
+
 # The SDK's `run_sync` shuts down the generators of a loop that it goes on using.
 @pytest.mark.filterwarnings("ignore:.*after loop.shutdown_asyncgens:ResourceWarning")
 @pytest.mark.parametrize("how", ["plain", "sync", "streamed"])
@@ -101,7 +121,8 @@ def test_parallel_calls_failures_and_a_hand_off_replay(stage, get_order, how):
         ('{"order_id": "bad"}', "failed"),
     ]
     assert "id='A7' total=40" in str(run.steps[-1].request["input"])
-    assert run.steps[0].request["prompt_cache_key"].startswith("agents-sdk:run:")
+    if has("openai-agents>=0.14"):
+        assert run.steps[0].request["prompt_cache_key"].startswith("agents-sdk:run:")
     stage.assert_identical(run, support)
 
 
@@ -181,6 +202,56 @@ def test_tracked_context_changes_as_it_did(stage):
     stage.assert_identical(run, support)
 
 
+def test_what_a_tool_changes_in_the_context_comes_back_with_no_help(stage):
+    @function_tool
+    def add(context: RunContextWrapper[Cart], item: str) -> str:
+        stage.ran.append(item)
+        context.context.items.append(item)
+        return "added"
+
+    shopper = build(tools=[add], instructions=lambda context, _: f"Cart: {context.context.items}")
+
+    @agent
+    async def support(question):
+        await Runner.run(shopper, question, context=(cart := Cart([])))
+        return cart
+
+    run = stage.record([calls(("add", {"item": "cup"})), "Done."], support, "A cup")
+
+    assert stage.assert_identical(run, support).candidate.output == {"items": ["cup"]}
+
+
+def test_a_guardrail_that_trips_cancels_the_other_calls_again(stage):
+    all_asked, never = threading.Barrier(3, timeout=PATIENCE_S), threading.Event()
+
+    def answer(seen):
+        all_asked.wait()
+        return "block" if seen.json["instructions"] == "quick" else Raw([never])
+
+    def guard(name):
+        @input_guardrail(name=name)
+        async def check(context, guarded, text):
+            said = (await Runner.run(build(name, instructions=name), text)).final_output
+            return GuardrailFunctionOutput(None, said == "block")
+
+        return check
+
+    start = build(instructions="main", input_guardrails=[guard("quick"), guard("slow")])
+
+    @agent
+    async def support(question):
+        with contextlib.suppress(InputGuardrailTripwireTriggered):
+            return (await Runner.run(start, question)).final_output
+        return "refused"
+
+    run = stage.record(answer, support, "Hi")
+    never.set()
+
+    assert (run.output, [step.status for step in run.steps].count("ok")) == ("refused", 1)
+    stage.assert_identical(run, support)
+
+
+@needs("openai-agents>=0.9")
 def test_a_tool_that_timed_out_times_out_again(stage):
     @function_tool(timeout=0.05)
     async def slow() -> str:
@@ -220,9 +291,13 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
         ShellTool(executor=doing("listing")),
         LocalShellTool(executor=doing("local listing")),
         ApplyPatchTool(editor=editor),
-        CustomTool("query", "Queries.", doing("3 rows")),
         ComputerTool(screen),
     ]
+    custom = [{"type": "custom_tool_call", "name": "query", "input": "SELECT 1"}]
+    if hasattr(agents, "CustomTool"):
+        tools.append(agents.CustomTool("query", "Queries.", doing("3 rows")))
+    else:
+        custom.clear()
     acting = answering(
         {"type": "shell_call", "action": {"commands": ["ls"]}},
         {"type": "local_shell_call", "action": {"type": "exec", "command": ["ls"], "env": {}}},
@@ -230,7 +305,7 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
             "type": "apply_patch_call",
             "operation": {"type": "create_file", "path": "a", "diff": "+"},
         },
-        {"type": "custom_tool_call", "name": "query", "input": "SELECT 1"},
+        *custom,
         {
             "type": "computer_call",
             "action": {"type": "click", "x": 1, "y": 2, "button": "left"},
@@ -241,9 +316,11 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
     run = stage.record([acting, "Done."], support, "Act")
 
     steps = {step.name: step for step in tool_steps(run)}
-    assert steps.keys() == {"shell", "local_shell", "apply_patch", "query", "computer"}
+    assert steps.keys() == {"shell", "local_shell", "apply_patch", "computer"} | {
+        one["name"] for one in custom
+    }
     assert (steps["shell"].arguments, steps["shell"].result) == ({"commands": ["ls"]}, "listing")
-    assert len(stage.ran) == 6
+    assert len(stage.ran) == 5 + len(custom)
     stage.assert_identical(run, support)
 
 
@@ -275,14 +352,17 @@ def test_traces_are_no_step_and_a_replay_exports_none(stage, get_order):
     assert len(collector.requests) == exported > 0
 
 
-def test_a_run_that_returns_the_sdks_result_object_is_not_called_identical(stage):
-    start = build()
+def test_the_sdks_result_object_is_compared_by_its_answer(stage):
+    def shouting(is_loud):
+        @agent
+        async def support(question):
+            result = await Runner.run(build(), question)
+            result.final_output = result.final_output.upper() if is_loud else result.final_output
+            return result
 
-    @agent
-    async def support(question):
-        return await Runner.run(start, question)
+        return support
 
-    result = stage.replay(stage.record(["Hello."], support, "Hi"), support)
+    run = stage.record(["Hello."], shouting(False), "Hi")
 
-    assert result.verdict != "identical"
-    assert result.candidate.stored_output.lost
+    assert stage.assert_identical(run, shouting(False)).candidate.output == "Hello."
+    assert found(stage.replay(run, shouting(True)))[0][0] == "output_changed"

@@ -2,28 +2,27 @@ import datetime as dt
 from decimal import Decimal
 
 import pytest
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 from pydantic_ai import (
-    AbstractToolset,
     Agent,
     ApprovalRequired,
     BinaryContent,
     DeferredToolRequests,
-    FunctionToolset,
     ModelRetry,
     RunContext,
-    ToolDefinition,
-    ToolReturn,
-    ToolsetTool,
-    WrapperToolset,
 )
+from pydantic_ai.messages import ToolReturn
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
 
 import replay_engine
 from replay_engine import agent
-from tests.support.frameworks import async_openai, calls, found, tool_steps
+from replay_engine.consumers.adapter_contract import AdapterContract
+from tests.support.frameworks import adapter_of, async_openai, calls, found, tool_steps
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
@@ -70,6 +69,15 @@ def get_order(stage):
         return Order(id=order_id, total=Decimal("40.10"))
 
     return get_order
+
+
+class TestContract(AdapterContract):
+    adapter = adapter_of("pydantic-ai-slim")
+
+    async def ask(self, base_url, instructions, tool, question):
+        async with AsyncOpenAI(base_url=base_url, api_key="none") as client:
+            model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+            return await Agent(model, instructions=instructions, tools=[tool]).run(question)
 
 
 @pytest.mark.parametrize("how", ["plain", "sync", "streamed"])
@@ -196,3 +204,22 @@ def test_a_delegate_behind_a_tool_is_replayed_too(stage, get_order):
 
     assert [step.agent for step in run.steps] == ["", "", "orders", "orders", "orders", ""]
     assert len(stage.assert_identical(run, asking(outer)).candidate.steps) == 6
+
+
+def test_what_a_tool_changes_in_the_dependencies_comes_back(stage):
+    assistant = build(deps_type=dict)
+
+    @assistant.tool
+    def add(context: RunContext[dict], item: str) -> str:
+        stage.ran.append(item)
+        context.deps["items"].append(item)
+        return "added"
+
+    @agent
+    async def support(question):
+        await assistant.run(question, deps=(cart := {"items": []}))
+        return cart
+
+    run = stage.record([calls(("add", {"item": "cup"})), "Done."], support, "A cup")
+
+    assert stage.assert_identical(run, support).candidate.output == {"items": ["cup"]}

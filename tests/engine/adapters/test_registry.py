@@ -5,14 +5,11 @@ import subprocess
 import sys
 from functools import reduce
 from importlib import import_module
-from types import ModuleType
 
 import pytest
 
-from replay_engine import agent, now, replay_run
-from replay_engine.adapters import patch, registry
+from replay_engine.adapters import builtin, patch, registry
 from replay_engine.adapters.langgraph import graphs, interrupts
-from tests.support.recording import record
 
 WRAPPED = {
     "agents.run_internal.session_persistence:_call_session_method": "method",
@@ -31,8 +28,7 @@ WRAPPED = {
     "langchain_core.tools:StructuredTool._run": "config",
     "langgraph.pregel._messages:_new_id": "index",
     "langgraph.pregel.main:Pregel._resolve_checkpointer": "config",
-    "mcp.client.session:ClientSession._notify_raw": "data",
-    "mcp.client.session:ClientSession._run_middleware": "method params opts write",
+    "mcp.client.session:ClientSession.__aenter__": "self",
     "pydantic_ai.toolsets:FunctionToolset.call_tool": "name tool_args ctx tool",
 }
 USED = [
@@ -83,8 +79,9 @@ def test_an_mcp_transport_is_replaced_from_within(target):
 
 
 def test_every_watched_module_exists():
-    watched = [name for one in registry.ADAPTERS for name in one.patches if name != "uvloop"]
+    watched = [name for one in builtin.FIRST for name in one.patches if name != "uvloop"]
     assert [import_module(name).__name__ for name in watched] == list(watched)
+    assert [one for one in registry.loaded_libraries() if one.problem] == []
 
 
 def test_a_checkpointer_has_no_method_that_a_replay_would_leave_real():
@@ -104,17 +101,17 @@ def test_an_agent_without_a_framework_imports_none():
     assert (printed.stdout, printed.stderr) == ("[]\n", "")
 
 
-def test_a_framework_that_cannot_be_captured_records_but_is_not_replayed(monkeypatch, caplog):
-    ran = []
-    support = agent(lambda: [now(), ran.append("a tool")])
-    monkeypatch.setattr(registry, "_uncaptured", [])
-    monkeypatch.setitem(sys.modules, "older_agents", ModuleType("older_agents"))
-    registry._register(
-        registry.Adapter("openai_agents.tools", {"older_agents": "patch_function_tools"})
-    )
+def test_a_method_that_a_tracing_library_has_replaced_with_a_proxy_still_gets_its_self():
+    class Proxy:
+        def __get__(self, instance, owner):
+            return self if instance is None else lambda: instance
 
-    result = replay_run(record(support), support)
+        def __call__(self, *args):
+            raise TypeError("The proxy was not bound.")
 
-    assert (result.verdict, ran) == ("unjudged", ["a tool"])
-    assert "this version of older_agents cannot be captured" in result.reason
-    assert "older_agents cannot be captured" in caplog.text
+    class Client:
+        send = Proxy()
+
+    patch.wrap(Client, "send", lambda method, client: method(client), always=True)
+
+    assert (client := Client()).send() is client

@@ -19,6 +19,7 @@ from replay_engine.capture.values.encode import store, store_error
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.jsontext import dumps
 from replay_engine.stored import Raised, Stored
+from tests.support.examples import record_and_replay
 from tests.support.values import any_value
 
 
@@ -177,3 +178,22 @@ def test_a_name_in_the_log_that_is_no_exception_is_not_called():
 @given(st.text(st.characters()))
 def test_json_text_can_always_be_encoded(text):
     assert json.loads(dumps([text, "\udc80"]).encode())[1] == "\udc80"
+
+
+def test_an_input_whose_class_names_one_defined_below_it_is_rebuilt_in_a_new_process():
+    source = """
+        from __future__ import annotations
+        from pydantic import BaseModel
+        from replay_engine import agent, now
+
+        class Message(BaseModel):
+            part: Part
+
+        class Part(BaseModel):
+            text: str
+
+        @agent
+        def main(message: Message):
+            return now() and message.part.text
+    """
+    assert record_and_replay(source, "main(Message(part=Part(text='Hi')))") == [("identical", None)]

@@ -166,5 +166,5 @@ def test_real_effects_are_named(provider, extra, effects):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_can_be_recognised_and_sent_again(name):
-    assert FORMATS[name].api.base_url.startswith("https://")
+    assert FORMATS[name].api.base_url.startswith(("https://", "http://127.0.0.1:"))
     assert FORMATS[name].endings or name == "local"  # a local model is called with no HTTP

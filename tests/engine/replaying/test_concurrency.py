@@ -217,3 +217,24 @@ def test_a_write_that_the_agent_does_not_wait_for_is_not_overlooked(before, verd
         return leave
 
     assert replay_run(record(leaving(before)), leaving(True)).verdict == verdict
+
+
+def test_answers_that_finished_together_are_handed_out_together():
+    @tool(effect="read")
+    async def search(number):
+        await released.wait()
+        return number
+
+    @agent
+    async def first_ones():
+        nonlocal released
+        released = asyncio.Event()
+        asyncio.get_running_loop().call_later(0.02, released.set)
+        tasks = [asyncio.create_task(search(number)) for number in range(3)]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return sorted(task.result() for task in done)
+
+    released = None
+    run = record(first_ones)
+
+    assert (run.output, replay_run(run, first_ones).verdict) == ([0, 1, 2], "identical")

@@ -5,11 +5,9 @@ import os
 from pathlib import Path
 
 import pytest
-import smolagents
 
 from replay_engine import agent, call_tool, replay_run, tool
 from replay_engine.capture import tools
-from replay_engine.doctor.recordings import Examination
 from replay_engine.recording import unrecorded
 from tests.support.model_server import Say
 from tests.support.recording import record
@@ -157,57 +155,6 @@ def test_a_react_agent_s_action_is_a_request(model_server):
 
     model_server.script = ["Action: pay_out\nAction Input: 10", "Final Answer: paid"]
     assert (replay_run(record(react), react).verdict, paid) == ("unjudged", ["10"])
-
-
-def smol_agent(kind, decorate=lambda function: function):
-    class Reimburse(smolagents.Tool):
-        name, description, output_type = "reimburse", "Pays.", "string"
-        inputs = {"amount": {"type": "integer", "description": "How much."}}  # noqa: RUF012
-
-        @decorate
-        def forward(self, amount):
-            return pay_out(amount)
-
-    @agent(name="smol")
-    def run():
-        model = smolagents.OpenAIServerModel("m")
-        with model.client:
-            return str(kind([Reimburse()], model, verbosity_level=-1).run("Pay me."))
-
-    return run
-
-
-def smol_model(seen):
-    amount = 9999 if seen.json["model"] == "greedy" else 10
-    name, arguments = "reimburse", {"amount": amount}
-    if b"RECEIPT" in seen.body:
-        name, arguments = "final_answer", {"answer": "done"}
-    if seen.json.get("tools"):
-        return Say(calls=[(name, arguments)])
-    return f"<code>\nprint({name}({next(iter(arguments.values()))!r}))\n</code>"
-
-
-@pytest.mark.parametrize("kind", [smolagents.ToolCallingAgent, smolagents.CodeAgent])
-def test_a_framework_with_no_adapter_never_pays_again(model_server, kind):
-    model_server.script = smol_model
-    run = record(smol_agent(kind))
-    offline = replay_run(run, smol_agent(kind))
-    live = replay_run(run, smol_agent(kind), "live", model="greedy")
-    assert (offline.verdict, live.verdict, paid) == ("unjudged", "diverged", [10])
-    examination = Examination()
-    examination.add(run)
-    assert "unrecorded-tool" in [finding.check for finding in examination.findings()]
-
-
-@pytest.mark.parametrize("kind", [smolagents.ToolCallingAgent, smolagents.CodeAgent])
-def test_with_a_decorated_tool_it_replays_and_a_new_amount_counts(model_server, kind):
-    model_server.script = smol_model
-    candidate = smol_agent(kind, tool(name="reimburse"))
-    run = record(candidate)
-    assert replay_run(run, candidate).verdict == "identical"
-    for level in ("decisions", "effects"):
-        result = replay_run(run, candidate, "stepwise", model="greedy", repeat=4, compare=level)
-        assert (result.verdict, paid) == ("diverged", [10])
 
 
 def test_a_tool_that_has_lost_its_decorator_does_not_run(model_server, monkeypatch):

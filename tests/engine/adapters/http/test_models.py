@@ -92,7 +92,8 @@ def test_every_real_exchange_replays_byte_for_byte(real_exchanges, client, model
         "requests.adapters:HTTPAdapter.send",
         "botocore.endpoint:Endpoint._send",
         "botocore.endpoint:Endpoint.create_request",
-        "google.genai._api_client:BaseApiClient._get_aiohttp_session",
+        "aiohttp.client:BaseConnector.connect",
+        "aiohttp.client:ClientResponse.start",
     ],
 )
 def test_canary_each_private_hook_exists_and_is_wrapped_once(hook):

@@ -3,6 +3,7 @@
 import gzip
 import io
 import threading
+from pathlib import Path
 
 import httpx
 import httpx2
@@ -95,6 +96,37 @@ def test_no_credential_is_stored_and_other_ones_replay(http, server, record_run)
     assert_replays(run, work, server)
 
 
+@pytest.mark.parametrize(
+    "query", ["name=report", "token=" + "SECRET" * 4, "token=SECRET", "key=SECRET"]
+)
+def test_a_redirect_with_a_credential_is_followed_again(query, http, server, record_run):
+    server.script = [Raw("", 302, {"location": f"/file?{query}"}), Raw("contents")]
+    fetch = agent(lambda: http.get(server.url + "/latest").text)
+    run = record_run(fetch)
+
+    assert "SECRET" not in repr(run.events)
+    assert_replays(run, fetch, server)
+
+
+def test_code_that_reads_a_cookie_and_sends_it_on_runs_as_it_did(http, server, record_run):
+    cookies = "csrftoken=SECRET0123456789abcdef; Path=/, lang=en; Path=/"
+    server.script = [
+        *(Raw("form", headers={"set-cookie": cookie}) for cookie in cookies.split(", ")),
+        Raw("saved"),
+    ]
+
+    @agent
+    def save():
+        http.cookies.clear()
+        token = http.get(server.url + "/form").cookies["csrftoken"]
+        language = http.get(server.url + "/language").cookies["lang"]
+        return http.post(server.url + "/save", data={"check": token, "lang": language}).text
+
+    run = record_run(save)
+    assert (run.output, "SECRET" in repr(run.events)) == ("saved", False)
+    assert_replays(run, save, server)
+
+
 def test_a_password_that_the_agent_chose_is_compared(http, server, record_run):
     server.script = ["ok"]
     reset = agent(name="reset")(lambda to: http.put(server.url, json={"password": to}).text)
@@ -164,15 +196,34 @@ def test_a_multipart_upload_replays_whatever_its_boundary(http, server, record_r
     assert replay_run(run, lambda content: upload(b"other")).verdict == "diverged"
 
 
-@pytest.mark.parametrize("body", [lambda: iter([b"ab", b"cd"]), lambda: io.BytesIO(b"abcd")])
-def test_a_streamed_upload_is_sent_whole_and_never_called_the_same(body, http, server, record_run):
+def put(http, url, body):
+    return http.put(url, **{"data" if isinstance(http, requests.Session) else "content": body})
+
+
+@pytest.mark.parametrize("in_a_form", [False, True])
+def test_an_upload_from_an_open_file_is_sent_whole_and_compared(
+    in_a_form, http, server, record_run
+):
     server.script = ["stored"]
+    Path("note.wav").write_bytes(content := bytes(range(256)))
 
     @agent
     def upload():
-        keyword = "data" if isinstance(http, requests.Session) else "content"
-        return http.put(server.url, **{keyword: body()}).text
+        with open("note.wav", "rb") as file:
+            if in_a_form:
+                return http.post(server.url, files={"file": file}).text
+            return put(http, server.url, file).text
 
+    run = record_run(upload)
+    assert content in server.requests[0].body
+    assert_replays(run, upload, server)
+    Path("note.wav").write_bytes(content[::-1])
+    assert replay_run(run, upload).verdict == "diverged"
+
+
+def test_an_upload_from_an_iterator_is_sent_whole_and_never_the_same(http, server, record_run):
+    server.script = ["stored"]
+    upload = agent(lambda: put(http, server.url, iter([b"ab", b"cd"])).text)
     run = record_run(upload)
     assert (run.output, server.requests[0].body) == ("stored", b"abcd")
     assert replay_run(run, upload).verdict == "unjudged"

@@ -73,7 +73,7 @@ def by_aiohttp(port):
 
     async def get():
         async with aiohttp.ClientSession() as session:
-            await session.get(f"http://127.0.0.1:{port}")  # aiohttp
+            await session.ws_connect(f"ws://127.0.0.1:{port}")  # aiohttp
 
     asyncio.run(get())
 
