@@ -118,7 +118,7 @@ FIRST = (
         captures="checkpointers, stores and node caches",
         patches=_in("langgraph.caches", patch="langgraph.cache.base")
         | _in("langgraph.checkpoints", patch="langgraph.checkpoint.base")
-        | _in("langgraph.graphs", patch="langgraph.pregel.main")
+        | _in("langgraph.graphs", patch="langgraph.pregel")
         | _in(
             "langgraph.ids",
             patch_inputs="langgraph.pregel._messages",

@@ -43,7 +43,7 @@ class CallContext:
     @cached_property
     def _messages(self) -> list[Any]:
         for argument in self._arguments:
-            state = argument.state if _is(argument, _RUNTIME) else argument
+            state = argument.state if type(argument).__name__ == "ToolRuntime" else argument
             if isinstance(state, dict):
                 state = state.get("messages")
             elif "messages" in getattr(state, "__dict__", ()):
@@ -81,7 +81,6 @@ class CallContext:
 
 _COMMAND = ("langgraph.types", "Command")
 _MESSAGE = ("langchain_core.messages.base", "BaseMessage")
-_RUNTIME = ("langgraph.prebuilt.tool_node", "ToolRuntime")
 _SEND = ("langgraph.types", "Send")
 _TOOL_MESSAGE = ("langchain_core.messages.tool", "ToolMessage")
 

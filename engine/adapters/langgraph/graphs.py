@@ -36,8 +36,7 @@ def patch(module: ModuleType) -> None:
 
 
 def is_graph(value: object) -> bool:
-    main = sys.modules.get("langgraph.pregel.main")
-    return main is not None and isinstance(value, main.Pregel)
+    return isinstance(value, getattr(sys.modules.get("langgraph.pregel"), "Pregel", ()))
 
 
 def functions_of(tool: Any) -> list[Any]:

@@ -152,7 +152,7 @@ def test_each_kind_of_result_reaches_the_model_as_it_did(stage):
 
     async def raw(context: RunContextWrapper, text: str):
         stage.ran.append(text)
-        return {"seen": type(context).__name__}
+        return {"seen": isinstance(context, RunContextWrapper)}
 
     by_hand = FunctionTool("by_hand", "", {"type": "object", "properties": {}}, raw)
     support = asking(build(tools=[photo, open_case, by_hand], output_type=Order))
@@ -162,7 +162,7 @@ def test_each_kind_of_result_reaches_the_model_as_it_did(stage):
     steps = {step.name: step for step in tool_steps(run)}
     assert (len(tool_steps(run)), steps["photo"].effect) == (3, "read")
     assert "Handle object at" in steps["open_case"].result
-    assert steps["by_hand"].result == {"seen": "RunContextWrapper"}
+    assert steps["by_hand"].result == {"seen": True}
     stage.assert_identical(run, support)
 
 
@@ -285,7 +285,7 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
         return lambda *_, **__: stage.ran.append(result) or result
 
     abilities = dict.fromkeys(Computer.__abstractmethods__, doing("AAAA"))
-    screen = type("Screen", (Computer,), abilities)()
+    screen = type("Screen", (Computer,), abilities | {"dimensions": (8, 6), "environment": "mac"})()
     editor = Mock(create_file=doing(ApplyPatchResult(output="created")))
     tools = [
         ShellTool(executor=doing("listing")),
@@ -328,7 +328,7 @@ def test_traces_are_no_step_and_a_replay_exports_none(stage, get_order):
     usual, provider = get_trace_provider(), DefaultTraceProvider()
     with ModelServer(lambda _: Raw({})) as collector:
         exporter = BackendSpanExporter("key", endpoint=collector.url + "/ingest", max_retries=1)
-        provider.register_processor(BatchTraceProcessor(exporter))
+        provider.register_processor(processor := BatchTraceProcessor(exporter))
         provider.set_disabled(False)
         set_trace_provider(provider)
         start = build(tools=[get_order])
@@ -336,7 +336,7 @@ def test_traces_are_no_step_and_a_replay_exports_none(stage, get_order):
         @agent
         async def support(question):
             answer = await Runner.run(start, question)
-            provider.force_flush()
+            processor.force_flush()
             return answer.final_output
 
         try:

@@ -167,6 +167,7 @@ def test_a_toolset_of_the_users_own_is_not_run(stage):
     stage.assert_identical(run, support)
 
 
+@needs("pydantic-ai-slim>=2")
 def test_a_tool_that_asks_for_approval_asks_again(stage):
     assistant = build(output_type=[str, DeferredToolRequests])
 
