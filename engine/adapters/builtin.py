@@ -196,7 +196,7 @@ SECOND = (
     ),
     Adapter(
         distribution="strands-agents",
-        versions=">=1.0,<2",
+        versions=">=1.10,<2",
         captures="tools, their state, conversations and sessions",
         patches=_in(
             "strands",
@@ -242,7 +242,7 @@ SECOND = (
     ),
     Adapter(
         distribution="llama-index-core",
-        versions=">=0.13,<0.16",
+        versions=">=0.14,<0.16",
         captures="tools, their state, and chat stores",
         patches=_in(
             "llama_index.tools",

@@ -17,7 +17,8 @@ from replay_engine.capture.boundary import (
     thread_job,
 )
 from replay_engine.capture.branches import new_branch, watch_branch
-from replay_engine.finalizers import assign
+from replay_engine.capture.tools import ToolSpec, already_a_step
+from replay_engine.finalizers import assign, context_value
 
 _T = TypeVar("_T")
 
@@ -62,6 +63,8 @@ def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any)
     if (scope := current_scope()) is None:
         return submit(pool, function, *args, **kwargs)
     job = new_branch(scope, _label(_target(function, args)))
+    if made := already_a_step.get():  # A framework runs a plain tool's body in its pool.
+        function = functools.partial(_within_step, made, function)
     future = submit(pool, _run_job, job, function, *args, **kwargs)
     watch_branch(scope, future.done)
     return future
@@ -94,6 +97,13 @@ def _run_job(scope: Scope, function: Callable[..., _T], /, *args: Any, **kwargs:
             return function(*args, **kwargs)
     finally:
         thread_job.scope = previous
+
+
+def _within_step(
+    made: tuple[ToolSpec, ...], function: Callable[..., _T], /, *args: Any, **kwargs: Any
+) -> _T:
+    with context_value(already_a_step, made):
+        return function(*args, **kwargs)
 
 
 def _target(function: Any, args: tuple[Any, ...] = ()) -> Any:

@@ -21,6 +21,7 @@ _CONTEXTS = {
     ("agents", "RunContextWrapper"),
     ("fastmcp", "Context"),
     ("google", "ReadonlyContext"),
+    ("langchain", "ToolRuntime"),
     ("langchain_core", "BaseCallbackManager"),
     ("langchain_core", "BaseRunManager"),
     ("langgraph", "BaseStore"),

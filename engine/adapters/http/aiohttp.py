@@ -65,6 +65,7 @@ async def _start(method: Any, response: Any, connection: Any) -> Any:
     assign(_connected, None)
     exchange = connected.exchange
     if connected.playback is not None:
+        await asyncio.sleep(0)  # The task that writes the request must run before it is answered.
         started = await method(response, connection)
         response.content = _played_stream(connected.playback)
         return started
@@ -96,7 +97,12 @@ def _outgoing(req: Any, body: bytes | None) -> Outgoing:
     async def asend(changed: Request) -> Response:
         options = {"ssl": req.ssl, "proxy": req.proxy, "allow_redirects": False}
         given = {"headers": changed.headers, "data": changed.body, "raise_for_status": False}
-        async with req._session.request(changed.method, changed.url, **given, **options) as sent:
+        # Before 3.12, a session with a `base_url` takes no whole URL.
+        shared = {"connector": req._session.connector, "timeout": req._session.timeout}
+        async with (
+            sys.modules["aiohttp"].ClientSession(connector_owner=False, **shared) as session,
+            session.request(changed.method, changed.url, **given, **options) as sent,
+        ):
             return Response(sent.status, await sent.read(), sent.headers)
 
     request = Request(req.method, str(req.url), body or b"", req.headers)
@@ -122,7 +128,7 @@ def _connection_to_nowhere(connector: Any, req: Any, playback: Playback) -> Any:
     loop = asyncio.get_running_loop()
     protocol = sys.modules["aiohttp.client_proto"].ResponseHandler(loop)
     protocol.connection_made(_Nowhere())
-    protocol.force_close()
+    protocol._should_close = True  # So that it never joins the client's pool.
     lines = [f"HTTP/1.1 {playback.status} {responses.get(playback.status, '')}"]
     lines += (" ".join(f"{name}: {value}".splitlines()) for name, value in playback.headers)
     protocol.data_received("\r\n".join([*lines, "", ""]).encode(errors="replace"))

@@ -153,6 +153,8 @@ def _instance(kind: Any, members: dict[str, Any], unset: list[str]) -> Any:
             return kind.model_construct(members["root"])
         model = kind.model_construct(set(members) - set(unset), **members)
         vars(model).update({name: members[name] for name in kind.model_fields if name in members})
+        if kind.__private_attributes__ and model.__pydantic_private__ is None:
+            _give_private_defaults(model)
         return model
     if slots := slots_of(kind):
         record = object.__new__(kind)
@@ -172,6 +174,18 @@ def _instance(kind: Any, members: dict[str, Any], unset: list[str]) -> Any:
         object.__setattr__(instance, field.name, value)
     getattr(instance, "__dict__", {}).update(members)
     return instance
+
+
+def _give_private_defaults(model: Any) -> None:
+    """The OpenAI SDK's models have a `model_construct` of their own, which leaves this out."""
+    from pydantic_core import PydanticUndefined
+
+    defaults = {
+        name: one.default_factory() if one.default_factory else one.get_default()
+        for name, one in type(model).__private_attributes__.items()
+    }
+    private = {name: value for name, value in defaults.items() if value is not PydanticUndefined}
+    object.__setattr__(model, "__pydantic_private__", private)
 
 
 def _subclass(kind: Any, value: Json) -> Any:

@@ -131,6 +131,7 @@ def test_a_candidate_that_resumes_with_something_else_does_not_get_the_outcome(s
     assert found(result) == [("arguments_changed", "langgraph:resume", "/with/1")]
 
 
+@needs("langgraph>=0.6")
 def test_one_run_may_pause_and_resume_by_id_and_look_at_its_history(stage, refund):
     connection = sqlite3.connect("state.db", check_same_thread=False)
     graph = create_agent(model(), [refund], checkpointer=SqliteSaver(connection))
@@ -154,6 +155,7 @@ def test_one_run_may_pause_and_resume_by_id_and_look_at_its_history(stage, refun
     stage.assert_identical(runs[1], chat)
 
 
+@needs("langgraph>=0.6")
 def test_parallel_subgraphs_resume_each_from_its_own_checkpoint(stage):
     @tool
     def price(item: str) -> int:

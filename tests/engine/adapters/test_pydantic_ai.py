@@ -23,6 +23,7 @@ import replay_engine
 from replay_engine import agent
 from replay_engine.consumers.adapter_contract import AdapterContract
 from tests.support.frameworks import adapter_of, async_openai, calls, found, tool_steps
+from tests.support.versions import needs
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 

@@ -197,3 +197,13 @@ def test_an_input_whose_class_names_one_defined_below_it_is_rebuilt_in_a_new_pro
             return now() and message.part.text
     """
     assert record_and_replay(source, "main(Message(part=Part(text='Hi')))") == [("identical", None)]
+
+
+def test_a_model_with_its_own_way_to_construct_gets_its_private_defaults():
+    import openai
+
+    class Answer(openai.BaseModel):
+        text: str
+        _extras: dict = {}  # noqa: RUF012
+
+    assert restore(store(Answer(text="Hi")), [Answer])._extras == {}
