@@ -43,7 +43,7 @@ _LM15 = ("dspy._vendor.lm15.transports", "lm15.transports")
 
 FIRST = (
     PYTHON,
-    _client("gevent", ">=24.2", "greenlets", _in("gevent", patch="gevent")),
+    _client("gevent", ">=24.2.1", "greenlets", _in("gevent", patch="gevent")),
     Adapter(
         distribution="uvloop",
         versions=">=0.19,<1",
@@ -53,7 +53,7 @@ FIRST = (
     ),
     _client("httpx", ">=0.23,<1", _HTTP, _in("http.httpx", patch="httpx")),
     _client("httpx2", ">=2,<3", _HTTP, _in("http.httpx", patch="httpx2")),
-    _client("requests", ">=2.28,<3", _HTTP, _in("http.requests", patch="requests.adapters")),
+    _client("requests", ">=2.28.1,<3", _HTTP, _in("http.requests", patch="requests.adapters")),
     _client("aiohttp", ">=3.9,<4", _HTTP, _in("http.aiohttp", patch="aiohttp.client")),
     _client(
         "botocore",
@@ -290,7 +290,7 @@ SECOND = (
     ),
     _client(
         "litellm",
-        ">=1.75,<2",
+        ">=1.74.3,<2",
         "the LLM cache",
         _in("caches", patch_litellm="litellm.caching.caching"),
     ),

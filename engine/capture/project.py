@@ -5,11 +5,11 @@ import inspect
 import operator
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, compress
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 _LIBRARY_FOLDERS = (
@@ -39,7 +39,10 @@ def has_plain_function(name: str, arguments: Collection[str]) -> bool:
             takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
             if takes_any or parameters.keys() >= set(arguments):
                 return True
-    return False
+    # A function that is defined inside another is in no namespace, but its code is a constant.
+    outer = (inspect.unwrap(function) for function in _functions())
+    inner = (code for one in outer for code in _inner_code(getattr(one, "__code__", None)))
+    return any(code.co_name == name and _takes(code, arguments) for code in inner)
 
 
 def defines_function(qualname: str) -> bool:
@@ -75,11 +78,36 @@ def _instances(base: type, others: list[Any]) -> list[Any]:
     return list(chain(fill, select, empty))
 
 
-def _functions_named(name: str) -> Iterator[FunctionType]:
+def _namespaces() -> Iterator[Mapping[str, Any]]:
     for members in module_namespaces():
-        classes = (vars(one) for one in members.values() if issubclass(type(one), type))
-        for namespace in (members, *classes):
-            found: Any = namespace.get(name)
-            found = found.__func__ if type(found) in (staticmethod, classmethod) else found
-            if type(found) is FunctionType:
-                yield found
+        yield members
+        yield from (vars(one) for one in members.values() if issubclass(type(one), type))
+
+
+def _functions_named(name: str) -> Iterator[FunctionType]:
+    return _as_functions(namespace.get(name) for namespace in _namespaces())
+
+
+def _functions() -> Iterator[FunctionType]:
+    return _as_functions(one for namespace in _namespaces() for one in list(namespace.values()))
+
+
+def _as_functions(members: Iterable[Any]) -> Iterator[FunctionType]:
+    for found in members:
+        found = found.__func__ if type(found) in (staticmethod, classmethod) else found
+        if type(found) is FunctionType:
+            yield found
+
+
+def _inner_code(outer: CodeType | None) -> Iterator[CodeType]:
+    if outer and is_users_code(outer.co_filename, ""):
+        for code in (one for one in outer.co_consts if type(one) is CodeType):
+            yield code
+            yield from _inner_code(code)
+
+
+def _takes(code: CodeType, arguments: Collection[str]) -> bool:
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        return False  # It is the body of a class, such as that of a structured output.
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return bool(code.co_flags & inspect.CO_VARKEYWORDS) or set(names) >= set(arguments)

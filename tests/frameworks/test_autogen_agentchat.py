@@ -7,20 +7,20 @@ from replay_engine import agent, tool
 from replay_engine.doctor.recordings import Examination
 from tests.support.frameworks import calls, found
 
-REFUND = calls(("refund", {"amount": 10}))
+REFUND = calls(("reimburse", {"amount": 10}))
 
 pay = tool(name="pay")(lambda amount: "paid")
 
 
 def clerk(pay):
-    def refund(amount: int) -> str:
+    def reimburse(amount: int) -> str:
         """Refunds."""
         return pay(amount)
 
     @agent
     async def support(question):
         model = OpenAIChatCompletionClient(model="gpt-4.1")
-        result = await AssistantAgent("clerk", model, tools=[refund]).run(task=question)
+        result = await AssistantAgent("clerk", model, tools=[reimburse]).run(task=question)
         return result.messages[-1].content
 
     return support
@@ -39,7 +39,7 @@ def test_a_miss_in_a_tool_ends_the_attempt(stage):
 def test_an_undecorated_tool_never_pays_again(stage):
     support = clerk(stage.ran.append)
     run = stage.record([REFUND], support, "Refund me")
-    stage.server.script = [calls(("refund", {"amount": 9999}))]
+    stage.server.script = [calls(("reimburse", {"amount": 9999}))]
 
     live = stage.ask_live(run, support)
 

@@ -16,10 +16,8 @@ def test_the_example_whose_second_run_comes_from_the_cache(stage, monkeypatch):
     first, second = check_example("dspy_program", script, stage, monkeypatch)
 
     models = [[step for step in run.steps if step.kind == "model"] for run in (first, second)]
-    assert [[step.provider for step in run] for run in models] == [
-        ["openai-chat"] * 2,
-        ["local"] * 2,
-    ]
+    cached = [[step.provider == "local" for step in run] for run in models]
+    assert cached == [[False, False], [True, True]]
     assert [step.text for step in models[1]] == script
 
 

@@ -95,6 +95,19 @@ def test_an_agent_that_acts_on_its_last_answer_is_stopped(model_server):
     assert (replay_run(record(once), once).verdict, paid) == ("unjudged", [10])
 
 
+def test_so_is_one_whose_tool_is_defined_inside_a_function(model_server):
+    @agent
+    def once():
+        def settle_up(amount):
+            paid.append(amount)
+
+        (call,) = ask([{"role": "user", "content": "Pay me."}]).tool_calls
+        settle_up(**json.loads(call.function.arguments))
+
+    model_server.script = [Say(calls=[("settle_up", {"amount": 10})])]
+    assert (replay_run(record(once), once).verdict, paid) == ("unjudged", [10])
+
+
 def test_a_captured_tool_that_the_agent_declined_is_no_obstacle(model_server, caplog):
     model_server.script = [LOOK, Say(calls=[("invented", {})]), "I may not."]
     declining = loop(lambda name, arguments: "Declined.")
