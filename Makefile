@@ -16,7 +16,10 @@ LOWEST_TESTS := tests/floors.py tests/test_first_use.py tests/schemas \
 	tests/engine/store/test_suite.py tests/consumers/cli/test_list.py
 LOWEST := .venv/lowest
 
-.PHONY: demo test test-lowest pytest lint fault-test bench constraints
+# Each environment has requirements (.in), their pins (.txt) and arguments for pytest (.args).
+VERSIONS := $(basename $(notdir $(wildcard tests/versions/*.args)))
+
+.PHONY: demo test test-lowest test-versions pytest lint fault-test bench constraints
 
 demo: .venv/.core
 	$(BIN)/replay-engine demo
@@ -32,6 +35,13 @@ test-lowest: .venv/.lowest
 	$(LOWEST)/bin/pytest --numprocesses auto --dist loadfile \
 		-k 'not genai and not gemini' -W 'ignore:unclosed <socket' $(LOWEST_TESTS)
 
+# The adapters that the other environments hold only at their oldest are at their newest in .venv.
+test-versions: .venv/.dev $(VERSIONS:%=test-version-%)
+	$(BIN)/pytest --numprocesses auto --dist loadfile tests/engine/adapters
+
+test-version-%: .venv/versions/%/.installed
+	PATH=$(abspath $(<D))/bin:$$PATH pytest --numprocesses auto -W ignore @tests/versions/$*.args
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -46,6 +56,11 @@ bench: .venv/.bench
 constraints: .venv/.uv
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header \
 		--no-annotate --all-extras --group dev --group bench pyproject.toml -o constraints.txt
+	for name in $(VERSIONS); do \
+		$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 --no-header --no-annotate \
+			pyproject.toml tests/versions/tools.in tests/versions/$$name.in \
+			-o tests/versions/$$name.txt || exit; \
+	done
 
 .venv/.uv:
 	$(PYTHON) -m venv .venv
@@ -66,6 +81,12 @@ constraints: .venv/.uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint constraints.txt --group dev
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --compile-bytecode \
 		--upgrade --resolution lowest-direct --editable '.[dashboard]'
+	touch $@
+
+.PRECIOUS: .venv/versions/%/.installed
+.venv/versions/%/.installed: tests/versions/%.txt .venv/.uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable . --requirement $<
 	touch $@
 
 .venv/.bench: .venv/.dev

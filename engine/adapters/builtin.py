@@ -51,7 +51,7 @@ FIRST = (
         patches=_in("uvloop", patch="uvloop"),
         used_through=("uvloop:Loop.create_task",),
     ),
-    _client("httpx", ">=0.23,<1", _HTTP, _in("http.httpx", patch="httpx")),
+    _client("httpx", ">=0.27,<1", _HTTP, _in("http.httpx", patch="httpx")),
     _client("httpx2", ">=2,<3", _HTTP, _in("http.httpx", patch="httpx2")),
     _client("requests", ">=2.28.1,<3", _HTTP, _in("http.requests", patch="requests.adapters")),
     _client("aiohttp", ">=3.9,<4", _HTTP, _in("http.aiohttp", patch="aiohttp.client")),
@@ -80,7 +80,7 @@ FIRST = (
     ),
     _client(
         "google-genai",
-        ">=1.20,<4",
+        ">=1.21.1,<4",
         _WAITS,
         _in(
             "http.backoff",

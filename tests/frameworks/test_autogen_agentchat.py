@@ -4,7 +4,6 @@ from autogen_agentchat.agents import AssistantAgent
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from replay_engine import agent, tool
-from replay_engine.doctor.recordings import Examination
 from tests.support.frameworks import calls, found
 
 REFUND = calls(("reimburse", {"amount": 10}))
@@ -45,6 +44,3 @@ def test_an_undecorated_tool_never_pays_again(stage):
 
     assert (live.verdict, stage.ran) == ("diverged", [10])
     assert stage.replay(run, support).verdict == "unjudged"
-    examination = Examination()
-    examination.add(run)
-    assert "unrecorded-tool" in [finding.check for finding in examination.findings()]

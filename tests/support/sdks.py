@@ -171,7 +171,8 @@ def asker(sdk, *, stream=False, retries=0, take=None, on_delta=lambda: None):
         except Exception as error:
             read.append(type(error).__name__)
         finally:
-            client.close()
+            if hasattr(client, "close"):  # An old google-genai has none.
+                client.close()
         return read
 
     async def aask():
@@ -187,7 +188,8 @@ def asker(sdk, *, stream=False, retries=0, take=None, on_delta=lambda: None):
         except Exception as error:
             read.append(type(error).__name__)
         finally:
-            await (client.aio.aclose() if sdk.provider == "gemini" else client.close())
+            if hasattr(client, "close"):
+                await (client.aio.aclose() if sdk.provider == "gemini" else client.close())
         return read
 
     return agent(name="asker")(aask if sdk.is_async else ask)

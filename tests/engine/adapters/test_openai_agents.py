@@ -41,6 +41,9 @@ from tests.support.model_server import ModelServer, Raw
 from tests.support.versions import has, needs
 from tests.support.wait import PATIENCE_S
 
+# Older versions read the variable that turns it off only as they are imported.
+agents.set_tracing_disabled(True)
+
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
 
@@ -289,7 +292,6 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
     editor = Mock(create_file=doing(ApplyPatchResult(output="created")))
     tools = [
         ShellTool(executor=doing("listing")),
-        LocalShellTool(executor=doing("local listing")),
         ApplyPatchTool(editor=editor),
         ComputerTool(screen),
     ]
@@ -300,7 +302,6 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
         custom.clear()
     acting = answering(
         {"type": "shell_call", "action": {"commands": ["ls"]}},
-        {"type": "local_shell_call", "action": {"type": "exec", "command": ["ls"], "env": {}}},
         {
             "type": "apply_patch_call",
             "operation": {"type": "create_file", "path": "a", "diff": "+"},
@@ -316,11 +317,20 @@ def test_shell_patch_computer_and_custom_tools_do_not_act_in_a_replay(stage):
     run = stage.record([acting, "Done."], support, "Act")
 
     steps = {step.name: step for step in tool_steps(run)}
-    assert steps.keys() == {"shell", "local_shell", "apply_patch", "computer"} | {
-        one["name"] for one in custom
-    }
+    assert steps.keys() == {"shell", "apply_patch", "computer"} | {one["name"] for one in custom}
     assert (steps["shell"].arguments, steps["shell"].result) == ({"commands": ["ls"]}, "listing")
-    assert len(stage.ran) == 5 + len(custom)
+    assert len(stage.ran) == 4 + len(custom)
+    stage.assert_identical(run, support)
+
+
+def test_nor_does_a_local_shell_tool(stage):
+    shell = LocalShellTool(executor=lambda _: stage.ran.append("ls") or "listing")
+    action = {"type": "exec", "command": ["ls"], "env": {}}
+    support = asking(build(tools=[shell]))
+    acting = answering({"type": "local_shell_call", "action": action})
+    run = stage.record([acting, "Done."], support, "Act")
+
+    assert [(step.name, step.result) for step in tool_steps(run)] == [("local_shell", "listing")]
     stage.assert_identical(run, support)
 
 

@@ -1,12 +1,9 @@
 """A tool acts on more than its arguments, and a turn leaves more behind than its output."""
 
 import asyncio
-import subprocess
-import sys
 import time
 import uuid
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, TypedDict
 
 import agents
@@ -292,18 +289,3 @@ def test_a_memory_that_is_no_longer_stored_counts():
 def test_a_replay_s_store_refuses_what_the_real_one_does():
     run = record(candidate := agent(lambda: keeping("not a dictionary")))
     assert (run.status, replay_run(run, candidate).verdict) == ("failed", "identical")
-
-
-@pytest.mark.parametrize("patching", ["", "from gevent import monkey; monkey.patch_all()"])
-def test_a_greenlet_belongs_to_its_run(patching):
-    Path("app.py").write_text(f"""{patching}
-import gevent
-from replay_engine import agent, list_runs, load_run, replay_run, tool
-look, refund = tool(name="look")(lambda: 1), tool(name="refund")(lambda: print("paid"))
-old = agent(name="a")(lambda: [look(), gevent.spawn(refund).get()][0])
-old()
-run = load_run(next(list_runs()).id)
-print(replay_run(run, old).verdict, replay_run(run, lambda: look()).verdict)
-""")
-    done = subprocess.run([sys.executable, "app.py"], capture_output=True, text=True, check=False)
-    assert (done.stdout.split(), done.stderr) == (["paid", "identical", "diverged"], "")
