@@ -80,7 +80,7 @@ FIRST = (
     ),
     _client(
         "google-genai",
-        ">=1.21.1,<4",
+        ">=1.24,<4",
         _WAITS,
         _in(
             "http.backoff",

@@ -61,9 +61,7 @@ def _genai(retries=0):
     from google import genai
 
     options = {"client_args": {"verify": _tls()}}
-    options["async_client_args"] = {"verify": _tls()}
-    if has("google-genai>=1.22"):
-        options["async_client_args"]["ssl"] = _tls()
+    options["async_client_args"] = {"verify": _tls(), "ssl": _tls()}
     if retries:
         options["retry_options"] = {"attempts": retries + 1, "initial_delay": 0.01, "jitter": 0.001}
     return genai.Client(http_options=options)
