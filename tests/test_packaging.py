@@ -78,5 +78,5 @@ def test_it_records_and_replays_with_only_its_own_dependencies(packaged, source,
 
 
 def test_the_tests_that_the_makefile_names_exist():
-    named = re.findall(r"\btests/\S+", (ROOT / "Makefile").read_text())
+    named = re.findall(r"\btests/[\w/.]*\w", (ROOT / "Makefile").read_text())
     assert [path for path in named if not (ROOT / path).exists()] == []

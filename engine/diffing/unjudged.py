@@ -93,7 +93,7 @@ def missing_data(alignment: Alignment, context: DiffContext) -> Iterator[Unjudge
             without_ignored(run.output, context.rules.ignore) if run.stored_output.lost else None
         )
         for path in lost_parts(run.stored_output, output):
-            yield _unstored(f"the {side}'s output", path)
+            yield _unstored(f"the {side}'s output ({run.stored_output.lost[path]})", path)
         for step in steps:
             if step.status == "too_large":
                 yield UnjudgedReason("too large", f"step {step.index} of the {side} was not stored")

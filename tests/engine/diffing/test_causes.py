@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from pathlib import Path
 
 import httpx
 import pytest
@@ -46,7 +47,8 @@ def test_a_measured_time_names_the_path_that_cures_it():
         return lambda: {"text": saying("Hi")(), "usage": {"elapsed": seconds}}
 
     assert 'ignore = ["usage.elapsed"]' in notes(timing(0.5), timing(0.1))
-    assert notes(timing(0.5), timing(0.1), ignore=["usage.elapsed"]) == ""
+    Path("pyproject.toml").write_text('[tool.replay-engine]\nignore = ["usage.elapsed"]')
+    assert notes(timing(0.5), timing(0.1)) == ""
 
 
 def test_a_dummy_key_that_reached_the_prompt(monkeypatch):
