@@ -83,10 +83,11 @@ def _check_libraries(settings: Settings, as_json: bool) -> int:
     from replay_engine.consumers.terminal.printer import Printer
     from replay_engine.options import ReplayOptions
     from replay_engine.replaying.live.budget import CallBudget
+    from replay_engine.runs.details import RunDetails
 
     command = ReplayCommand(settings, Selection(), ReplayOptions.with_settings(settings))
     command.check_candidate()
-    with command.start_workers(CallBudget(0), None) as pool:
+    with command.start_workers(CallBudget(0), None, RunDetails(keys=())) as pool:
         libraries = pool.ready().libraries
     uncaptured = sum(one.problem is not None for one in libraries)
     if as_json:

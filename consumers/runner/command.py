@@ -13,6 +13,7 @@ from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.live.budget import Budget
 from replay_engine.replaying.sandbox.network import AllowedHost
+from replay_engine.runs.details import RunDetails
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import Settings
 from replay_engine.store.fetches import find_fetch
@@ -97,8 +98,10 @@ class ReplayCommand:
         for host in self.options.allow_hosts:
             AllowedHost.parse(host)
 
-    def start_workers(self, budget: Budget, log: Log | None) -> WorkerPool:
-        """Starts the workers, in the environment of the first run that they are likely to get."""
+    def start_workers(
+        self, budget: Budget, log: Log | None, sample: RunDetails | None = None
+    ) -> WorkerPool:
+        """Starts the workers, in the environment of `sample` or else of the first selected run."""
         settings, layout = self.settings, self.layout()
         config = WorkerConfig(
             settings.agent,
@@ -113,7 +116,7 @@ class ReplayCommand:
             debug=self.debug,
             settings_file=self.config and os.path.abspath(self.config),
         )
-        sample = first_details(settings, self.selection, log)
+        sample = sample or first_details(settings, self.selection, log)
         finder = partial(find_fetch, settings, self.selection.suite)
         return WorkerPool(config, layout.processes, layout.limit, budget, sample, finder)
 

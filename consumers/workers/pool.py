@@ -337,11 +337,13 @@ class WorkerPool:
                 self._prefetch = min(int(_PREFETCH_S / max(message.seconds, 1e-6)), _MAX_PREFETCH)
 
     def _handle_load_failure(self, worker: WorkerProcess, reason: str) -> None:
-        """Tries again with every provider's key, as a candidate may build a client that is new."""
+        """Tries again with more dummy keys, as a candidate may build a client that is new."""
         keys = dummy_keys(RunDetails(), self._config.options)
-        if keys.keys() <= worker.variables.keys() or not _ABOUT_A_KEY.search(reason):
+        # Azure's key is set only on request: programs that find it insist on an endpoint too.
+        names = [name for name in keys if name in reason] or keys.keys() - {"AZURE_OPENAI_API_KEY"}
+        if set(names) <= worker.variables.keys() or not _ABOUT_A_KEY.search(reason):
             raise UsageError(reason)
-        self._more_keys = keys
+        self._more_keys |= {name: keys[name] for name in names}
         worker.kill()
         self._workers.remove(worker)
         self._start_workers(worker.variables)

@@ -271,7 +271,7 @@ def _load_setup(target: str) -> Any:
     # What `@contextmanager` returns is callable too, as a decorator.
     if callable(setup) and not _is_context_manager(setup):
         try:
-            setup = setup()
+            setup = setup(*_lifespan_arguments(setup))
         except Exception as error:
             raise UsageError(f"--setup {target} {raised(error)}") from error
     if not _is_context_manager(setup):
@@ -282,6 +282,14 @@ def _load_setup(target: str) -> Any:
             "with @contextmanager or @asynccontextmanager, and yield once."
         )
     return setup
+
+
+def _lifespan_arguments(setup: Callable[..., Any]) -> list[object]:
+    """An ASGI lifespan takes the application. It gets its module's `app`, or else `None`."""
+    parameters = inspect.signature(setup).parameters.values()
+    if sum(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in parameters) != 1:
+        return []
+    return [getattr(inspect.getmodule(setup), "app", None)]
 
 
 def _is_context_manager(value: object) -> bool:

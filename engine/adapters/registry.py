@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -155,10 +156,8 @@ def _spelled_alike(name: str) -> str:
 def _tool_classes() -> Iterator[tuple[type, tuple[str, int]]]:
     for installation in list(_installations.values()):
         for target in () if installation.problem else installation.adapter.tool_classes:
-            module, _, path = target.partition(":")
-            class_name, _, attribute = path.partition(".")
-            if base := getattr(sys.modules.get(module), "__dict__", {}).get(class_name):
-                yield base, (attribute, installation.since)
+            if base := _loaded_class(target):
+                yield base, (target.rpartition(":")[2].partition(".")[2], installation.since)
 
 
 def _from_entry_points() -> Iterator[Adapter]:
@@ -181,17 +180,43 @@ def _patch(
     adapter, is_first = installation.adapter, not installation.in_use
     installation.in_use = True
     if installation.problem:
-        return None
+        return
     try:
         if is_first and not _is_supported(adapter):
-            needed = f"{adapter.distribution}{adapter.versions}"
-            return _stand_aside(installation, f"its adapter needs {needed}")
-        with patch.collecting_undo(installation.undo):
-            (pkgutil.resolve_name(function) if isinstance(function, str) else function)(module)
+            why = f"its adapter needs {adapter.distribution}{adapter.versions}"
+        else:
+            with patch.collecting_undo(installation.undo):
+                (pkgutil.resolve_name(function) if isinstance(function, str) else function)(module)
+            return
     except Exception as error:
         _log.debug("Patching %s failed.", module.__name__, exc_info=True)
         why = f"its adapter failed to patch {module.__name__} ({type(error).__name__}: {error})"
+    if _is_namesake(adapter, module):
+        installation.in_use = not is_first
+    else:
         _stand_aside(installation, why)
+
+
+def _is_namesake(adapter: Adapter, module: ModuleType) -> bool:
+    """Whether the module is the program's own and only shares the library's name, as `agents` may.
+
+    A vendored copy of the library lies outside its distribution too, but has its classes.
+    """
+    from importlib import metadata
+
+    with suppress(metadata.PackageNotFoundError):
+        installed = str(metadata.distribution(adapter.distribution).locate_file(""))
+        file = Path(getattr(module, "__file__", None) or "").resolve()
+        if file.is_relative_to(Path(installed).resolve()):
+            return False
+    targets = (*adapter.used_through, *adapter.tool_classes)
+    return bool(targets) and not any(map(_loaded_class, targets))
+
+
+def _loaded_class(target: str) -> Any:
+    """The class of a `module:Class.attribute`, or `None` if the program has not loaded it."""
+    module, _, path = target.partition(":")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(path.partition(".")[0])
 
 
 def _is_supported(adapter: Adapter) -> bool:

@@ -144,6 +144,16 @@ async def async_lifespan():
         yield
 
 
+app = "the application"
+
+
+@asynccontextmanager
+async def asgi_lifespan(application):
+    assert application is app
+    async with async_lifespan():
+        yield
+
+
 @contextmanager
 def broken_lifespan():
     raise KeyError("DATABASE_URL")

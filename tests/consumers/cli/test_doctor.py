@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from kafka import KafkaAdminClient
 
 from replay_engine import log
@@ -76,3 +77,12 @@ def test_doctor_says_which_of_an_agents_libraries_are_captured(command):
     assert "@tool" in found["autogen-core"]["remedy"]
     assert found["smolagents"]["version"] == "0.1.0"
     assert "needs smolagents>=" in found["smolagents"]["problem"]
+
+
+@pytest.mark.parametrize("complaint", ["At least one API key is needed", "Set GROQ_API_KEY"])
+def test_doctor_sets_no_more_dummy_keys_than_an_import_asks_for(command, complaint):
+    Path("app.py").write_text(
+        f"import os\nassert 'GROQ_API_KEY' in os.environ, {complaint!r}\n"
+        "assert 'AZURE_OPENAI_API_KEY' not in os.environ, 'no endpoint'\nmain = lambda: None\n"
+    )
+    assert "all captured" in command("doctor", "--agent", "app:main").stdout

@@ -97,6 +97,7 @@ def test_one_process_keeps_several_runs_in_flight(command):
         ("needs_setup", "lifespan"),
         ("needs_setup", "async_lifespan"),
         ("needs_loop", "async_lifespan"),
+        ("needs_loop", "asgi_lifespan"),
         ("returns_a_coroutine", "async_lifespan"),
     ],
 )

@@ -109,3 +109,16 @@ def test_an_entry_point_that_does_not_load_spares_the_agent():
 
     assert done.stdout == "looking up\nFalse shipped False\n"
     assert done.stderr.startswith("The adapter 'acme' cannot be loaded")
+
+
+def test_the_programs_own_package_is_not_taken_for_a_library_of_that_name():
+    Path("agents").mkdir()
+    Path("agents/__init__.py").write_text("GREETING = 'Hello'")
+    Path("app.py").write_text(
+        "import agents\nfrom replay_engine import agent, now\n"
+        "main = agent(lambda: now() and agents.GREETING)"
+    )
+    recording = [sys.executable, "-c", "import app; app.main()"]
+
+    assert subprocess.run(recording, capture_output=True, check=True).stderr == b""
+    assert replayed() == [("identical", None)]
