@@ -1,12 +1,14 @@
 """The parts of a process's environment that change what an agent does, and that a replay restores.
 
-They are the time zone, the seed of string hashing, and which providers' keys are set.
+They are the time zone, the seed of string hashing, which providers' keys are set, and where their
+SDKs are pointed.
 """
 
 import functools
 import os
 import re
 import time
+from collections.abc import Mapping
 
 KEY_VARIABLES = (
     *("ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AZURE_OPENAI_API_KEY"),
@@ -23,9 +25,17 @@ KNOWN_KEYS = (
 PAIRED_KEYS = {"AWS_ACCESS_KEY_ID": "AWS_SECRET_ACCESS_KEY"}
 """A recording names only the first of a pair, since the second's name alarms secret scanners."""
 DUMMY_KEY = "replay-engine-offline"
+ENDPOINT_VARIABLES = (
+    *("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
+    *("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT", "GOOGLE_GEMINI_BASE_URL"),
+    *("GOOGLE_VERTEX_BASE_URL", "OPENAI_API_BASE", "OPENAI_BASE_URL"),
+)
+"""Frameworks shape their requests by these. LangChain, for one, asks only OpenAI for usage."""
 
 # A zone's name or a POSIX rule. The C library would also take the path of a file.
 _ZONE = re.compile(r"(?!.*\.\.)[A-Za-z<][\w+\-/<>:,.]{0,80}", re.ASCII)
+# No user, password or query, which may be credentials.
+_ENDPOINT = re.compile(r"https?://[\w.:\[\]-]{1,260}(/[\w./~-]{0,500})?", re.ASCII)
 
 
 def keys_set() -> tuple[str, ...]:
@@ -33,6 +43,12 @@ def keys_set() -> tuple[str, ...]:
     return tuple(
         name for name in KNOWN_KEYS if os.environ.get(name) and name not in PAIRED_KEYS.values()
     )
+
+
+def endpoints(variables: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Those of the variables that point a provider's SDK at a plain URL."""
+    given = {name: variables.get(name) for name in ENDPOINT_VARIABLES}
+    return {name: url for name, url in given.items() if url and _ENDPOINT.fullmatch(url)}
 
 
 def hash_seed() -> int | None:

@@ -167,6 +167,7 @@ class Recorder(NullRecorder):
             time_zone=environment.time_zone(),
             hash_seed=environment.hash_seed(),
             keys=environment.keys_set(),
+            endpoints=environment.endpoints(),
         )
         start = partial(self._journal.start, name, input, tags=tags, details=details)
         self._submit(partial(start, commit=setup.commit, at=now_us()))

@@ -174,6 +174,7 @@ class Redactor:
 
         changes = hide(details.model_extra or {})
         changes["issued"] = tuple(map(self.text, details.issued))
+        changes["endpoints"] = hide(details.endpoints)
         changes["ambient"] = tuple(
             replace(entry, what=hide(entry.what), answers=hide(entry.answers))
             for entry in details.ambient

@@ -74,6 +74,8 @@ class RunDetails(BaseModel):
     """The value of `PYTHONHASHSEED`, if it was set."""
     keys: tuple[str, ...] | None = None
     """The names of the providers' keys that were set. `None` if that is unknown."""
+    endpoints: dict[str, str] = Field(default_factory=dict)
+    """The variables, such as `OPENAI_BASE_URL`, that pointed an SDK at another server."""
     capture_version: int = 1
     """The `CAPTURE_VERSION` of the release that recorded the run."""
     draws: dict[str, list[Json]] = Field(default_factory=dict)

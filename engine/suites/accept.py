@@ -23,7 +23,7 @@ from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
 
-_OF_THE_RECORDING = ("utc_offset", "time_zone", "hash_seed", "keys")
+_OF_THE_RECORDING = ("utc_offset", "time_zone", "hash_seed", "keys", "endpoints")
 
 
 @dataclass(frozen=True, slots=True)

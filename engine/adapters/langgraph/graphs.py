@@ -21,7 +21,7 @@ _OWN_CLASSES = {
     "langgraph.store.base": "Item",
     "langgraph.types": "Command Interrupt Overwrite Send",
 }
-_READERS = ("stream", "get_state", "get_state_history", "bulk_update_state")
+_READERS = ("get_state", "get_state_history", "bulk_update_state")
 
 
 class _Graphs(dict[int, Any]):
@@ -33,6 +33,8 @@ def patch(module: ModuleType) -> None:
     one = ["_resolve_checkpointer"] if hasattr(module.Pregel, "_resolve_checkpointer") else []
     for name in one or [f"{a}{name}" for name in _READERS for a in ("", "a")]:
         wrap(module.Pregel, name, _note)
+    for name in ("stream", "astream"):
+        wrap(module.Pregel, name, _note_run)
 
 
 def is_graph(value: object) -> bool:
@@ -62,6 +64,14 @@ def load_state(outcome: Outcome) -> Any:
     """Rebuilds a value read from storage. Any node or tool of the run may have built it."""
     code = [function for graph in _graphs() for function in _code(graph)]
     return restore(outcome.result or Stored(), [*result_classes(), *classes_named_by(code)])
+
+
+def _note_run(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The `run_id` of a config names a trace, and is drawn by LangSmith as often as by `uuid`."""
+    config = args[1] if len(args) > 1 else kwargs.get("config")
+    if isinstance(config, dict) and (run_id := config.get("run_id")):
+        current_state().add_issued_id(str(run_id))
+    return _note(method, graph, *args, **kwargs)
 
 
 def _note(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Gives a candidate the recording's time zone and hash seed, and dummy values for its keys."""
+"""Gives a candidate the recording's environment, with dummy values for its keys."""
 
 import os
 import threading
@@ -20,7 +20,7 @@ _replaced: dict[str, str | None] = {}
 
 def variables_for(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
     """The environment variables to change in this process, or in its workers, to replay a run."""
-    variables = dummy_keys(recorded, options)
+    variables = dummy_keys(recorded, options) | _endpoints(recorded, options)
     zone, seed = recorded.time_zone, recorded.hash_seed
     if (
         zone
@@ -50,6 +50,13 @@ def dummy_keys(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
         if os.environ.get("GOOGLE_API_KEY"):
             names.remove("GEMINI_API_KEY")  # Google's SDK warns if both are set.
     return {name: environment.DUMMY_KEY for name in names if name not in os.environ or _users[name]}
+
+
+def _endpoints(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
+    """Only where nothing can be sent, since the log must never choose where a real key goes."""
+    sealed = options.mode == "offline" and options.on_miss != "live" and not options.allow_hosts
+    urls = environment.endpoints(recorded.endpoints) if sealed else {}
+    return {name: url for name, url in urls.items() if name not in os.environ or _users[name]}
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import contextvars
 import copy
 import dataclasses
 import operator
+import secrets
 import sqlite3
 import uuid
 from typing import Annotated, TypedDict
@@ -461,3 +462,15 @@ def test_the_ids_of_a_live_model_in_the_returned_state_do_not_count(stage):
     stage.server.script = ["Hello."]
 
     assert replay_engine.replay_run(run, prompted("Be very kind."), "live").verdict == "equivalent"
+
+
+def test_the_id_of_a_trace_does_not_count(stage):
+    graph = create_agent(model(), [])
+
+    @agent
+    def traced():
+        run_id = uuid.UUID(bytes=secrets.token_bytes(16))
+        graph.invoke({"messages": [("user", "Hi")]}, {"run_id": run_id})
+        return f"See trace {run_id}."
+
+    assert replay_engine.replay_run(stage.record(["Hello."], traced), traced).verdict == "identical"

@@ -90,3 +90,29 @@ def test_a_feature_that_a_key_turns_on_at_import_stays_off():
     """
     verdicts = record_and_replay(source, "main()", recording={"ANTHROPIC_API_KEY": "sk-real"})
     assert verdicts == [("identical", None)]
+
+
+GATEWAY = "https://gateway.example/v1"
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "restored"),
+    [
+        (GATEWAY, {}, True),
+        (GATEWAY, {"on_miss": "live"}, False),
+        (GATEWAY, {"allow_hosts": ["127.0.0.1"]}, False),
+        ("https://ada:hunter22@gateway.example/v1", {}, False),
+        (GATEWAY + "?key=hunter22", {}, False),
+    ],
+)
+def test_an_endpoint_comes_back_only_where_nothing_can_be_sent(url, options, restored, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    run = record(agent(lambda: None))
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    seen = {}
+
+    replay_run(run, lambda: seen.update(os.environ), **options)
+
+    assert seen.get("OPENAI_BASE_URL") == (url if restored else None)
+    assert "OPENAI_BASE_URL" not in os.environ
+    assert "hunter22" not in repr(run.events)
