@@ -9,6 +9,7 @@ from typing import NamedTuple
 from replay_engine import providers
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.differences import MAX_FIELDS, Difference
+from replay_engine.diffing.headlines import dotted
 from replay_engine.diffing.json_diff import ABSENT, Change, json_diff
 from replay_engine.diffing.text import changed_lines
 from replay_engine.jsontext import Json, dumps
@@ -18,7 +19,6 @@ from replay_engine.rules import Rules
 from replay_engine.runs.steps import ModelStep
 
 _SYSTEM_ROLES = ("system", "developer")
-_REORDERED = "Only the order differs, as it does when a list is made from a set."
 
 
 class _Edit(NamedTuple):
@@ -111,13 +111,8 @@ class RequestDiff:
             else:
                 prompts = recorded.prompt, candidate.prompt
             self.changes |= dict.fromkeys(_describe_changes(*prompts, self._context))
-        if _REORDERED not in self._listed and (found := reordered_list(whole_old, as_sent)):
-            self._listed.add(_REORDERED)
-            where, before, after = found
-            listed = Difference(recorded.index, "request_changed", False, before, after, path=where)
-            self.differences.append(
-                replace(listed, candidate_step=candidate.index, detail=_REORDERED)
-            )
+        if found := reordered_list(whole_old, as_sent):
+            self.changes[f"only the order of {dotted(found)}, as if it were made from a set"] = None
 
 
 def _route_change(recorded: ModelStep, candidate: ModelStep) -> list[Change]:

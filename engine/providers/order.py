@@ -36,15 +36,15 @@ def _ordered(model: Json, node: Json, key: str) -> Json:
     return [_ordered(known.get(_name(item)), item, "") for item in items]
 
 
-def reordered_list(old: Json, new: Json, path: str = "") -> tuple[str, list[str], list[str]] | None:
-    """The pointer of the first such list that two bodies order differently, and both orders."""
+def reordered_list(old: Json, new: Json, path: str = "") -> str | None:
+    """The pointer of the first such list that two bodies order differently."""
     pairs: Iterable[tuple[str | int, Json]] = ()
     if isinstance(old, dict):
         pairs = ((key, member) for key, member in old.items() if path or key not in CONVERSATION)
     elif isinstance(old, list) and isinstance(new, list):
         before, after = list(map(_name, old)), list(map(_name, new))
         if path.rpartition("/")[2] in _UNORDERED and before != after:
-            return (path, before, after) if sorted(before) == sorted(after) else None
+            return path if sorted(before) == sorted(after) else None
         pairs = enumerate(old)
     found = (reordered_list(member, at(new, key), pointer(path, key)) for key, member in pairs)
     return next(filter(None, found), None)

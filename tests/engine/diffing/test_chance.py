@@ -6,7 +6,7 @@ import pytest
 from openai import OpenAI
 
 from replay_engine import agent, replay_run, tool
-from tests.support.frameworks import calls, found
+from tests.support.frameworks import calls
 from tests.support.recording import record
 
 log_call = tool(name="log_call")(lambda line: "logged")
@@ -31,7 +31,8 @@ def test_another_order_is_listed_and_does_not_count(model_server, names, require
 
     result = replay_run(run, offering(names, required))
 
-    assert (result.verdict, found(result), len(result.divergences)) == ("equivalent", [], 1)
+    assert (result.verdict, result.divergences) == ("identical", [])
+    assert [change[:23] for change in result.event.changes] == ["only the order of tools"]
     assert replay_run(run, offering(names[:2] + "z", required)).verdict == "diverged"
     assert replay_run(run, offering(names, required[:1])).verdict == "diverged"
 
