@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -141,11 +141,17 @@ def is_framework_tool(name: str, version: int = CAPTURE_VERSION) -> bool:
     name = _spelled_alike(name)
     if name not in _framework_tools:
         classes = dict(_tool_classes())
-        for found in live_instances(classes) if classes else ():
-            path, since = next(how for base, how in classes.items() if isinstance(found, base))
-            with suppress(Exception):  # It is still being built, or has no name.
-                _framework_tools[_spelled_alike(attrgetter(path)(found))] = since
+        remember_tools(live_instances(classes) if classes else ())
     return _framework_tools.get(name, version + 1) <= version
+
+
+def remember_tools(tools: Iterable[object]) -> None:
+    """Keeps the names of these instances of `Adapter.tool_classes`, which may not live long."""
+    classes = dict(_tool_classes())
+    for tool in tools:
+        with suppress(Exception):  # It is still being built, or has no name.
+            path, since = next(how for base, how in classes.items() if isinstance(tool, base))
+            _framework_tools[_spelled_alike(attrgetter(path)(tool))] = since
 
 
 def _spelled_alike(name: str) -> str:

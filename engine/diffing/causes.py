@@ -14,7 +14,7 @@ from replay_engine.rules import Rules
 from replay_engine.runs.run import Run
 
 _MAX_EXAMINED = 20
-_TIMING = re.compile(r"elapsed|duration|latency|time|_at\b|_ms\b|seconds|took", re.IGNORECASE)
+_TIMING = re.compile(r"(?i)elapsed|duration|latency|time|_at\b|_ms\b|\bts\b|seconds|took")
 _FETCH = re.compile(r"GET \S+")
 
 # Users copy these patterns into their settings. Each comes before any pattern that it contains.

@@ -166,3 +166,16 @@ def test_dropping_a_confirmation_is_a_divergence(stage):
 
     stage.assert_identical(run, confirming(True))
     assert ("tool_added", "refund", None) in found(stage.replay(run, confirming(False)))
+
+
+def test_a_call_that_a_callback_answers_replays_and_is_not_warned_of(stage, caplog):
+    def approve(order_id: str) -> dict:
+        return {"approved": True}
+
+    support = chat(build(tools=[approve], before_tool_callback=lambda **_: {"approved": False}))
+
+    script = [calls(("approve", {"order_id": "A7"})), "No."]
+    [run] = stage.record_turns(script, support, "Refund?")
+
+    assert "no step records it" not in caplog.text
+    stage.assert_identical(run, support)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from replay_engine.adapters.patch import wrap, wrap_subclasses
+from replay_engine.adapters.registry import remember_tools
 from replay_engine.adapters.tools import FrameworkToolCall, module_of
 from replay_engine.capture.boundary import guarded
 from replay_engine.capture.signatures import Signature
@@ -29,6 +30,11 @@ def patch(module: ModuleType) -> None:
 
 
 def patch_functions(module: ModuleType) -> None:
+    def initialise(method: Any, tool: Any, /, *args: Any, **kwargs: Any) -> None:
+        method(tool, *args, **kwargs)
+        remember_tools([tool])  # ADK wraps a plain function anew for each request.
+
+    wrap(module.FunctionTool, "__init__", initialise)
     if hasattr(module.FunctionTool, "_invoke_callable"):
         wrap(module.FunctionTool, "_invoke_callable", _invoke_function)
 
