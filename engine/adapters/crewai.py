@@ -1,6 +1,7 @@
 """Captures CrewAI: its tools and their cache, memory, the persistence of flows, and results."""
 
 import sys
+from functools import partial
 from types import MethodType, ModuleType
 from typing import Any
 
@@ -35,8 +36,15 @@ def patch_structured_tools(module: ModuleType) -> None:
 
 
 def patch_tool_cache(module: ModuleType) -> None:
-    wrap(module.CacheHandler, "read", CacheLookup("crewai:cache", tool_lookup, PLAIN_CODEC))
-    wrap(module.CacheHandler, "add", skipped_write)
+    def around(captured: Any, method: Any, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # `@CrewBase` keeps the agents and tasks that it has built in a cache of the same class.
+        if cache is getattr(sys.modules.get("crewai.project.utils"), "cache", None):
+            return method(cache, *args, **kwargs)
+        return captured(method, cache, *args, **kwargs)
+
+    lookup = CacheLookup("crewai:cache", tool_lookup, PLAIN_CODEC)
+    wrap(module.CacheHandler, "read", partial(around, lookup))
+    wrap(module.CacheHandler, "add", partial(around, skipped_write))
 
 
 def patch_memory(module: ModuleType) -> None:

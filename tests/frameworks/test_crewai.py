@@ -1,5 +1,5 @@
 import pytest
-from crewai import LLM, Agent, Crew, Task
+from crewai import LLM, Agent, Crew, Task, project
 from crewai.flow.flow import Flow, start
 from crewai.flow.persistence import SQLiteFlowPersistence, persist
 from crewai.tools import BaseTool
@@ -130,3 +130,26 @@ def test_a_flows_state_is_read_from_the_recording_and_not_written(stage):
     for run in runs:
         assert stage.assert_identical(run, support).untested == []
     assert files_here() == before
+
+
+def test_a_crew_that_is_declared_as_a_class_replays(stage, orders):
+    @project.CrewBase
+    class Desk:
+        @project.agent
+        def helper(self):
+            return clerk(tools=[orders])
+
+        @project.task
+        def reply(self):
+            return Task(description="{question}", expected_output="A sentence", agent=self.helper())
+
+        @project.crew
+        def crew(self):
+            return Crew(agents=self.agents, tasks=self.tasks)
+
+    support = agent(name="support")(lambda q: Desk().crew().kickoff({"question": q}))
+
+    run = stage.record([use("get_order", order_id="A7"), answer("Shipped.")], support, "?")
+
+    assert [step.name for step in run.steps if step.kind != "model"] == ["get_order"]
+    stage.assert_identical(run, support)
