@@ -206,10 +206,13 @@ def _patch(
 def _is_namesake(adapter: Adapter, module: ModuleType) -> bool:
     """Whether the module is the program's own and only shares the library's name, as `agents` may.
 
-    A vendored copy of the library lies outside its distribution too, but has its classes.
+    A vendored copy of the library lies outside its distribution too, but has its classes. Those
+    may not be loaded yet when a submodule is patched, so a submodule is never taken for a namesake.
     """
     from importlib import metadata
 
+    if "." in module.__name__:
+        return False
     with suppress(metadata.PackageNotFoundError):
         installed = str(metadata.distribution(adapter.distribution).locate_file(""))
         file = Path(getattr(module, "__file__", None) or "").resolve()
