@@ -38,7 +38,7 @@ def patch_structured_tools(module: ModuleType) -> None:
 def patch_tool_cache(module: ModuleType) -> None:
     def around(captured: Any, method: Any, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
         # `@CrewBase` keeps the agents and tasks that it has built in a cache of the same class.
-        if cache is getattr(sys.modules.get("crewai.project.utils"), "cache", None):
+        if sys._getframe(2).f_globals.get("__name__", "").startswith("crewai.project."):
             return method(cache, *args, **kwargs)
         return captured(method, cache, *args, **kwargs)
 
