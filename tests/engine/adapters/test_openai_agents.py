@@ -183,7 +183,8 @@ def test_an_agent_as_a_tool_is_replayed_too(stage, get_order):
     assert (changed.divergences[0].type, changed.divergences[0].step) == ("request_changed", 3)
 
 
-def test_tracked_context_changes_as_it_did(stage):
+@pytest.mark.parametrize("tracked", [False, True], ids=["with no help", "tracked too"])
+def test_what_a_tool_changes_in_the_context_comes_back(stage, tracked):
     @function_tool
     def add(context: RunContextWrapper[Cart], item: str) -> str:
         stage.ran.append(item)
@@ -195,28 +196,9 @@ def test_tracked_context_changes_as_it_did(stage):
     @agent
     async def support(question):
         cart = Cart([])
-        track_state("cart", lambda: cart.items, lambda items: setattr(cart, "items", items))
+        if tracked:
+            track_state("cart", lambda: cart.items, lambda items: setattr(cart, "items", items))
         await Runner.run(shopper, question, context=cart)
-        return cart
-
-    run = stage.record([calls(("add", {"item": "cup"})), "Done."], support, "A cup")
-
-    assert run.output == {"items": ["cup"]}
-    stage.assert_identical(run, support)
-
-
-def test_what_a_tool_changes_in_the_context_comes_back_with_no_help(stage):
-    @function_tool
-    def add(context: RunContextWrapper[Cart], item: str) -> str:
-        stage.ran.append(item)
-        context.context.items.append(item)
-        return "added"
-
-    shopper = build(tools=[add], instructions=lambda context, _: f"Cart: {context.context.items}")
-
-    @agent
-    async def support(question):
-        await Runner.run(shopper, question, context=(cart := Cart([])))
         return cart
 
     run = stage.record([calls(("add", {"item": "cup"})), "Done."], support, "A cup")
