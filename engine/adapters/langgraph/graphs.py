@@ -11,6 +11,7 @@ from replay_engine.adapters.tools import classes_named_by
 from replay_engine.calls import Outcome
 from replay_engine.capture.boundary import current_state
 from replay_engine.capture.values.decode import restore
+from replay_engine.clock import id_time_us, now_us
 from replay_engine.stored import Stored
 
 _OWN_CLASSES = {
@@ -21,6 +22,7 @@ _OWN_CLASSES = {
     "langgraph.store.base": "Item",
     "langgraph.types": "Command Interrupt Overwrite Send",
 }
+_JUST_MADE_US = 10_000_000
 _READERS = ("get_state", "get_state_history", "bulk_update_state")
 
 
@@ -67,10 +69,14 @@ def load_state(outcome: Outcome) -> Any:
 
 
 def _note_run(method: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The `run_id` of a config names a trace, and is drawn by LangSmith as often as by `uuid`."""
+    """Notes the graph, and masks a `run_id` that was just made, as by LangSmith's `uuid7`.
+
+    That draws in native code, which a replay cannot repeat. Any other id may mean something.
+    """
     config = args[1] if len(args) > 1 else kwargs.get("config")
-    if isinstance(config, dict) and (run_id := config.get("run_id")):
-        current_state().add_issued_id(str(run_id))
+    run_id = str(config.get("run_id")) if isinstance(config, dict) else ""
+    if (made_us := id_time_us(run_id)) and abs(now_us() - made_us) < _JUST_MADE_US:
+        current_state().add_issued_id(run_id)
     return _note(method, graph, *args, **kwargs)
 
 

@@ -3,7 +3,6 @@ import contextvars
 import copy
 import dataclasses
 import operator
-import secrets
 import sqlite3
 import uuid
 from typing import Annotated, TypedDict
@@ -25,6 +24,7 @@ from pydantic import BaseModel
 
 import replay_engine
 from replay_engine import agent
+from replay_engine.clock import new_id
 from replay_engine.consumers.adapter_contract import AdapterContract
 from tests.support.frameworks import adapter_of, async_http, calls, chat_openai, found, tool_steps
 from tests.support.recording import stored_bytes
@@ -469,8 +469,28 @@ def test_the_id_of_a_trace_does_not_count(stage):
 
     @agent
     def traced():
-        run_id = uuid.UUID(bytes=secrets.token_bytes(16))
+        run_id = uuid.UUID(new_id())
         graph.invoke({"messages": [("user", "Hi")]}, {"run_id": run_id})
         return f"See trace {run_id}."
 
     assert replay_engine.replay_run(stage.record(["Hello."], traced), traced).verdict == "identical"
+
+
+@pytest.mark.parametrize("version", [4, 7])
+def test_an_id_that_means_something_counts_though_it_names_a_trace(stage, version):
+    graph = create_agent(model(), [])
+    orders = [f"01890a5d-ac96-{version}74b-bcce-b302099a805{n}" for n in range(2)]
+    list_orders = replay_engine.tool(name="list_orders")(lambda: orders)
+    cancel = replay_engine.tool(name="cancel")(lambda order: "cancelled")
+
+    def cancelling(which):
+        def support():
+            order = list_orders()[which]
+            graph.invoke({"messages": [("user", "Hi")]}, {"run_id": uuid.UUID(order)})
+            return cancel(order)
+
+        return agent(support)
+
+    run = stage.record(["Hello."], cancelling(0))
+
+    assert replay_engine.replay_run(run, cancelling(1)).verdict == "diverged"
