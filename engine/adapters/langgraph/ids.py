@@ -43,8 +43,11 @@ def patch_interrupts(module: ModuleType) -> None:
     def initialise(method: Any, interrupt: Any, /, *args: Any, **kwargs: Any) -> None:
         method(interrupt, *args, **kwargs)
         # Before 0.6 it has no id, but the path of its task, each part as `node:id`.
-        tasks = [part.rpartition(":")[2] for part in getattr(interrupt, "ns", None) or ()]
-        for issued in [*tasks, interrupt.interrupt_id] if tasks else [getattr(interrupt, "id", "")]:
+        if path := getattr(interrupt, "ns", None):
+            ids = [*(part.rpartition(":")[2] for part in path), interrupt.interrupt_id]
+        else:
+            ids = [getattr(interrupt, "id", "")]
+        for issued in ids:
             current_state().add_issued_id(issued)
 
     wrap(module.Interrupt, "__init__", initialise)

@@ -53,7 +53,10 @@ def dummy_keys(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
 
 
 def _endpoints(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
-    """Only where nothing can be sent, since the log must never choose where a real key goes."""
+    """The recording's base URLs that this process lacks.
+
+    A replay that can reach a server gets none, since the log must not choose where a real key goes.
+    """
     sealed = options.mode == "offline" and options.on_miss != "live" and not options.allow_hosts
     urls = environment.endpoints(recorded.endpoints) if sealed else {}
     return {name: url for name, url in urls.items() if name not in os.environ or _users[name]}
