@@ -117,9 +117,16 @@ def _candidate_flags(plan: ReplayPlan) -> Iterator[tuple[str, object]]:
     yield "--no-pin", options.no_pin
     yield "--only", options.only
     yield "--on-miss", options.on_miss != "stop" and options.on_miss
+    yield "--history-by", options.history_by
+    yield "--simulator", options.simulator
+    yield "--conversations", options.conversations
     yield "--compare", options.compare
     yield "--judge", options.judge
     yield "--repeat", options.repeat
+    yield "--control", options.control
+    yield from (("--check", check) for check in options.checks)
+    yield from (("--rubric", rubric) for rubric in options.rubrics)
+    yield "--gate", options.gate != "divergence" and options.gate
     yield from (("--allow-host", host) for host in options.allow_hosts)
     yield from (("--allow-write", nearby(path)) for path in options.allow_write)
     yield "--allow-provider-tools", options.allow_provider_tools

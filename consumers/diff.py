@@ -9,10 +9,13 @@ from queue import SimpleQueue
 
 from replay_engine.choices import Compare
 from replay_engine.clock import now_us
+from replay_engine.consumers.check_events import CheckPublisher
 from replay_engine.consumers.follower import RunFollower
 from replay_engine.diffing.differences import UnjudgedReason
+from replay_engine.diffing.extras import with_extras
+from replay_engine.diffing.scores import unknown_results
 from replay_engine.diffing.text import Judge
-from replay_engine.diffing.verdicts import diff_runs
+from replay_engine.diffing.verdicts import diff_runs, plan_details
 from replay_engine.errors import CorruptRunError
 from replay_engine.log.protocol import Log
 from replay_engine.options import ReplayPlan
@@ -36,6 +39,7 @@ class DiffConsumer:
         log: Log,
         topic: str,
         follower: RunFollower,
+        checks: CheckPublisher,
         *,
         wanted: Callable[[Run], bool],
         compare: Compare | None = None,
@@ -50,6 +54,7 @@ class DiffConsumer:
         """Attempts taken from the follower whose results are not in the log yet."""
         self._log = log
         self._topic = topic
+        self._checks = checks
         self._wanted = wanted
         self._compare = compare
         self._judge = judge
@@ -89,6 +94,7 @@ class DiffConsumer:
             self._unpublished += self._judged.get()
         if not (events := self._unpublished):
             return []
+        self._checks.publish(events)
         self._log.append(self._topic, events)
         self._unpublished = []
         for verdict in (event for event in events if isinstance(event, Verdict)):
@@ -133,7 +139,7 @@ def _plan(candidate: Run) -> ReplayPlan | None:
         return None
     try:
         if candidate.baseline_id and candidate.plan:
-            return candidate.plan
+            return candidate.plan if candidate.typed_details.role == "candidate" else None
     except CorruptRunError:
         pass
     _log.warning("passed over a run that belongs to no replay", extra={"run_id": candidate.id})
@@ -141,6 +147,8 @@ def _plan(candidate: Run) -> ReplayPlan | None:
 
 
 def _unjudged(candidate: Run, plan: ReplayPlan, cause: str, explanation: str) -> Verdict:
+    reason = str(UnjudgedReason(cause, explanation))
+    checks = unknown_results(plan.options, reason)
     return Verdict(
         replay_id=plan.replay_id,
         timestamp_us=now_us(),
@@ -148,7 +156,8 @@ def _unjudged(candidate: Run, plan: ReplayPlan, cause: str, explanation: str) ->
         attempt_id=candidate.id,
         name=candidate.name,
         verdict="unjudged",
-        reason=str(UnjudgedReason(cause, explanation)),
+        reason=reason,
+        details=with_extras(plan_details(plan), check_results=checks) if checks else None,
         agent=plan.agent,
         mode=plan.options.mode,
         compare=plan.options.level,

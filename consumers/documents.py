@@ -40,7 +40,9 @@ def step_document(step: Step) -> Json:
         document |= _attributes(step, "arguments", "result")
     if isinstance(step, ToolStep):
         document["effect"] = step.effect
-    return document | {"error": _error(step.error), "source": step.source}
+    # Release 0.1.0 gave these two sources one name.
+    source = "substituted" if step.source in ("error", "live") else step.source
+    return document | {"error": _error(step.error), "source": source, "substitute": step.substitute}
 
 
 def snapshot_document(run: Run, snapshot: RunSnapshot) -> Json:

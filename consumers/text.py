@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from replay_engine.jsontext import Json
 
 if TYPE_CHECKING:
+    from replay_engine.runs.steps import Step
+    from replay_engine.schemas.checks import CheckResult, CheckSummary
     from replay_engine.schemas.results import Summary
 
 # Controls but for tab and newline; marks that reorder text or break lines; invisible tag
@@ -17,6 +19,7 @@ _UNSAFE = re.compile(
     "\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _DAY_US = 86_400_000_000
+_OUTCOMES = ("fixed", "broken", "same")
 UNKNOWN = "n/a"
 
 
@@ -139,3 +142,47 @@ def strict_json(document: Json) -> str:
         return json.dumps(document, allow_nan=False)
     except ValueError:
         return json.dumps(json.loads(json.dumps(document), parse_constant=str))
+
+
+def source_label(step: "Step") -> str | None:
+    """Marks an answer that was neither recorded nor real, also in a copy of it."""
+    if step.answer_details.carried:
+        return "left by the earlier turn"
+    return step.substitute and f"substituted: {step.substitute}"
+
+
+def answer_word(answer: str) -> str:
+    """A check's answer as a report words it."""
+    return "cannot tell" if answer == "unknown" else answer
+
+
+def check_counts(check: "CheckSummary") -> str:
+    """Such as `12 fixed, 0 broken, 36 same`. Runs that rest on simulated answers are left out."""
+    real = {name: getattr(check, name) - getattr(check, f"simulated_{name}") for name in _OUTCOMES}
+    counts = (real | {"unknown": check.unknown}).items()
+    return ", ".join(f"{runs:,} {name}" for name, runs in counts if runs or name in _OUTCOMES[:2])
+
+
+def check_remarks(check: "CheckSummary") -> list[str]:
+    """What the answer rests on, and apart from that what the simulated runs say."""
+    remarks = [check.reason] if check.reason else []
+    if check.simulated_answer:
+        counts = ", ".join(f"{getattr(check, f'simulated_{n}'):,} {n}" for n in _OUTCOMES)
+        word = answer_word(check.simulated_answer)
+        remarks.append(f"On simulated answers: {counts}. If those are right: {word}.")
+    return remarks
+
+
+def score(value: float | None, *, boolean: bool = False) -> str:
+    if value is None:
+        return UNKNOWN
+    return {0.0: "fail", 1.0: "pass"}.get(value, percent(value)) if boolean else f"{value:.6g}"
+
+
+def score_change(result: "CheckResult") -> str:
+    """Such as `fail → pass`, or why the outcome is unknown."""
+    if result.reason:
+        return result.reason
+    before = result.recorded if result.control is None else result.control
+    old, new = (score(value, boolean=result.boolean) for value in (before, result.candidate))
+    return f"{'' if result.control is None else 'control '}{old} → {new}"

@@ -65,6 +65,10 @@ class ToolInvocation:
     """The first `CAPTURE_VERSION` with such a step. For an older recording, it just runs."""
     repeatable: bool = False
     """It reads a store, so a recorded answer may be given again until something writes there."""
+    state_key: str | None = None
+    """For a read of state that lasts from one turn to the next, which state that is."""
+    as_result: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
+    """Puts what a stub returns into the form in which this kind of step stores its result."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,22 @@
 import re
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from replay_engine.choices import Compare, Mode, OnMiss
+from replay_engine.choices import Compare, Gate, Mode, checked_on_miss
 from replay_engine.errors import UsageError
 from replay_engine.rules import Rules
 from replay_engine.settings import Settings, absolute_path
 
+MAX_CHECKS = 50
+MAX_RUBRIC = 2000
 _HEADER = re.compile(r"(?P<name>[\w!#$%&'*+.^`|~-]+):[ \t]*(?P<value>[\t -~]*)", re.ASCII)
+_FROM_SETTINGS = (
+    *("rules", "dummy_keys", "no_pin", "require_safe"),
+    *("on_miss", "history_by", "simulator", "judge"),
+)
 
 
 class ReplayOptions(BaseModel):
@@ -31,7 +37,16 @@ class ReplayOptions(BaseModel):
     base_url: str | None = None
     set: dict[str, Any] = Field(default_factory=dict)
     only: str | None = None
-    on_miss: OnMiss = "stop"
+    on_miss: Annotated[str, BeforeValidator(checked_on_miss)] = "stop"
+    """The sources to try for a miss, in order, with commas between them."""
+    history_by: str | None = None
+    simulator: str | None = None
+    conversations: bool = False
+    checks: tuple[str, ...] = ()
+    """Each as `module:function`."""
+    rubrics: tuple[str, ...] = ()
+    gate: Gate = "divergence"
+    control: str | None = None
     compare: Compare | None = None
     judge: str | None = None
     repeat: int | None = Field(default=None, ge=1, le=100)
@@ -56,22 +71,55 @@ class ReplayOptions(BaseModel):
             return cls(**{name: value for name, value in values.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            raise UsageError(f"{_flag(str(first['loc'][0]))}: {first['msg']}.") from None
+            why = first["msg"].removeprefix("Value error, ").rstrip(".")
+            raise UsageError(f"{_flag(str(first['loc'][0]))}: {why}.") from None
 
     @classmethod
     def with_settings(cls, settings: Settings, **values: Any) -> Self:
-        """`checked`, with the settings' values for what is not given. Allowed paths add up."""
+        """`checked`, with the settings' values for what is not given. Lists add up."""
         added = values.pop("allow_write", None) or ()
         paths = (*settings.allow_write, *([added] if isinstance(added, str | PathLike) else added))
         given = {name: value for name, value in values.items() if value is not None}
-        names = ("rules", "dummy_keys", "no_pin", "require_safe")
-        usual = {name: getattr(settings, name) for name in names}
+        usual = {name: getattr(settings, name) for name in _FROM_SETTINGS}
+        if given.get("mode") != "stepwise":  # which cannot be checked
+            usual["gate"] = settings.gate
+            for name in ("checks", "rubrics"):
+                given[name] = (*dict.fromkeys((*getattr(settings, name), *given.get(name, ()))),)
         return cls.checked(**usual | given, allow_write=tuple(map(absolute_path, paths)))
 
     @property
     def level(self) -> Compare:
         """The comparison that applies: `compare`, or else the mode's default."""
         return self.compare or ("exact" if self.mode == "offline" else "decisions")
+
+    @property
+    def samples(self) -> int | None:
+        """How often each decision is sampled. In live mode, `repeat` counts whole attempts."""
+        return self.repeat if self.mode == "stepwise" else None
+
+    @property
+    def check_names(self) -> list[str]:
+        """The name of each of `checks`, then of each of `rubrics`, as reports show them."""
+        short = [re.split("[:.]", target)[-1] for target in self.checks]
+        named = zip(short, self.checks, strict=True)
+        return [
+            *(name if short.count(name) == 1 else whole for name, whole in named),
+            *self.rubrics,
+        ]
+
+    @property
+    def asks_models(self) -> bool:
+        """Whether a worker may call a real model: the candidate's, a simulator or a judge."""
+        return self.mode != "offline" or self.uses("simulate") or bool(self.rubrics)
+
+    def sources_for(self, tool: str) -> list[str]:
+        """What to try, in order, for a call of this tool that has no recorded answer."""
+        return (self.rules.on_miss(tool) or self.on_miss).split(",")
+
+    def uses(self, *sources: str) -> bool:
+        """Whether any tool's misses may go to one of these sources."""
+        lists = (self.on_miss, *(rule.on_miss for rule in self.rules.tools if rule.on_miss))
+        return any(name in sources for names in lists for name in names.split(","))
 
     def selects(self, model: str | None, system: str) -> bool:
         """Whether `--only` lets the change apply to a request."""
@@ -90,17 +138,47 @@ class ReplayOptions(BaseModel):
                     )
         if self.fork_at is not None and self.mode != "live":
             raise UsageError("--fork-at needs --mode live.")
-        if self.repeat is not None and self.mode != "stepwise":
-            raise UsageError("--repeat needs --mode stepwise.")
+        if self.uses("simulate") and self.simulator is None:
+            raise UsageError("--on-miss simulate needs a model. Add --simulator PROVIDER/MODEL.")
+        if self.conversations and self.mode == "stepwise":
+            raise UsageError(
+                "--conversations follows the candidate's own state, and a stepwise replay keeps "
+                "to the recording's. Use --mode offline or --mode live."
+            )
+        self._check_scoring()
         try:
             re.compile(self.only or "")
         except re.error as error:
             raise UsageError(f"--only is not a regular expression: {error}.") from None
         return self
 
+    def _check_scoring(self) -> None:
+        scored = bool(self.checks or self.rubrics)
+        if scored and self.mode == "stepwise":
+            raise UsageError(
+                "A check scores how a run ends, and a stepwise replay always ends as recorded. "
+                "Use --mode live."
+            )
+        if self.gate == "checks" and not scored:
+            raise UsageError("--gate checks needs a --check or a --rubric.")
+        if self.repeat is not None and self.mode != "stepwise":
+            if self.mode == "offline" or not scored:
+                raise UsageError(
+                    "--repeat needs --mode stepwise, or --mode live with a --check or a --rubric."
+                )
+        if self.control is not None and (self.mode != "live" or self.repeat is None):
+            raise UsageError("--control needs --mode live and --repeat.")
+        if not all(text.strip() and len(text) <= MAX_RUBRIC for text in self.rubrics):
+            raise UsageError(f"A --rubric has from 1 to {MAX_RUBRIC:,} characters.")
+        if len(self.checks) + len(self.rubrics) > MAX_CHECKS:
+            raise UsageError(f"A replay takes at most {MAX_CHECKS} checks and rubrics.")
+        if self.rubrics and "/" not in (self.judge or ""):
+            raise UsageError("A --rubric is decided by a model. Add --judge PROVIDER/MODEL.")
+
 
 def _flag(name: str) -> str:
-    return "--header" if name == "headers" else "--" + name.replace("_", "-")
+    repeatable = name in ("headers", "checks", "rubrics")
+    return "--" + (name.removesuffix("s") if repeatable else name).replace("_", "-")
 
 
 def parse_headers(lines: Iterable[str]) -> dict[str, str]:

@@ -20,6 +20,8 @@ class ToolRule:
     effect: Effect | None = None
     ignore: tuple[str, ...] | None = None
     failure: str | None = None
+    on_miss: str | None = None
+    stub: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,14 @@ class Rules:
         if pattern is None:
             return False
         return re.search(pattern, result if isinstance(result, str) else dumps(result)) is not None
+
+    def on_miss(self, tool: str) -> str | None:
+        """The tool's own `on_miss`, which takes the place of the replay's."""
+        return next((rule.on_miss for rule in self._rules(tool) if rule.on_miss), None)
+
+    def stub(self, tool: str) -> str | None:
+        """The tool's stub, as `module:function`."""
+        return next((rule.stub for rule in self._rules(tool) if rule.stub), None)
 
     def masked(self, text: str) -> str:
         """The text with matches of `mask` replaced, unless they cut a redaction placeholder."""

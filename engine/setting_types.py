@@ -16,6 +16,7 @@ from typing import Annotated, Any, TypeAlias, get_args, get_type_hints
 from pydantic import Field, StrictBool, TypeAdapter, ValidationError
 from pydantic.functional_validators import AfterValidator, BeforeValidator, WrapValidator
 
+from replay_engine.choices import Gate, checked_on_miss
 from replay_engine.errors import UsageError
 from replay_engine.rules import ToolRule
 from replay_engine.schemas import Effect
@@ -85,6 +86,8 @@ Size: TypeAlias = Annotated[
     _or_else("expected a number that is not negative, not {!r}.", int | float),
 ]
 Share: TypeAlias = Annotated[Size, Field(le=1), _or_else("expected a share from 0 to 1, not {!r}.")]
+OnMiss: TypeAlias = Annotated[str, BeforeValidator(checked_on_miss)]
+GateName: TypeAlias = Annotated[Gate, _or_else("expected 'divergence' or 'checks', not {!r}.")]
 
 
 def _table_of(**types: Any) -> Callable[[Any], dict[str, Any]]:
@@ -98,7 +101,9 @@ def _table_of(**types: Any) -> Callable[[Any], dict[str, Any]]:
 
 
 _effect = AfterValidator(lambda name: _check_name(name, get_args(Effect)))
-_tool = _table_of(effect=Annotated[String, _effect], ignore=Strings, failure=Regex)
+_tool = _table_of(
+    effect=Annotated[String, _effect], ignore=Strings, failure=Regex, on_miss=OnMiss, stub=String
+)
 _redact = _table_of(paths=Strings, patterns=Regexes)
 
 RedactTable: TypeAlias = Annotated[Redact, BeforeValidator(lambda table: Redact(**_redact(table)))]

@@ -62,8 +62,19 @@ class Settings:
     dummy_keys: types.VariablesOrSwitch = True
     no_pin: types.Switch = False
     require_safe: types.Switch = False
+    on_miss: types.OnMiss = "stop"
+    history_by: types.String | None = None
+    simulator: types.String | None = None
+    judge: types.String | None = None
+    checks: types.Strings = ()
+    rubrics: types.Strings = ()
+    gate: types.GateName = "divergence"
     home: str = HOME
     """The folder for local state, beside the settings file or else in the current folder."""
+
+    @property
+    def checks_topic(self) -> str:
+        return f"{self.results_topic}.checks"
 
     @property
     def rules(self) -> Rules:

@@ -14,6 +14,7 @@ from fastavro import parse_schema, schemaless_reader
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from pydantic import ValidationError
 
+from replay_engine.schemas.checks import CheckEvent
 from replay_engine.schemas.encoder import record_writer
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import Chunk, TraceEvent
@@ -22,7 +23,7 @@ FORMAT_VERSION = 1
 SINGLE_OBJECT = b"\xc3\x01"
 CONFLUENT = b"\x00"
 
-AnyEvent: TypeAlias = TraceEvent | ResultEvent | Chunk
+AnyEvent: TypeAlias = TraceEvent | ResultEvent | CheckEvent | Chunk
 
 
 class CodecError(ValueError):
@@ -62,7 +63,8 @@ def _encodable(value: Any) -> Any:
 
 TRACE = Schema("trace.v1", TraceEvent | Chunk)
 RESULT = Schema("result.v1", ResultEvent)
-SCHEMAS = (TRACE, RESULT)
+CHECK = Schema("check.v1", CheckEvent)
+SCHEMAS = (TRACE, RESULT, CHECK)
 
 _BY_HEADER = {schema.header: schema for schema in SCHEMAS}
 _BY_KIND = {kind: schema for schema in SCHEMAS for kind in schema.models}
@@ -79,7 +81,9 @@ def schema_of(event: AnyEvent) -> Schema:
 
 def key_of(event: AnyEvent) -> str:
     """The key that an event is stored under."""
-    return str(_encodable(event.replay_id if event.kind == "summary" else event.run_id))
+    if event.kind == "summary" or event.kind == "check_summary":
+        return str(_encodable(event.replay_id))
+    return str(_encodable(event.run_id))
 
 
 def to_record(event: AnyEvent) -> dict[str, Any]:

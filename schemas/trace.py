@@ -110,6 +110,7 @@ class CallAnswered(_AnswerEvent):
     first_byte_us: int | None = None
     state: str | None = None
     source: Source = "executed"
+    details: str | None = None
 
 
 class Sampled(_AnswerEvent):

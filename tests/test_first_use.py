@@ -27,12 +27,13 @@ def test_the_demo_and_its_dashboard_work_without_a_warning(background, monkeypat
 
         home = client.get("/").raise_for_status().text
         assert follow(home, r'/[^"]+\.css[^"]*')
-        replay = follow(home, r'/replays/[^"]+')
+        assert "12 fixed, 0 broken" in follow(home, r'/replays/[^"]+')
+        replay = follow(home, r'/replays/[^"]+(?=" data-item><b>[^<]*faulty)')
         group = follow(replay, r'/replays/[^"]+/groups/[^"]+')
         assert "3500" in follow(group, r'/replays/[^"]+/runs/[^"]+')
         assert "support" in follow(home, "/runs")
 
         metrics = client.get("/metrics")
         assert metrics.headers["content-type"] == "text/plain; version=0.0.4; charset=utf-8"
-        assert re.search(r'verdict="diverged"\} 16\.0$', metrics.text, re.MULTILINE)
+        assert re.search(r'verdict="diverged"\} 28\.0$', metrics.text, re.MULTILINE)
     assert (server.stop(), server.stderr) == (0, "")

@@ -26,7 +26,7 @@ CONSUMER_LAYERS = [
     "dashboard reports terminal",
     "demo pages runner",
     "diff replay",
-    "command_lines documents follower logs metrics workers",
+    "check_events command_lines documents follower logs metrics workers",
     "exits signals text",
 ]
 

@@ -29,12 +29,22 @@ from replay_engine.settings import Settings
     help="The replay to accept.  [default: the suite's latest]",
 )
 @click.option("--run", "runs", metavar="ID", multiple=True, help="Only this run. Repeatable.")
+@click.option(
+    "--allow-substituted",
+    is_flag=True,
+    help="Take answers from stubs and history, with their labels.",
+)
 @flags.json_option
 @flags.replay_topic_option
 @flags.results_topic_option
 @flags.common_options
 def command(
-    settings: Settings, suite: Path, replay_id: str | None, runs: tuple[str, ...], as_json: bool
+    settings: Settings,
+    suite: Path,
+    replay_id: str | None,
+    runs: tuple[str, ...],
+    allow_substituted: bool,
+    as_json: bool,
 ) -> int:
     """Make a replay's candidate runs the new baseline of a suite.
 
@@ -47,7 +57,15 @@ def command(
 
     stats = output.read_stats()
     with open_log(settings) as log:
-        results = accept_replay(suite, log, settings, stats, replay_id=replay_id, fragments=runs)
+        results = accept_replay(
+            suite,
+            log,
+            settings,
+            stats,
+            replay_id=replay_id,
+            fragments=runs,
+            allow_substituted=allow_substituted,
+        )
     counts = Counter(result.outcome for result in results)
     if as_json:
         for result in results:

@@ -9,9 +9,17 @@ from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.command_lines import command_line, log_flags
 from replay_engine.consumers.dashboard import missing_packages
-from replay_engine.consumers.demo import AGENT, FAULTY_AGENT, demo_settings
+from replay_engine.consumers.demo import (
+    AGENT,
+    CHECKS,
+    FAULTY_AGENT,
+    FIXED_AGENT,
+    STUB,
+    demo_settings,
+)
 from replay_engine.consumers.terminal import output
 from replay_engine.errors import LogError
+from replay_engine.rules import Rules
 from replay_engine.settings import Settings
 
 _RUNS = 48
@@ -21,7 +29,7 @@ _RUNS = 48
 @flags.json_option
 @flags.common_options
 def command(settings: Settings, as_json: bool) -> int:
-    """Record a sample agent, replay it unchanged, then replay a faulty version.
+    """Record a sample agent, then replay it unchanged, with faults, and with a fix.
 
     It needs no key and no broker, and uses topics of its own, whose names begin with demo-.
     """
@@ -48,15 +56,23 @@ def command(settings: Settings, as_json: bool) -> int:
     printer.line(("✓ ", "green"), f"Recorded {_RUNS} runs to the topic {own.topic}.")
 
     codes = []
-    for agent, title, text in (
-        (AGENT, "2. Replay it unchanged", "Every answer comes from the log, and no tool runs."),
-        (FAULTY_AGENT, "3. Replay a faulty version", "A refactoring has left three bugs in it."),
-    ):
-        chapter(title, text)
-        replay = ReplayCommand(
-            replace(own, agent=agent), selection, ReplayOptions(), as_json=as_json
-        )
-        codes.append(run_replay(replay))
+
+    def replay(agent: str, options: ReplayOptions) -> None:
+        candidate = replace(own, agent=agent)
+        codes.append(run_replay(ReplayCommand(candidate, selection, options, as_json=as_json)))
+
+    chapter("2. Replay it unchanged", "Every answer comes from the log, and no tool runs.")
+    replay(AGENT, ReplayOptions())
+    chapter("3. Replay a faulty version", "A refactoring has left three bugs in it.")
+    replay(FAULTY_AGENT, ReplayOptions())
+    chapter(
+        "4. Test a fix",
+        "The recorded agent has a bug of its own: it changes addresses and never tells the "
+        "carrier. The fix makes a call that no recording has, so a stub answers that. Two checks "
+        "then score each run, before and after.",
+    )
+    rules = Rules(tools=(STUB,))
+    replay(FIXED_AGENT, ReplayOptions(on_miss="stub", checks=CHECKS, gate="checks", rules=rules))
 
     chapter("Next", "Look around, or put @agent on your own agent and call it once.")
     demo = ["--demo", *log_flags(replace(settings, log=own.log), "topic", same_shell=True)]
@@ -68,7 +84,7 @@ def command(settings: Settings, as_json: bool) -> int:
     ):
         printer.line(f"  {purpose}")
         printer.command(command_line(*words))
-    return exits.OK if codes == [exits.OK, exits.DIVERGED] else exits.NO_ANSWER
+    return exits.OK if codes == [exits.OK, exits.DIVERGED, exits.OK] else exits.NO_ANSWER
 
 
 def _record(settings: Settings) -> str:

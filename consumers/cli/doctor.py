@@ -10,14 +10,16 @@ from replay_engine.clock import now_us
 from replay_engine.consumers import exits
 from replay_engine.consumers.cli import flags
 from replay_engine.consumers.terminal import output
-from replay_engine.consumers.text import one_line, short_id
+from replay_engine.consumers.text import UNKNOWN, one_line, percent, short_id
 from replay_engine.errors import LogError, UsageError
 from replay_engine.plural import counted
 from replay_engine.runs.selection import Selection, parse_duration
 from replay_engine.settings import Settings
 
 if TYPE_CHECKING:
+    from replay_engine.consumers.terminal.printer import Printer
     from replay_engine.doctor.findings import Finding
+    from replay_engine.doctor.history import HistoryRate
     from replay_engine.doctor.recordings import Examination
     from replay_engine.store.records import ReadStats
 
@@ -36,11 +38,21 @@ if TYPE_CHECKING:
     metavar="MODULE:FUNCTION",
     help="Import this as a replay would, and say which of its libraries are captured.",
 )
+@click.option(
+    "--history-by", metavar="TAG", help="Rate history as `run --history-by` would use it."
+)
+@click.option("--history", is_flag=True, help="With --json, add the rates of history as lines.")
 @flags.search_options
 @flags.json_option
 @flags.common_options
 def command(
-    settings: Settings, selection: Selection, debug_cycle: str, candidate: str | None, as_json: bool
+    settings: Settings,
+    selection: Selection,
+    debug_cycle: str,
+    candidate: str | None,
+    history_by: str | None,
+    history: bool,
+    as_json: bool,
 ) -> int:
     """Find what would make a replay meaningless, in a log or in a suite.
 
@@ -55,7 +67,7 @@ def command(
         raise UsageError(
             f"--debug-cycle cannot be {debug_cycle!r}. Give a time such as 12h or 30d."
         )
-    stats, examination = output.read_stats(), Examination()
+    stats, examination = output.read_stats(), Examination(history_by or settings.history_by)
     findings: list[Finding] = []
     failure = None
     try:
@@ -67,8 +79,10 @@ def command(
     if as_json:
         for finding in findings:
             output.print_json(asdict(finding))
+        for rate in examination.history.rates() if history else ():
+            output.print_json({"check": "history", **rate._asdict()})
     elif findings or examination.runs:
-        _print(findings, examination.runs)
+        _print(findings, examination)
     if failure or not examination.runs:
         output.warn(failure or "No run was selected, so none was checked.")
     return exits.worst(
@@ -132,7 +146,7 @@ def _examine(
             examination.add(run)
 
 
-def _print(findings: list["Finding"], runs: int) -> None:
+def _print(findings: list["Finding"], examination: "Examination") -> None:
     from replay_engine.consumers.terminal.printer import Printer
 
     printer = Printer(output.console(), full=True)
@@ -153,10 +167,27 @@ def _print(findings: list["Finding"], runs: int) -> None:
             )
         printer.row([indent, ("Remedy: ", "dim")], finding.remedy)
         printer.gap()
+    _print_history(printer, examination.history.rates())
     faults = sum(finding.level == "fault" for finding in findings)
     advice = len(findings) - faults
     printer.line(
-        f"Checked {counted(runs, 'run')}: ",
+        f"Checked {counted(examination.runs, 'run')}: ",
         (counted(faults, "fault"), "bold red") if faults else ("no faults", "green"),
         f", {counted(advice, 'piece')} of advice." if advice else ".",
     )
+
+
+def _print_history(printer: "Printer", rates: list["HistoryRate"]) -> None:
+    if not rates:
+        return
+    printer.line(("What --on-miss history would answer, with each run hidden in turn", "bold"))
+    names = [one_line(rate.tool, 40) for rate in rates]
+    width = max(len("tool"), *map(len, names))
+    printer.line((f"  {'tool':<{width}}  {'calls':>7}  {'answered':>8}  right", "dim"))
+    for name, (_, calls, answered, right) in zip(names, rates, strict=True):
+        share = f"{percent(right / answered)} ({right:,} of {answered:,})" if answered else UNKNOWN
+        style = "red" if right < answered else ""
+        printer.line(
+            f"  {name:<{width}}  {calls:>7,}  {percent(answered / calls):>8}  ", (share, style)
+        )
+    printer.gap()

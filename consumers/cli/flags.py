@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, get_args
 
 import click
 
-from replay_engine.choices import Compare, Mode, OnMiss
+from replay_engine.choices import Compare, Gate, Mode
 from replay_engine.consumers.cli import debugging
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
@@ -171,8 +171,14 @@ _CANDIDATE = (
     _option("--only", metavar="REGEX", help="Change only calls whose model or prompt matches."),
     _option(
         "--on-miss",
-        type=click.Choice(get_args(OnMiss)),
-        help="What a tool call with no recorded answer does.  [default: stop]",
+        metavar="SOURCE,...",
+        help="What answers a call that the recording lacks, in order: stub, history, simulate, "
+        "error, live.  [default: stop]",
+    ),
+    _option("--history-by", metavar="TAG", help="Borrow only from runs with the same value of it."),
+    _option("--simulator", metavar="PROVIDER/MODEL", help="The model of --on-miss simulate."),
+    _option(
+        "--conversations", is_flag=True, help="Replay whole chats, on the candidate's own state."
     ),
     _option(
         "--compare",
@@ -182,7 +188,27 @@ _CANDIDATE = (
     _option(
         "--judge", metavar="MODULE:FUNCTION", help="Compares texts: a function, or openai/MODEL."
     ),
-    _option("--repeat", metavar="K", type=_COUNT, help="Stepwise: K samples against K controls."),
+    _option("--repeat", metavar="K", type=_COUNT, help="K samples or attempts against K controls."),
+    _option("--control", metavar="MODULE:FUNCTION", help="Live: the agent to compare scores with."),
+    _option(
+        "--check",
+        "checks",
+        metavar="MODULE:FUNCTION",
+        multiple=True,
+        help="Score the recording and the candidate's run. Repeatable.",
+    ),
+    _option(
+        "--rubric",
+        "rubrics",
+        metavar="TEXT",
+        multiple=True,
+        help="A check in words, for the model of --judge. Repeatable.",
+    ),
+    _option(
+        "--gate",
+        type=click.Choice(get_args(Gate)),
+        help="What makes the exit code 1.  [default: divergence]",
+    ),
     _option(
         "--allow-host",
         "allow_hosts",
@@ -211,7 +237,7 @@ _LIMITS = (
         "--timeout",
         metavar="S",
         type=SECONDS,
-        help="Seconds for one run.  [default: 60 offline, otherwise 900]",
+        help="Seconds for one run.  [default: 60, or 900 if a model is asked]",
     ),
     _option("--max-calls", metavar="N", type=click.IntRange(min=0), help="Cap live model calls."),
     _option("--replay-id", metavar="ID", help="Name this replay, or resume it."),
@@ -238,6 +264,7 @@ _METRICS = (
 _OPTION_FIELDS = (
     *("mode", "fork_at", "model", "base_url", "only", "on_miss", "compare", "judge", "repeat"),
     *("allow_hosts", "allow_write", "allow_provider_tools"),
+    *("history_by", "simulator", "conversations", "control", "checks", "rubrics", "gate"),
 )
 _COMMAND_FIELDS = (
     *("workers", "concurrency", "timeout", "max_calls", "replay_id", "group", "idle", "as_json"),
@@ -263,7 +290,7 @@ def replay_options(callback: Callback) -> Callback:
             require_safe=flags.pop("require_safe") or None,
             **{name: flags.pop(name) for name in _OPTION_FIELDS},
         )
-        if options.mode != "offline":
+        if options.asks_models:
             from replay_engine.replaying.live.preflight import check_options
 
             check_options(options)

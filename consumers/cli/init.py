@@ -26,7 +26,8 @@ def command(settings: Settings, partitions: int | None, as_json: bool) -> None:
     from replay_engine.log.protocol import check_topic
 
     wanted = dict.fromkeys(
-        (settings.topic, settings.replay_topic, settings.results_topic), partitions
+        (settings.topic, settings.replay_topic, settings.results_topic, settings.checks_topic),
+        partitions,
     )
     with open_log(settings, create=True) as log:
         if is_kafka(settings.log):

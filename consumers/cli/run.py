@@ -40,6 +40,7 @@ def command(replay: "ReplayCommand", dry_run: bool, follow: bool, **files: Path 
     """Replay recorded runs with a candidate, and report where it decides differently.
 
     Exits with 0 if no run diverged, 1 if one did, 2 for wrong usage, and 3 if there is no answer.
+    With --gate checks it exits with 1 only if a check got worse.
     """
     for flag, value in (("--group", replay.group), ("--metrics-port", replay.metrics_port)):
         if value is not None and not follow:
@@ -73,8 +74,8 @@ def run_replay(replay: "ReplayCommand", **files: Path | None) -> int:
             reports.write_reports(data, **files)
         if published or (summary.runs and not replay.as_json):
             display.print_summary(summary)
-        strict = replay.options.require_safe
-        code = exit_code(summary, require_safe=strict) if signal is None else exits.OK
+        strict, gate = replay.options.require_safe, replay.options.gate
+        code = exit_code(summary, require_safe=strict, gate=gate) if signal is None else exits.OK
         return exits.worst(code, session.runner.report_stop()) if replay.continuous else code
 
 

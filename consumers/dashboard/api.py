@@ -23,7 +23,7 @@ from replay_engine.consumers.documents import entry_document, step_document
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.pages.render import page_of
 from replay_engine.consumers.text import strict_json
-from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.extras import checks_of, untested_of
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json
 from replay_engine.results.groups import Group, UnjudgedGroup
@@ -62,6 +62,7 @@ def _replay_document(replay: ReplayIndex) -> Json:
         "updated_us": replay.latest_us,
         "answer": asdict(replay.answer(summary)),
         "untested": [asdict(one) for one in untested_of(summary)],
+        "checks": [one.model_dump() for one in replay.check_summaries(summary)],
         "summary": event_document(summary),
     }
 
@@ -122,7 +123,9 @@ def _verdict(request: Request) -> Response:
         segment(request, "replay"), segment(request, "run")
     )
     divergences = list(map(event_document, current.divergences))
-    return json_response({"verdict": event_document(current.verdict), "divergences": divergences})
+    checks = [one.model_dump() for one in checks_of(current.verdict)]
+    verdict = event_document(current.verdict)
+    return json_response({"verdict": verdict, "divergences": divergences, "checks": checks})
 
 
 def _runs(request: Request) -> Response:

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, TypeAlias
 from replay_engine.consumers.text import safe
 from replay_engine.errors import LogError, ReplayEngineError, UnknownTopicError
 from replay_engine.log import is_kafka, open_log
-from replay_engine.log.protocol import BadRecord, Entry, Log
+from replay_engine.log.protocol import BadRecord, Entry, Log, LogReplacedError
 from replay_engine.settings import Settings
 from replay_engine.store.records import ReadStats
 
@@ -92,6 +92,8 @@ class TopicIndexer:
         while not self._stop.is_set():
             try:
                 self._follow()
+            except LogReplacedError:
+                continue
             except UnknownTopicError:
                 if self.state != "waiting":
                     self._clear()

@@ -20,6 +20,7 @@ from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import UNSEQUENCED, RunStatus, TraceEvent
 
 _HISTORY_CHARACTERS = 16 << 20
+_PEERS = 30
 
 
 def event_document(event: ResultEvent) -> Json:
@@ -90,10 +91,25 @@ class ResultsIndex:
         known = (replay for replay in self.replays.values() if replay.revision)
         return sorted(known, key=lambda replay: replay.latest_us, reverse=True)
 
+    def peers(self, replay: ReplayIndex) -> list[ReplayIndex]:
+        """The latest replays with checks, of the same agent and suite or topic, oldest first."""
+        if not replay.plan.options.check_names:
+            return []
+        alike = (one for one in self.newest_first() if _subject(one) == _subject(replay))
+        return list(islice((one for one in alike if one.plan.options.check_names), _PEERS))[::-1]
+
     def replay(self, replay_id: str) -> ReplayIndex:
         if replay_id not in self.replays:
             raise NotFoundError(f"There is no replay {replay_id!r} in the results topic.")
         return self.replays[replay_id]
+
+
+def _subject(replay: ReplayIndex) -> tuple[str | None, str | None]:
+    """A suite goes by its file's name, since each checkout has it in another folder."""
+    plan, latest = replay.plan, replay.tally.latest
+    return os.path.basename(
+        plan.suite
+    ) if plan.suite else plan.topic, latest.name if latest else None
 
 
 _EXCERPT_LENGTH = 240

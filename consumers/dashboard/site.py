@@ -112,8 +112,10 @@ def _first_steps(dashboard: Dashboard) -> dict[str, object]:
 
 def _replay(request: Request) -> Response:
     verdict, offset = requests.verdict_of(request), whole_number(request, "offset")
-    with dashboard_of(request).replay(segment(request, "replay")) as replay:
-        shown = views.replay_view(replay, _LINKS, verdict, offset)
+    dashboard = dashboard_of(request)
+    with dashboard.replay(segment(request, "replay")) as replay:
+        peers = dashboard.results_index.peers(replay)
+        shown = views.replay_view(replay, _LINKS, verdict, offset, peers=peers)
     return page_response(request, shown, replay=replay.id)
 
 

@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+from replay_engine.rules import ToolRule
 from replay_engine.settings import Settings
 
 AGENT = f"{__name__}.agents:support"
 FAULTY_AGENT = f"{__name__}.agents:faulty"
+FIXED_AGENT = f"{__name__}.agents:fixed"
+CHECKS = (f"{__name__}.checks:carrier_is_told", f"{__name__}.checks:refund_fits_the_price")
+STUB = ToolRule("notify_carrier", stub=f"{__name__}.checks:notify_carrier")
 
 
 def demo_settings(settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""A support agent, and the same agent after a refactoring that went wrong in three places."""
+"""A support agent with a bug, the agent after a refactoring that went wrong, and after a fix."""
 
 import json
 from collections.abc import Callable
@@ -14,7 +14,13 @@ RETURNS = "\nAccept a return within 30 days of purchase.\nSend a label for each 
 
 @agent(name="support")
 def support(question: str) -> str:
+    # Bug: when an address changes, nobody tells the carrier.
     return _converse(question, RETURNS, _use_tool)
+
+
+@agent(name="support")
+def fixed(question: str) -> str:
+    return _converse(question, RETURNS, _use_tool_and_notify)
 
 
 @agent(name="support")
@@ -25,6 +31,13 @@ def faulty(question: str) -> str:
 
 def _use_tool(name: str, arguments: dict[str, Any]) -> object:
     return getattr(shop, name)(**arguments)
+
+
+def _use_tool_and_notify(name: str, arguments: dict[str, Any]) -> object:
+    result = _use_tool(name, arguments)
+    if name == "change_address":
+        shop.notify_carrier(arguments["order_id"], arguments["postcode"])
+    return result
 
 
 def _use_tool_carelessly(name: str, arguments: dict[str, Any]) -> object:

@@ -42,6 +42,11 @@ def change_address(order_id: str, street: str, postcode: str) -> dict[str, Any]:
 
 
 @tool(effect="write")
+def notify_carrier(order_id: str, postcode: str) -> dict[str, Any]:
+    return {"ticket": f"C-{_number(order_id)}", "postcode": postcode}
+
+
+@tool(effect="write")
 def send_return_label(order_id: str) -> dict[str, Any]:
     return {"label": f"L-{_number(order_id)}"}
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from replay_engine.results.index import RatePoint
+from replay_engine.schemas.checks import CheckSummary
 
 _MAX_BARS = 40
 _NICE_RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
@@ -75,6 +76,47 @@ class Trend:
             if all(abs(x) > 20 or abs(y) > 12 for x, y in apart):
                 points.append(last)
         return points
+
+
+@dataclass(frozen=True, slots=True)
+class ScorePoint:
+    """The mean score of the candidate of one replay. `x` and `y` place it, in percent."""
+
+    replay_id: str
+    time_us: int
+    check: CheckSummary
+    x: float
+    y: float
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreTrend:
+    """One check over the replays of a suite, oldest first and evenly spaced."""
+
+    points: tuple[ScorePoint, ...]
+    low: float
+    high: float
+
+
+def score_trend(replays: Sequence[tuple[str, int, CheckSummary]]) -> ScoreTrend | None:
+    """Takes each replay's id, time and summary of the check. One replay makes no trend."""
+    scored = [(*one, score) for one in replays if (score := one[2].candidate) is not None]
+    if len(scored) < 2:
+        return None
+    scores = [score for *_, score in scored]
+    low, high = min(0, *scores), max(scores)
+    high = 1 if 0 <= low <= high <= 1 else high
+    points = tuple(
+        ScorePoint(
+            replay_id,
+            time_us,
+            check,
+            x=round(100 * (place + 0.5) / len(scored), 2),
+            y=round(100 * (high - score) / ((high - low) or 1), 2),
+        )
+        for place, (replay_id, time_us, check, score) in enumerate(scored)
+    )
+    return ScoreTrend(points, low, high)
 
 
 def histogram(runs_by_step: Mapping[int, int]) -> Histogram | None:

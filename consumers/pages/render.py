@@ -13,7 +13,7 @@ from markupsafe import Markup
 from replay_engine.consumers import text
 from replay_engine.consumers.pages import comparison, timeline
 from replay_engine.consumers.pages.links import address
-from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.extras import checks_of, untested_of
 from replay_engine.diffing.headlines import dotted
 from replay_engine.plural import counted
 from replay_engine.results.index import VERDICTS
@@ -67,12 +67,14 @@ def _environment() -> Environment:
     )
     filters = (
         *(counted, text.duration, text.is_dated, text.number, text.one_line, text.percent),
-        *(text.readable, text.short_id, text.utc_time, dotted),
+        *(text.readable, text.short_id, text.source_label, text.utc_time, dotted),
+        *(text.answer_word, text.check_counts, text.check_remarks, text.score, text.score_change),
     )
     environment.filters |= {function.__name__: function for function in filters}
     environment.globals |= {
         "VERDICTS": VERDICTS,
         "address": address,
+        "checks_of": checks_of,
         "untested_of": untested_of,
         "message_parts": timeline.message_parts,
         "LabelledValue": timeline.LabelledValue,

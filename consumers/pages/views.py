@@ -1,6 +1,7 @@
 """The views of a replay and of its runs. The dashboard and the HTML report both use them."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -119,8 +120,11 @@ def replay_view(
     verdict: str | None = None,
     offset: int = 0,
     limit: int = RUNS_PER_PAGE,
+    peers: Sequence[ReplayIndex] = (),
 ) -> PageContent:
+    """`peers` are the replays of the same runs, oldest first, over which each check is plotted."""
     summary, tally = replay.summary(), replay.tally
+    checks = replay.check_summaries(summary)
     answer = replay.answer(summary)
     rates = {"Candidate": summary.candidate_rate, "Control": summary.control_rate}
     return page_content(
@@ -131,6 +135,8 @@ def replay_view(
         plan=replay.plan,
         summary=summary,
         answer=answer,
+        checks=checks,
+        check_trends=_check_trends(peers) if checks else {},
         sections=sections(replay),
         section_heading=section_heading,
         groups_shown=GROUPS_SHOWN,
@@ -143,6 +149,14 @@ def replay_view(
         verdict=verdict,
         page=page_of(replay.rows(verdict), replay.count(verdict), offset, limit),
     )
+
+
+def _check_trends(replays: Sequence[ReplayIndex]) -> dict[str, plots.ScoreTrend | None]:
+    by_check = defaultdict(list)
+    for replay in replays:
+        for check in replay.check_summaries(replay.summary()):
+            by_check[check.check].append((replay.id, replay.latest_us, check))
+    return {name: plots.score_trend(points) for name, points in by_check.items()}
 
 
 def group_view(

@@ -2,8 +2,9 @@
 
 import io
 import os
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from replay_engine.consumers.text import one_line, safe, short_id
 from replay_engine.diffing.extras import untested_of
 from replay_engine.diffing.verdicts import Result
 from replay_engine.errors import ReplayEngineError, UsageError
-from replay_engine.options import ReplayOptions
-from replay_engine.replaying.in_process import areplay_run, replay_run
-from replay_engine.replaying.sandbox.process import import_candidate
+from replay_engine.replaying.in_process import areplay_run, options_of, replay_run
+from replay_engine.replaying.sandbox.process import importing
+from replay_engine.results.checks import summarise
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import configured_settings
@@ -47,20 +48,16 @@ class ReplayCase:
     def __call__(self, agent: Callable[..., Any] | str | None = None, **options: Any) -> Any:
         """Returns the `Result`, and fails the test unless that is identical or equivalent.
 
+        With `gate="checks"` it fails only if a check is worse or unknown, as long as one applies.
         `agent` may be `"module:function"`, which is imported as a replay would import it: with
         dummy keys and no network. The options are those of `replay_run`.
         """
         __tracebackhide__ = True
-        options = {**self._options, **options}
-        with self._finding_fetches():
-            if isinstance(agent, str):
-                given = {name: options.get(name) for name in ("mode", "allow_write", "dummy_keys")}
-                sandbox = ReplayOptions.with_settings(configured_settings(), **given)
-                agent = import_candidate(agent, sandbox, self.run.typed_details)
-            assert not isinstance(agent, str)
-            if self._awaited:
-                return self._replay_async(agent, options)
-            return self._check(replay_run(self.run, agent, **options))
+        options = {"suite": self._suite, **self._options, **options}
+        candidate = self._imported(agent, options) if isinstance(agent, str) else agent
+        if self._awaited:
+            return self._replay_async(candidate, options)
+        return self._check(replay_run(self.run, candidate, **options))
 
     def __repr__(self) -> str:
         return f"<Replay of {self.label}>"
@@ -77,15 +74,20 @@ class ReplayCase:
     async def _replay_async(
         self, agent: Callable[..., Any] | None, options: Mapping[str, Any]
     ) -> Result:
-        with self._finding_fetches():
-            return self._check(await areplay_run(self.run, agent, **options))
+        return self._check(await areplay_run(self.run, agent, **options))
 
-    def _finding_fetches(self) -> AbstractContextManager[None]:
-        return finding_with(partial(find_fetch, configured_settings(), self._suite))
+    def _imported(self, target: str, given: Mapping[str, Any]) -> Any:
+        settings = configured_settings()
+        sandbox = options_of(settings, given)
+        with (
+            finding_with(partial(find_fetch, settings, self._suite)),
+            importing(sandbox, self.run.typed_details),
+        ):
+            return pkgutil.resolve_name(target)
 
     def _check(self, result: Result) -> Result:
         self._has_verdict = True
-        if result.verdict not in ("identical", "equivalent") or _lacks_required_safety(result):
+        if not _passes(result) or _lacks_required_safety(result):
             pytest.fail(self._failure_message(result), pytrace=False)
         return result
 
@@ -93,16 +95,30 @@ class ReplayCase:
         text = io.StringIO()
         printer = Printer(Console(file=text, width=_WIDTH, color_system=None))
         print_result(printer, result, most=_SHOWN_DIVERGENCES)
+        for check in result.checks:
+            if check.outcome != "unknown" and (why := summarise(check.check, [check]).reason):
+                printer.row([], f"{check.check}: {why}", lines=4)
         printer.gap()
         show = command_line("show", short_id(self.run.id), "--suite", nearby(str(self._suite)))
         printer.line(f"The recording: {show}")
         return text.getvalue().rstrip()
 
 
+def _passes(result: Result) -> bool:
+    plan = result.candidate.plan
+    if plan and plan.options.gate == "checks" and result.checks:
+        return all(
+            summarise(one.check, [one]).answer in ("better", "same") for one in result.checks
+        )
+    return result.verdict in ("identical", "equivalent")
+
+
 def _lacks_required_safety(result: Result) -> bool:
     plan = result.candidate.plan
-    untested = any(one.changed for one in untested_of(result.event))
-    return bool(plan and plan.options.require_safe and (untested or result.event.unchecked_texts))
+    if plan is None or not plan.options.require_safe:
+        return False
+    unread = plan.options.gate == "divergence" and result.event.unchecked_texts
+    return bool(unread) or any(one.changed for one in untested_of(result.event))
 
 
 class _UnusableSuite:

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 from markupsafe import Markup
 
@@ -25,7 +25,7 @@ def html_report(data: ReportData) -> str:
     groups = [
         group for held in views.sections(replay).values() for group in held[: views.GROUPS_SHOWN]
     ]
-    held = list(islice(_round_robin(replay, groups), HELD_RUNS))
+    held = list(dict.fromkeys(_round_robin(replay, groups)))[:HELD_RUNS]
     replay_runs = ReplayRuns(data.log, data.settings, replay.plan)
     baselines = replay_runs.baselines(held)
     recordings = {run.id: run for run in baselines.values() if isinstance(run, Run)}
@@ -62,7 +62,9 @@ def html_report(data: ReportData) -> str:
 
 def _round_robin(replay: ReplayIndex, groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:
     """Yields each group's first run, then each one's second, so that every cause is included."""
-    for turn in zip_longest(*(group.run_ids for group in groups)):
+    checks = map(replay.tally.checks.listed, replay.plan.options.check_names)
+    scored = ([one.run_id for one in results] for listed in checks for results in listed.values())
+    for turn in zip_longest(*scored, *(group.run_ids for group in groups)):
         yield from (run_id for run_id in turn if run_id is not None)
     yield from (row.run_id for row in replay.rows() if row.group is None)
 

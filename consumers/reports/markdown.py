@@ -10,11 +10,15 @@ from collections.abc import Iterator, Sequence
 from replay_engine.consumers.pages import views
 from replay_engine.consumers.reports import ReportData
 from replay_engine.consumers.text import (
+    answer_word,
+    check_counts,
+    check_remarks,
     measured_against,
     measures,
     one_line,
     percent,
     safe,
+    score_change,
     short_id,
 )
 from replay_engine.diffing.extras import untested_of
@@ -27,6 +31,7 @@ MAX_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
 
 _GROUPS = 10
+_LISTED_RUNS = 12
 _FENCED_LINES = 30
 _COMMAND_LENGTH = 2000
 
@@ -47,6 +52,7 @@ def _blocks(data: ReportData) -> Iterator[str]:
     replay = data.replay
     summary = replay.summary()
     answer = replay.answer(summary)
+    yield from _checks(data, summary)
     yield f"## Replay: {answer.word}"
     yield " ".join(answer.reasons)
     counts = [(name, getattr(summary, name)) for name in (*VERDICTS, "skipped")]
@@ -73,6 +79,25 @@ def _blocks(data: ReportData) -> Iterator[str]:
     )
     yield f"<details><summary>Tokens, cost and latency</summary>\n\n{spent}\n\n</details>"
     yield _footer(summary)
+
+
+def _checks(data: ReportData, summary: Summary) -> Iterator[str]:
+    if checks := data.replay.check_summaries(summary):
+        yield "## Checks"
+    for check in checks:
+        judged = " (model-judged)" if check.model_judged else ""
+        word = answer_word(check.answer).capitalize()
+        head = f"**{word}**: {_code(check.check)}{judged}: {check_counts(check)}."
+        lines = [" ".join([head, *check_remarks(check)]), ""]
+        for outcome, results in data.replay.tally.checks.listed(check.check).items():
+            ids = (
+                _code(short_id(one.run_id)) + " (simulated)" * one.simulated
+                for one in results[:_LISTED_RUNS]
+            )
+            more = f" and {hidden:,} more" if (hidden := len(results) - _LISTED_RUNS) > 0 else ""
+            why = f", such as {_code(score_change(results[0]), 400)}" if outcome != "fixed" else ""
+            lines.append(f"- {outcome.capitalize()}: {', '.join(ids)}{more}{why}")
+        yield "\n".join(lines).rstrip()
 
 
 def _items(groups: Sequence[Group | UnjudgedGroup]) -> Iterator[str]:

@@ -66,8 +66,7 @@ class ReplayCommand:
     def attempt_timeout(self) -> float | None:
         if self.interactive:
             return None
-        offline = self.options.mode == "offline"
-        return self.timeout or (_OFFLINE_TIMEOUT_S if offline else _LIVE_TIMEOUT_S)
+        return self.timeout or (_LIVE_TIMEOUT_S if self.options.asks_models else _OFFLINE_TIMEOUT_S)
 
     def layout(self, cores: int | None = None) -> WorkerLayout:
         """Spreads the workers over processes. Live attempts mostly wait, so they can share one."""
@@ -92,7 +91,9 @@ class ReplayCommand:
                 "There is no candidate. Give --agent module:function, or set agent in "
                 "[tool.replay-engine]. Only --mode stepwise can do without one."
             )
-        for flag, target in (("--agent", settings.agent), ("--setup", settings.setup)):
+        targets = [("--agent", settings.agent), ("--setup", settings.setup)]
+        targets += [("--control", self.options.control)]
+        for flag, target in (*targets, *(("--check", check) for check in self.options.checks)):
             if target is not None:
                 check_target(flag, target)
         for host in self.options.allow_hosts:

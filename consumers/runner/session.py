@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from replay_engine.consumers.check_events import CheckPublisher
 from replay_engine.consumers.diff import DiffConsumer
 from replay_engine.consumers.follower import RunFollower
 from replay_engine.consumers.replay import ReplayConsumer
@@ -32,6 +33,8 @@ from replay_engine.runs.selection import Selection, start_offsets
 from replay_engine.schemas.results import ResultEvent, Summary
 from replay_engine.settings import Settings
 from replay_engine.store.assembler import Assembler
+from replay_engine.store.conversations import SelectedConversations
+from replay_engine.store.history import HistoryIndex
 from replay_engine.store.reader import select_runs
 from replay_engine.store.records import ReadStats
 
@@ -71,6 +74,10 @@ def open_session(command: ReplayCommand, *, workers: bool = True) -> Iterator["R
     if command.continuous and workers and (selection.suite or selection.runs):
         flag = "--suite" if selection.suite else "--run"
         raise UsageError(f"No more runs can arrive in {flag}. Use `run` without --follow.")
+    if command.continuous and workers and command.options.conversations:
+        raise UsageError(
+            "--conversations needs all the turns of a chat at hand. Use `run` without --follow."
+        )
     if workers:
         command.check_candidate()
     with ExitStack() as stack:
@@ -108,6 +115,10 @@ class ReplaySession:
     _stack: ExitStack
     _stats: ReadStats = field(default_factory=lambda: ReadStats(_log_bad_record))
     """What was left out of the recorded runs."""
+    _checks: CheckPublisher = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._checks = CheckPublisher(self.log, self.command.settings.checks_topic)
 
     def replay(self, observer: ReplayObserver) -> ReplayOutcome:
         """Replays and diffs in this process, and publishes the summary if the replay ends."""
@@ -132,6 +143,7 @@ class ReplaySession:
                 why = survey.why_empty(self.log, settings, selection, self._stats.undecodable)
                 summary = summary.model_copy(update={"notes": (why,)})
                 observer.remark(why)
+            self._checks.publish([summary])
             self.log.append(settings.results_topic, [summary])
         return ReplayOutcome(summary, ended, stop.signal)
 
@@ -160,8 +172,9 @@ class ReplaySession:
         if command.replay_id is not None:
             resume.check_attempts(log, settings.replay_topic, plan)
             replayed.refresh(whole=True)
+        history = self._index_history(self._pool)
         follower = self._follow(settings.topic, start, command.group, selection, self._stats)
-        self.runner.source = TopicSource(follower, replays, replayed, selection)
+        self.runner.source = TopicSource(follower, replays, replayed, selection, history)
         facts = {"replay_id": plan.replay_id, "group": command.group, "agent": plan.agent}
         _log.info("replaying", extra=facts)
         return plan
@@ -196,7 +209,13 @@ class ReplaySession:
         command, log, settings = self.command, self.log, self.command.settings
         judge = self._load_judge()
         selection, planned = survey.resolve_selection(command, log, self._pool, observer.remark)
-        replays = self._replay_consumer(self._pool, planned)
+        chats = (
+            SelectedConversations.of(settings, selection, log)
+            if command.options.conversations
+            else None
+        )
+        replays = self._replay_consumer(self._pool, chats.sizes.total() if chats else planned)
+        self._index_history(self._pool)
         tally = Tally(replays.plan.replay_id)
         if command.replay_id is not None:
             for event in resume.earlier_results(log, settings.results_topic, replays.plan):
@@ -205,10 +224,15 @@ class ReplaySession:
         self._stats = ReadStats(
             lambda record: observer.remark(f"Skipped a record that cannot be read: {record}")
         )
-        runs = self._stack.enter_context(
-            closing(select_runs(settings, selection, self._stats, log))
-        )
-        self.runner.source = SelectionSource((r for r in runs if not tally.settled(r.id)), replays)
+        if chats:
+            batches: Iterator[list[Run]] = self._stack.enter_context(
+                closing(chats.read(self._stats))
+            )
+        else:
+            runs = select_runs(settings, selection, self._stats, log)
+            batches = ([run] for run in self._stack.enter_context(closing(runs)))
+        due = (turns for turns in batches if not all(tally.settled(run.id) for run in turns))
+        self.runner.source = SelectionSource(due, replays)
 
         topic = settings.replay_topic
         ends = {partition: span.stop for partition, span in log.spans(topic).items()}
@@ -225,6 +249,16 @@ class ReplaySession:
             check_topic(settings.topic, self.log.describe(settings.topic))
         self._create_output_topics()
         return ReplayConsumer(self.log, settings.replay_topic, pool, plan)
+
+    def _index_history(self, pool: WorkerPool) -> HistoryIndex | None:
+        """Reads the whole topic or suite once, if misses may be answered from other runs."""
+        command, options = self.command, self.command.options
+        if not options.uses("history", "simulate"):
+            return None
+        everything = Selection(suite=command.selection.suite)
+        runs = select_runs(command.settings, everything, ReadStats.quiet(), self.log)
+        pool.history = index = HistoryIndex(options.rules, options.history_by, runs)
+        return index
 
     def _create_output_topics(self) -> None:
         """Raises for one that exists and is compacted, since it would not keep a whole run."""
@@ -271,6 +305,7 @@ class ReplaySession:
             self.log,
             command.settings.results_topic,
             follower,
+            self._checks,
             wanted=wanted,
             compare=command.options.compare,
             judge=judge,
@@ -284,5 +319,5 @@ def _needs_no_log(command: ReplayCommand) -> bool:
     if command.selection.suite is None or command.continuous:
         return False
     unnamed = location.endswith(Settings().log) and not Path(location).exists()
-    disposable = command.options.mode == "offline" and command.replay_id is None
+    disposable = not command.options.asks_models and command.replay_id is None
     return location == "off" or (unnamed and disposable)

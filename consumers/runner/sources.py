@@ -9,6 +9,7 @@ from replay_engine.consumers.runner.resume import ReplayedRuns
 from replay_engine.runs.details import BaselineOffsets
 from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection
+from replay_engine.store.history import HistoryIndex
 
 _WAITING_RUNS = 64
 
@@ -18,7 +19,8 @@ class SelectionSource:
 
     follower = None
 
-    def __init__(self, runs: Iterator[Run], replays: ReplayConsumer) -> None:
+    def __init__(self, runs: Iterator[list[Run]], replays: ReplayConsumer) -> None:
+        """Each item of `runs` is one run, or the turns of a conversation."""
         self.replays = replays
         self._runs = runs
         self._more = True
@@ -33,10 +35,10 @@ class SelectionSource:
 
     def step(self, timeout: float, *, held_back: bool) -> list[PublishedAttempt]:
         while self._more and not held_back and not self.replays.full:
-            if (run := next(self._runs, None)) is None:
+            if (turns := next(self._runs, None)) is None:
                 self._more = False
             else:
-                self.replays.submit(run)
+                self.replays.submit(turns)
         return self.replays.step(timeout)
 
 
@@ -53,7 +55,9 @@ class TopicSource:
         replays: ReplayConsumer,
         replayed: ReplayedRuns,
         selection: Selection,
+        history: HistoryIndex | None,
     ) -> None:
+        self._history = history
         self.follower = follower
         self.replays = replays
         self._replayed = replayed
@@ -105,7 +109,9 @@ class TopicSource:
             preflight.check_run(run, plan.options)
         self._left -= 1
         self._in_flight.add(key)
-        self.replays.submit(run, offsets)
+        if self._history:
+            self._history.add(run)
+        self.replays.submit([run], offsets)
 
     def _acknowledge(self, run: Run) -> None:
         self._in_flight.discard(_key(run))

@@ -1,10 +1,11 @@
 """Looks at the selected runs before any is replayed: their agent, their number and their cost."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from replay_engine.consumers.runner.command import ReplayCommand
@@ -14,9 +15,11 @@ from replay_engine.log import open_log
 from replay_engine.log.protocol import Entry, Log
 from replay_engine.replaying.live.budget import CallBudget
 from replay_engine.results.reader import read_verdicts
+from replay_engine.runs.run import Run
 from replay_engine.runs.selection import Selection, start_offsets
 from replay_engine.schemas.trace import RunStarted
 from replay_engine.settings import Settings
+from replay_engine.store.conversations import SelectedConversations
 from replay_engine.store.reader import select_runs
 from replay_engine.store.records import ReadStats
 
@@ -95,7 +98,12 @@ def estimate_replay(
         if log is not None and command.replay_id is not None:
             verdicts = read_verdicts(log, settings.results_topic, command.replay_id)
             judged = {verdict.run_id for verdict in verdicts if verdict.verdict != "unjudged"}
-        runs = (run for run in select_runs(settings, selection, stats, log) if run.id not in judged)
+        selected: Iterable[Run] = select_runs(settings, selection, stats, log)
+        if command.options.conversations:
+            selected = chain.from_iterable(
+                SelectedConversations.of(settings, selection, log).read(stats)
+            )
+        runs = (run for run in selected if run.id not in judged)
         estimate = preflight.estimate(runs, command.options)
         if not (selects_runs := bool(estimate.runs or judged)):
             remark(why_empty(log, settings, selection))

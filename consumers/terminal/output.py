@@ -48,11 +48,16 @@ def print_json(document: Json) -> None:
 
 
 def print_events(*events: "ResultEvent") -> None:
-    """Writes result events as JSON Lines, each with every field of its schema."""
+    """Writes result events as JSON Lines, each with every field of its schema.
+
+    The check events that a verdict or a summary holds come just before it.
+    """
+    from replay_engine.diffing.extras import check_events_of
     from replay_engine.schemas import codec
 
     for event in events:
-        print_json(codec.to_record(event))
+        for one in (*check_events_of(event), event):
+            print_json(codec.to_record(one))
 
 
 def warn(message: str) -> None:

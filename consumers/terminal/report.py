@@ -1,20 +1,31 @@
-"""The report that `run` prints: what changed, the answer, and the runs by first divergence."""
+"""The report that `run` prints: checks, what changed, the answer, and the runs by divergence."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from replay_engine.consumers.command_lines import command_line, log_flags, nearby, reproduce_command
 from replay_engine.consumers.terminal import output
 from replay_engine.consumers.terminal.printer import Printer, Styled
-from replay_engine.consumers.terminal.verdicts import ANSWER_STYLES, VERDICT_STYLES, counts
+from replay_engine.consumers.terminal.verdicts import (
+    ANSWER_STYLES,
+    CHECK_STYLES,
+    VERDICT_STYLES,
+    counts,
+)
 from replay_engine.consumers.text import (
     UNKNOWN,
+    answer_word,
+    check_counts,
+    check_remarks,
     measured_against,
     measures,
     one_line,
     percent,
+    score_change,
     short_id,
 )
-from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.extras import check_summaries_of, untested_of
 from replay_engine.diffing.headlines import GroupKind, headline
 from replay_engine.log import is_kafka
 from replay_engine.options import ReplayPlan
@@ -22,6 +33,7 @@ from replay_engine.plural import counted
 from replay_engine.results.answers import answer
 from replay_engine.results.groups import Group
 from replay_engine.results.tally import Tally
+from replay_engine.schemas.checks import CheckResult
 from replay_engine.schemas.results import Summary
 from replay_engine.settings import Settings
 
@@ -31,6 +43,8 @@ _SECTIONS: dict[GroupKind, tuple[str, int]] = {
     "equivalent": ("Different, but nothing counts", 5),
 }
 _MARKS = {"safe": "✓", "changed": "✗", "cannot tell": "?"}
+_CHECK_MARKS = {"better": "✓", "same": "=", "worse": "✗", "unknown": "?"}
+_SHOWN_IDS = 12
 _DETAIL_LINES = 8
 _SHOWN = 8
 _BAR_CELLS = 40
@@ -54,6 +68,7 @@ class TerminalReport:
             (f"  {options.mode}, compare {options.level}", "dim"),
         )
         self._printer.line((f"Candidate: {plan.agent or 'the recorded requests'}", "dim"))
+        self._checks(summary)
         self._changes(summary.changes)
         self._answer(summary)
         for kind in _SECTIONS:
@@ -65,6 +80,36 @@ class TerminalReport:
             self._heading("Notes")
             for note in summary.notes:
                 self._prose("  • ", one_line(note, 600))
+
+    def _checks(self, summary: Summary) -> None:
+        if not (checks := check_summaries_of(summary)):
+            return
+        self._heading("Checks")
+        for check in checks:
+            word = f"{_CHECK_MARKS[check.answer]} {answer_word(check.answer).capitalize()}."
+            self._prose(
+                "",
+                (word, f"bold {CHECK_STYLES[check.answer]}"),
+                f" {one_line(check.check)}: {check_counts(check)}",
+                ("  [model-judged]" if check.model_judged else "", "magenta"),
+            )
+            for remark in check_remarks(check):
+                self._prose("  ", remark)
+            for outcome, results in self._tally.checks.listed(check.check).items():
+                self._check_runs(outcome, results)
+        if self._plan.options.gate == "checks":
+            self._prose("", ("The checks decide the exit code, not the differences below.", "dim"))
+
+    def _check_runs(self, outcome: str, results: Sequence[CheckResult]) -> None:
+        for simulated, alike in groupby(results, attrgetter("simulated")):
+            first, *others = alike
+            ids = ", ".join(short_id(one.run_id) for one in (first, *others[: _SHOWN_IDS - 1]))
+            more = f" and {hidden:,} more" if (hidden := len(others) + 1 - _SHOWN_IDS) > 0 else ""
+            label = f"{outcome}, simulated" if simulated else outcome
+            self._prose("  ", (f"{label}: ", CHECK_STYLES[outcome]), ids + more)
+            if outcome != "fixed":
+                self._prose("    ", ("such as ", "dim"), one_line(score_change(first), 700))
+                self._printer.command(self._diff_command(first.run_id, first.attempt_id))
 
     def _changes(self, changes: Sequence[str]) -> None:
         if not changes:

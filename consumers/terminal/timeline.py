@@ -12,7 +12,7 @@ from replay_engine.consumers.terminal.printer import (
     as_json,
     as_result,
 )
-from replay_engine.consumers.text import duration, local_time, one_line, readable
+from replay_engine.consumers.text import duration, local_time, one_line, readable, source_label
 from replay_engine.plural import counted
 from replay_engine.providers.neutral import Message, Reply, Usage
 from replay_engine.runs.run import Run
@@ -155,7 +155,7 @@ def _print_call(printer: Printer, margin: list[Styled], step: Step) -> None:
         facts += [step.effect, "live" * step.call.live]
     if step.duration_us:
         facts.append(duration(step.duration_us))
-    facts.append({"log": "from the log", "substituted": "substituted"}.get(step.source or "", ""))
+    facts += ["from the log" * (step.source == "log"), source_label(step) or ""]
     kind = (step.kind.ljust(6), _KIND_STYLES[step.kind])
     printer.row([*margin, kind], *title, aside="".join(f" · {one_line(f)}" for f in facts if f))
 

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from replay_engine.consumers.terminal.output import console, print_events
 from replay_engine.consumers.terminal.printer import Printer, Styled
-from replay_engine.consumers.text import one_line, short_id
+from replay_engine.consumers.text import answer_word, check_counts, one_line, score_change, short_id
+from replay_engine.diffing.extras import check_summaries_of, checks_of
 from replay_engine.diffing.headlines import headline
 from replay_engine.diffing.verdicts import Result
 from replay_engine.plural import counted
 from replay_engine.results.answers import answer
 from replay_engine.results.tally import CurrentVerdict
+from replay_engine.schemas.checks import CheckResult
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
 
 VERDICT_STYLES: dict[VerdictName, str] = {
@@ -19,6 +21,13 @@ VERDICT_STYLES: dict[VerdictName, str] = {
     "unjudged": "yellow",
 }
 ANSWER_STYLES = {"safe": "bold green", "changed": "bold red", "cannot tell": "bold yellow"}
+
+CHECK_STYLES = {
+    **dict.fromkeys(("better", "fixed"), "green"),
+    **dict.fromkeys(("worse", "broken"), "red"),
+    "same": "cyan",
+    "unknown": "yellow",
+}
 
 
 def print_verdict(printer: Printer, verdict: Verdict, *, reason: bool = True) -> None:
@@ -47,6 +56,9 @@ class ResultPrinter:
                 self._replay_id = events[0].replay_id
                 printer.line((f"Replay {one_line(self._replay_id)}", "bold"))
             if isinstance(result, Summary):
+                for check in check_summaries_of(result):
+                    state = (f"{answer_word(check.answer):<12}", CHECK_STYLES[check.answer])
+                    printer.line(state, f"{one_line(check.check)}: {check_counts(check)}")
                 word = answer(result).word
                 printer.line((f"{word:<12}", ANSWER_STYLES[word]), *counts(result))
             else:
@@ -59,6 +71,18 @@ def _print_current(printer: Printer, current: CurrentVerdict) -> None:
     for divergence in current.divergences:
         text = f"{' ' * 12}{divergence.type}: {one_line(headline(divergence))}"
         printer.line(text if divergence.counts else (f"{text} (does not count)", "dim"))
+    for check in checks_of(verdict):
+        if check.outcome != "same":
+            printer.line(" " * 12, *_check_parts(check))
+
+
+def _check_parts(check: CheckResult) -> list[Styled]:
+    labels = ["simulated"] * check.simulated + ["model-judged"] * check.model_judged
+    return [
+        (check.outcome, CHECK_STYLES[check.outcome]),
+        f" {one_line(check.check)}: {one_line(score_change(check), 700)}",
+        (f"  [{', '.join(labels)}]" if labels else "", "magenta"),
+    ]
 
 
 def counts(summary: Summary) -> list[Styled]:
@@ -76,7 +100,9 @@ _INDENT = " " * 4
 
 
 def print_result(printer: Printer, result: Result, *, most: int | None = None) -> None:
-    """Prints the verdict, then up to `most` divergences, starting with those that count."""
+    """Prints the checks, the verdict and up to `most` divergences, those that count first."""
+    for check in result.checks:
+        printer.line(*_check_parts(check))
     style = _VERDICT_STYLES.get(result.verdict, "yellow")
     reason = f": {one_line(result.reason, 600)}" if result.reason else ""
     printer.line((result.verdict, f"bold {style}"), reason)

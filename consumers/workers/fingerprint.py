@@ -17,8 +17,8 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 def fingerprint(agent: str | None, setup: str | None, code: str, options: ReplayOptions) -> str:
     """A digest of the candidate, its code and the options, which is the same on any machine."""
-    # An allowed path differs between machines, and `require_safe` changes no verdict.
-    left_out = {"allow_write", "require_safe"}
+    # An allowed path differs between machines, and the other two change only the exit code.
+    left_out = {"allow_write", "require_safe", "gate"}
     settings = options.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     parts = [agent, setup, code, settings]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -4,12 +4,12 @@ import pickle
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 from replay_engine.adapters.registry import LibraryStatus
-from replay_engine.calls import Fetched
-from replay_engine.options import ReplayOptions, ReplayPlan
-from replay_engine.runs.run import Run
+from replay_engine.capture.carried_state import CarriedState
+from replay_engine.options import ReplayOptions
+from replay_engine.replaying.job import Job
 from replay_engine.schemas.trace import TraceEvent
 
 
@@ -36,13 +36,6 @@ class WorkerConfig:
     @property
     def interactive(self) -> bool:
         return self.break_at is not None or self.break_on_divergence
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    attempt_id: str
-    baseline: Run
-    plan: ReplayPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +88,8 @@ class AttemptFinished:
     seconds: float
     failure: str | None = None
     """What the engine itself raised, if it did."""
+    carried: CarriedState | None = None
+    """What a turn of a conversation leaves for the next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,21 +103,22 @@ class CallRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class FetchRequest:
-    """Asks for a one-off fetch that another run holds, since a worker cannot read the log."""
+class Lookup:
+    """Asks for something that other runs hold, since a worker cannot read the log."""
 
-    key: str
-    held_by: str | None
+    what: Literal["fetch", "precedent", "examples"]
+    """A one-off fetch, or a method of `History`."""
+    arguments: tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class FetchAnswer:
-    fetched: Fetched | None
+class LookupAnswer:
+    found: Any
 
 
-ToWorker: TypeAlias = WorkerConfig | Job | CallPermit | FetchAnswer | Shutdown
+ToWorker: TypeAlias = WorkerConfig | Job | CallPermit | LookupAnswer | Shutdown
 WorkerStatus: TypeAlias = WorkerReady | LoadFailed | AttemptOverdue | AttemptFinished | DebuggerQuit
-ToParent: TypeAlias = WorkerStatus | AttemptStarted | TraceEvent | CallRequest | FetchRequest
+ToParent: TypeAlias = WorkerStatus | AttemptStarted | TraceEvent | CallRequest | Lookup
 
 
 class Channel:

@@ -10,24 +10,28 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
 from typing import Self, TypeAlias
 
+from replay_engine.capture.carried_state import CarriedState
 from replay_engine.capture.fetches import FetchFinder
 from replay_engine.clock import new_id
 from replay_engine.consumers.workers import messages
-from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig, WorkerStatus
+from replay_engine.consumers.workers.messages import Channel, WorkerConfig, WorkerStatus
 from replay_engine.errors import CorruptRunError, UsageError
-from replay_engine.options import ReplayPlan
 from replay_engine.replaying.attempt import abort_events
+from replay_engine.replaying.job import Job
 from replay_engine.replaying.live.budget import Budget
 from replay_engine.replaying.sandbox.variables import dummy_keys, variables_for
+from replay_engine.replaying.trial import FinishedJob
 from replay_engine.runs.details import RunDetails
-from replay_engine.runs.run import Run, Stop
+from replay_engine.runs.run import Stop
 from replay_engine.schemas.trace import RunEnded, TraceEvent
 from replay_engine.settings import PREFIX
+from replay_engine.store.history import History
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +54,9 @@ _Notice: TypeAlias = tuple["WorkerProcess", WorkerStatus | None]
 class PendingJob:
     """A job that is queued or in a worker, with the events that its attempt has made so far."""
 
+    submitted: Job
     job: Job
+    """As `submitted`, but with a new attempt id if it is tried again."""
     variables: dict[str, str]
     """The environment that its worker must have been started with."""
     alone: bool = False
@@ -58,6 +64,9 @@ class PendingJob:
     requeues: int = 0
     started_at: float | None = None
     events: list[TraceEvent] = field(default_factory=list)
+
+    def finished(self, carried: CarriedState | None = None) -> FinishedJob:
+        return FinishedJob(self.submitted, self.events, carried)
 
 
 class WorkerProcess:
@@ -71,11 +80,11 @@ class WorkerProcess:
         config: WorkerConfig,
         variables: dict[str, str],
         budget: Budget,
-        find_fetch: FetchFinder,
+        look_up: Callable[[messages.Lookup], object],
         inbox: SimpleQueue[_Notice],
     ) -> None:
         self.variables = variables
-        self._find_fetch = find_fetch
+        self._look_up = look_up
         self.jobs: dict[str, PendingJob] = {}
         self.last_active = time.monotonic()
         """When it was started, last reported, or was given a job while idle."""
@@ -155,8 +164,8 @@ class WorkerProcess:
                     inbox.put((self, message))
                 elif isinstance(message, messages.CallRequest):
                     self.send(messages.CallPermit(budget.take()))
-                elif isinstance(message, messages.FetchRequest):
-                    self.send(messages.FetchAnswer(self._find_fetch(message.key, message.held_by)))
+                elif isinstance(message, messages.Lookup):
+                    self.send(messages.LookupAnswer(self._look_up(message)))
                 elif isinstance(message, messages.AttemptStarted):
                     self.started_jobs += 1
                     if pending := self.jobs.get(message.attempt_id):
@@ -166,14 +175,6 @@ class WorkerProcess:
         finally:
             self._channel.incoming.close()
             inbox.put((self, None))
-
-
-@dataclass(frozen=True, slots=True)
-class AttemptEvents:
-    """A baseline, and the whole run that the candidate made of it."""
-
-    baseline: Run
-    events: list[TraceEvent]
 
 
 class WorkerPool:
@@ -195,6 +196,8 @@ class WorkerPool:
         sample: RunDetails = RunDetails(),  # noqa: B008
         find_fetch: FetchFinder = lambda key, held_by: None,
     ) -> None:
+        self.history: History | None = None
+        """What workers borrow answers from. Set it before a job that may need it is submitted."""
         self._config = config
         self._find_fetch = find_fetch
         self._more_keys: dict[str, str] = {}
@@ -204,7 +207,7 @@ class WorkerPool:
         self._budget = budget
         self._inbox: SimpleQueue[_Notice] = SimpleQueue()
         self._queue: deque[PendingJob] = deque()
-        self._done: list[AttemptEvents] = []
+        self._done: list[FinishedJob] = []
         self._ready: messages.WorkerReady | None = None
         self._prefetch = 0
         """Jobs that wait in each worker, so that quick ones do not wait for the parent."""
@@ -229,7 +232,7 @@ class WorkerPool:
 
     @property
     def pending(self) -> int:
-        """Runs submitted and not yet collected."""
+        """Jobs submitted and not yet collected."""
         return len(self._queue) + len(self._done) + self._assigned()
 
     @property
@@ -242,21 +245,21 @@ class WorkerPool:
             self._step(0.2)
         return self._ready
 
-    def submit(self, baseline: Run, plan: ReplayPlan) -> None:
-        details = RunDetails()
+    def submit(self, job: Job) -> None:
+        details, baseline = RunDetails(), job.baseline
         with suppress(CorruptRunError):  # Its attempt will report that.
             details = RunDetails.parse(baseline.started.details if baseline.started else None)
         variables = variables_for(details, self._config.options)
-        self._queue.append(PendingJob(Job(new_id(), baseline, plan), variables))
+        self._queue.append(PendingJob(job, job, variables))
         self._dispatch()
 
-    def withdraw(self) -> list[Run]:
-        """Takes back the runs that no worker has been given."""
-        taken = [pending.job.baseline for pending in self._queue]
+    def withdraw(self) -> list[Job]:
+        """Takes back the jobs that no worker has been given."""
+        taken = [pending.submitted for pending in self._queue]
         self._queue.clear()
         return taken
 
-    def collect(self, timeout: float) -> list[AttemptEvents]:
+    def collect(self, timeout: float) -> list[FinishedJob]:
         """Waits up to `timeout` seconds for a message, and returns the attempts that are over."""
         self._step(timeout)
         done, self._done = self._done, []
@@ -281,11 +284,16 @@ class WorkerPool:
         active = [worker for worker in self._workers if not worker.retiring]
         for _ in range(self._processes - sum(w.variables == variables for w in active)):
             self._workers.append(
-                WorkerProcess(self._config, variables, self._budget, self._find_fetch, self._inbox)
+                WorkerProcess(self._config, variables, self._budget, self._look_up, self._inbox)
             )
         idle = [w for w in active if w.ready and not w.jobs and w.variables != variables]
         for worker in idle[: max(0, len(active) - self._processes * _MAX_ENVIRONMENTS)]:
             worker.retiring = True
+
+    def _look_up(self, lookup: messages.Lookup) -> object:
+        if lookup.what == "fetch":
+            return self._find_fetch(*lookup.arguments)
+        return getattr(self.history, lookup.what)(*lookup.arguments)
 
     def _assigned(self) -> int:
         return sum(len(worker.jobs) for worker in tuple(self._workers))
@@ -326,13 +334,13 @@ class WorkerPool:
         elif isinstance(message, messages.AttemptOverdue):
             worker.retiring = worker.has_overdue = True
             if message.ended and _has_ended(pending.events):
-                self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+                self._done.append(pending.finished())
             else:
                 self._abort(pending, self._timeout_stop(message.where))
         elif message.failure or not _has_ended(pending.events):
             self._abort(pending, Stop("crashed", message.failure or "the attempt did not end"))
         else:
-            self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+            self._done.append(pending.finished(message.carried))
             if self._config.slots == 1 and not self._config.interactive:
                 self._prefetch = min(int(_PREFETCH_S / max(message.seconds, 1e-6)), _MAX_PREFETCH)
 
@@ -380,7 +388,7 @@ class WorkerPool:
         running = sum(pending.started_at is not None for pending in worker.jobs.values())
         for pending in reversed(worker.jobs.values()):
             if _has_ended(pending.events):
-                self._done.append(AttemptEvents(pending.job.baseline, pending.events))
+                self._done.append(pending.finished())
             elif pending.started_at is None:
                 # A worker that dies before it begins anything must not be replaced forever.
                 requeues = pending.requeues + (not worker.started_jobs)
@@ -393,16 +401,18 @@ class WorkerPool:
             else:
                 # Another attempt, or a kill from outside, may be the cause.
                 job = replace(pending.job, attempt_id=new_id())
-                self._queue.appendleft(PendingJob(job, pending.variables, alone=True))
+                self._queue.appendleft(
+                    PendingJob(pending.submitted, job, pending.variables, alone=True)
+                )
 
     def _abort(self, pending: PendingJob, stop: Stop) -> None:
         """Ends the attempt with `stop`, and keeps the steps that it has made."""
         job, kept = pending.job, [e for e in pending.events if not isinstance(e, RunEnded)]
         _log.info("attempt stopped", extra={"run_id": job.baseline.id, "reason": stop.message})
-        *start, end = abort_events(job.baseline, job.plan, job.attempt_id, stop)
+        *start, end = abort_events(job, stop)
         events: list[TraceEvent] = [*(kept or start)]
         events.append(end.model_copy(update={"seq": max(event.seq for event in events) + 1}))
-        self._done.append(AttemptEvents(job.baseline, events))
+        self._done.append(FinishedJob(pending.submitted, events))
 
     def _timeout_stop(self, where: str | None) -> Stop:
         at = f", at {where}" if where else ""

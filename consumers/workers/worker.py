@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 from replay_engine.calls import AmbientAnswers, Fetched
 from replay_engine.capture.ambient import answer_outside_runs_from
@@ -23,11 +23,13 @@ from replay_engine.capture.fetches import finding_with
 from replay_engine.capture.tools import agent_name
 from replay_engine.consumers.workers import messages
 from replay_engine.consumers.workers.fingerprint import code_digest, collect_prompt_files
-from replay_engine.consumers.workers.messages import Channel, Job, WorkerConfig
+from replay_engine.consumers.workers.messages import Channel, WorkerConfig
 from replay_engine.doctor.libraries import loaded_libraries
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.replaying.attempt import Attempt, Breakpoints, adrive, drive
+from replay_engine.replaying.job import Job, Resources
 from replay_engine.replaying.sandbox.process import enter_replay
+from replay_engine.store.history import Example, Precedent
 from replay_engine.targets import load, own_line, raised
 
 _WATCH_S = 0.1
@@ -48,16 +50,38 @@ def serve(channel: Channel) -> None:
         channel.send(messages.DebuggerQuit())
 
 
+class _ParentLookups:
+    """Asks the parent, one question at a time. It is the worker's `History`."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.answers: SimpleQueue[Any] = SimpleQueue()
+        self._channel = channel
+        self._lock = threading.Lock()
+
+    def fetch(self, key: str, held_by: str | None) -> Fetched | None:
+        return cast(Fetched | None, self._ask(messages.Lookup("fetch", (key, held_by))))
+
+    def precedent(self, key: bytes) -> Precedent:
+        return cast(Precedent, self._ask(messages.Lookup("precedent", (key,))))
+
+    def examples(self, scope: str, tool: str) -> list[Example]:
+        return list(self._ask(messages.Lookup("examples", (scope, tool))))
+
+    def _ask(self, lookup: messages.Lookup) -> Any:
+        with self._lock:
+            self._channel.send(lookup)
+            return self.answers.get()
+
+
 class _Worker:
     def __init__(self, config: WorkerConfig, channel: Channel) -> None:
         self._config = config
         self._channel = channel
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._permits: SimpleQueue[bool] = SimpleQueue()
-        self._fetches: SimpleQueue[Fetched | None] = SimpleQueue()
-        self._one_fetch = threading.Lock()
+        self._parent = _ParentLookups(channel)
         self._for_life = ExitStack()
-        self._for_life.enter_context(finding_with(functools.cache(self._find_fetch)))
+        self._for_life.enter_context(finding_with(functools.cache(self._parent.fetch)))
         self._deadlines: dict[str, tuple[float, int, Attempt]] = {}
         """By attempt: when it is overdue, and the thread that it runs in."""
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -72,7 +96,9 @@ class _Worker:
 
         sys.path.insert(0, os.getcwd())
         with collect_prompt_files() as prompts:
-            self._candidate = _load_candidate(config.agent) if config.agent else None
+            self._candidate = _load_agent("--agent", config.agent)
+            self._control = _load_agent("--control", config.options.control)
+            self._resources = Resources.load(config.options, self._parent)
             self._setup: Any = _load_setup(config.setup) if config.setup else None
         modules = [target.partition(":")[0] for target in (config.agent, config.setup) if target]
         self._ready = messages.WorkerReady(
@@ -100,11 +126,6 @@ class _Worker:
         """Asks the parent for a live call. Requests are alike, so any thread may get any permit."""
         self._channel.send(messages.CallRequest())
         return self._permits.get()
-
-    def _find_fetch(self, key: str, held_by: str | None) -> Fetched | None:
-        with self._one_fetch:
-            self._channel.send(messages.FetchRequest(key, held_by))
-            return self._fetches.get()
 
     def _announce_ready(self) -> None:
         if not self._announced:
@@ -137,8 +158,11 @@ class _Worker:
                     await stack.enter_async_context(self._setup)
             if _needs_event_loop(self._candidate):
                 self._loop = loop if self._config.slots > 1 else None
-            elif self._candidate is not None and self._ready.name is None:
-                self._candidate = _with_results_awaited_on(loop, self._candidate)
+            else:
+                if self._candidate is not None and self._ready.name is None:
+                    self._candidate = _with_results_awaited_on(loop, self._candidate)
+                if self._control is not None:
+                    self._control = _with_results_awaited_on(loop, self._control)
             self._announce_ready()
             while job := await loop.run_in_executor(waiter, self._jobs.get):
                 if _needs_event_loop(self._candidate):
@@ -152,22 +176,25 @@ class _Worker:
 
     def _attempt(self, job: Job) -> None:
         with self._attempt_scope(job) as attempt:
-            drive(attempt, self._candidate)
+            drive(attempt, self._agent_for(job))
 
     async def _attempt_on_loop(self, job: Job) -> None:
         with self._attempt_scope(job) as attempt:
-            await adrive(attempt, self._candidate)
+            await adrive(attempt, self._agent_for(job))
+
+    def _agent_for(self, job: Job) -> Callable[..., Any] | None:
+        return (self._control if job.role == "control" else None) or self._candidate
 
     @contextmanager
     def _attempt_scope(self, job: Job) -> Iterator[Attempt]:
         config, started, failure = self._config, time.monotonic(), None
+        breaks = Breakpoints(config.break_at, config.break_on_divergence)
         attempt = Attempt(
-            job.baseline,
-            job.plan,
+            job,
             self._channel.send,
-            attempt_id=job.attempt_id,
+            self._resources,
             budget=self if config.capped else None,
-            breaks=Breakpoints(config.break_at, config.break_on_divergence),
+            breaks=breaks if job.role == "candidate" else Breakpoints(),
         )
         self._channel.send(messages.AttemptStarted(job.attempt_id))
         if not config.interactive:
@@ -182,8 +209,9 @@ class _Worker:
                 traceback.print_exc()
             failure = f"the attempt {raised(error)}"
         self._deadlines.pop(job.attempt_id, None)
+        carried = job.carried and job.carried.for_next_turn()
         self._channel.send(
-            messages.AttemptFinished(job.attempt_id, time.monotonic() - started, failure)
+            messages.AttemptFinished(job.attempt_id, time.monotonic() - started, failure, carried)
         )
 
     @contextmanager
@@ -197,8 +225,8 @@ class _Worker:
         for message in self._channel:
             if isinstance(message, messages.CallPermit):
                 self._permits.put(message.allowed)
-            elif isinstance(message, messages.FetchAnswer):
-                self._fetches.put(message.fetched)
+            elif isinstance(message, messages.LookupAnswer):
+                self._parent.answers.put(message.found)
             else:
                 if isinstance(message, Job) and not self._first_job.is_set():
                     with suppress(CorruptRunError):  # its attempt will report that
@@ -228,7 +256,7 @@ class _Worker:
                     self._time_out(attempt, frame and own_line(traceback.extract_stack(frame)))
 
     def _time_out(self, attempt: Attempt, where: str | None) -> None:
-        self._channel.send(messages.AttemptOverdue(attempt.attempt_id, where))
+        self._channel.send(messages.AttemptOverdue(attempt.job.attempt_id, where))
         # It may wake before this worker is replaced, and must then make no more calls.
         attempt.give_up("it outlasted --timeout")
 
@@ -251,13 +279,13 @@ def _needs_event_loop(candidate: Callable[..., Any] | None) -> bool:
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in functions)
 
 
-def _load_candidate(target: str) -> Callable[..., Any]:
-    candidate: Callable[..., Any] = load("--agent", target)
+def _load_agent(flag: str, target: str | None) -> Callable[..., Any] | None:
+    if target is None:
+        return None
+    candidate: Callable[..., Any] = load(flag, target)
     if not callable(candidate):
         kind = type(candidate).__name__
-        raise UsageError(
-            f"--agent {target} is of type {kind}. Name a function that runs the agent."
-        )
+        raise UsageError(f"{flag} {target} is of type {kind}. Name a function that runs the agent.")
     return candidate
 
 

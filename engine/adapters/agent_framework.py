@@ -8,10 +8,17 @@ from typing import Any
 
 from replay_engine.adapters.in_memory import InMemoryHistory
 from replay_engine.adapters.patch import with_attributes, wrap, wrap_subclasses
-from replay_engine.adapters.storage import StorageAccess, planned, skipped_write, value_step
+from replay_engine.adapters.storage import (
+    StorageAccess,
+    planned,
+    skipped_write,
+    state_of_store,
+    state_step,
+    value_step,
+)
 from replay_engine.adapters.tools import as_step, module_of
 from replay_engine.calls import Outcome
-from replay_engine.capture.boundary import guarded
+from replay_engine.capture.boundary import current_state, guarded
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.saved import note_saved
 from replay_engine.capture.signatures import is_context
@@ -42,6 +49,8 @@ def patch_sessions(module: ModuleType) -> None:
     ) -> Any:
         with guarded():
             note_saved("session", "messages", [_said(one) for one in messages], append=True)
+            if current_state().carried is not None:
+                _known_messages(provider, session_id).extend(one.to_dict() for one in messages)
         return unless_in_session(skipped_write)(method, provider, session_id, messages, **rest)
 
     arounds = {"get_messages": unless_in_session(planned(_history)), "save_messages": save_messages}
@@ -91,10 +100,22 @@ def _history(provider: Any, session_id: Any, **_: Any) -> StorageAccess:
     codec = ResultCodec(
         lambda messages: Outcome(result=store([m.to_dict() for m in messages])), load
     )
-    step = value_step(
+    step = state_step(
         "agent_framework:history", {"source": provider.source_id, "session": session_id}
     )
-    return StorageAccess(replace(step, since=2), codec)
+
+    def keep(messages: Any) -> None:
+        if current_state().carried is not None:
+            known = _known_messages(provider, session_id)
+            known[:] = [one.to_dict() for one in messages]
+            current_state().leave_state(step, lambda: store(known))
+
+    return StorageAccess(replace(step, since=2), codec, on_result=keep)
+
+
+def _known_messages(provider: Any, session_id: Any) -> list[Any]:
+    by_session: dict[Any, list[Any]] = state_of_store(provider, dict)
+    return by_session.setdefault(session_id, [])
 
 
 def _stored_session(sessions: Any, session_id: Any) -> StorageAccess:

@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from replay_engine.adapters.patch import replace_attribute, wrap
-from replay_engine.adapters.storage import value_step
+from replay_engine.adapters.storage import of_next_object, state_step
 from replay_engine.calls import Outcome, Untested
 from replay_engine.capture.boundary import current_scope, current_state, in_scope
 from replay_engine.capture.invocation import ResultCodec, invoke
@@ -58,9 +58,14 @@ class InMemoryHistory:
         if scope.handler.replays:
             restore_later(holder, self.attributes)
 
+        @cache
         def describe() -> Any:
-            step = value_step(self.step, {**self.identify(holder), "replaced": replaced})
-            return replace(step, since=2)
+            step = state_step(self.step, self.identify(holder), replaced=replaced)
+            return replace(of_next_object(step), since=2)
+
+        def current() -> Stored:
+            with in_scope(None):
+                return store(self.save(holder))
 
         def save(_: None) -> Outcome:
             is_own = (is_built_here(holder) and not self.is_loaded(holder)) or self.attributes == (
@@ -77,6 +82,8 @@ class InMemoryHistory:
                     expect_to_be_kept(holder)
 
         invoke(describe, lambda: None, ResultCodec(save, load))
+        if scope.state.carried is not None:
+            scope.state.leave_state(describe(), current)
 
 
 def watch_construction(kind: type) -> None:

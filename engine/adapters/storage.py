@@ -5,6 +5,7 @@ returns a `StorageAccess`, which says what is recorded and what a replay does in
 """
 
 import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from replay_engine.capture.invocation import PLAIN_CODEC, ResultCodec, ainvoke, 
 from replay_engine.capture.signatures import Signature
 from replay_engine.capture.values.encode import store
 from replay_engine.finalizers import context_value
-from replay_engine.jsontext import with_texts
+from replay_engine.jsontext import dumps, with_texts
 from replay_engine.stored import Stored
 
 _T = TypeVar("_T")
@@ -95,6 +96,23 @@ def value_step(name: str, arguments: Mapping[str, Any], *, live: bool = False) -
     stored = store(given)
     hidden = Stored(with_texts(stored.value, without_start_up_ids), stored.types)
     return ToolInvocation(name, hidden, "value", live=live)
+
+
+def state_step(name: str, identity: Mapping[str, Any], **options: Any) -> ToolInvocation:
+    """A `value_step` that reads state which lasts between turns. `identity` says whose it is."""
+    key = f"{name} {dumps(value_step(name, identity).arguments.value)}"
+    return replace(value_step(name, {**identity, **options}), state_key=key)
+
+
+def of_next_object(step: ToolInvocation) -> ToolInvocation:
+    """Tells apart objects that have the same identity, by the order in which a run uses them."""
+    uses = current_state().get(_ObjectUses)
+    uses[step.state_key] += 1
+    return replace(step, state_key=f"{step.state_key} {uses[step.state_key]}")
+
+
+class _ObjectUses(Counter[str | None]):
+    """How many objects of each identity a run has used."""
 
 
 def recorded_read(

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Callable
 from typing import TypeVar
 
-from replay_engine.calls import Outcome
+from replay_engine.calls import Outcome, ToolInvocation
 from replay_engine.capture.boundary import current_scope
 from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.capture.tools import ToolSpec
 from replay_engine.capture.tracked_state import TrackedState
+from replay_engine.capture.values.encode import store
 from replay_engine.stored import STATE_STEP_PREFIX, Stored
 
 _T = TypeVar("_T")
@@ -43,8 +44,10 @@ def track_state(name: str, get: Callable[[], _T], set: Callable[[_T], object]) -
     def load(outcome: Outcome) -> None:
         tracked.put(outcome.result or Stored())
 
-    spec = ToolSpec(STATE_STEP_PREFIX + name, "value")
-    invoke(lambda: spec.call({}), lambda: None, ResultCodec(save, load))
+    key = STATE_STEP_PREFIX + name
+    step = ToolInvocation(key, Stored({}), "value", state_key=key)
+    invoke(lambda: step, lambda: None, ResultCodec(save, load))
+    scope.state.leave_state(step, lambda: store(get()))
 
 
 def _value(name: str, make: Callable[[], _T]) -> _T:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from replay_engine.calls import CAPTURE_VERSION, Fetched, Untested
+from replay_engine.calls import CAPTURE_VERSION, Fetched, ToolInvocation, Untested
 from replay_engine.capture.ambient import AmbientState
+from replay_engine.capture.carried_state import CarriedState
 from replay_engine.capture.draw_log import DrawLog
 from replay_engine.jsontext import Json
+from replay_engine.stored import Stored
 
 if TYPE_CHECKING:
     from replay_engine.capture.tracked_state import TrackedState
@@ -52,6 +54,8 @@ class RunState:
     """In a replay, the `name_digest` of each of those."""
     saved: dict[str, Json] | None = None
     """Once the run has ended, what `snapshot_saved` gave."""
+    carried: CarriedState | None = None
+    """Set in the replay of a whole conversation."""
     _by_adapter: dict[type, Any] = field(default_factory=dict)
 
     @property
@@ -63,6 +67,11 @@ class RunState:
         """The run's instance of an adapter's own state class, created on first use."""
         state: _T = self._by_adapter.setdefault(kind, kind())
         return state
+
+    def leave_state(self, step: ToolInvocation, read: Callable[[], Stored]) -> None:
+        """If a conversation is being replayed, has `read` answer this step from now on."""
+        if self.carried is not None and step.state_key is not None:
+            self.carried.leave(step.state_key, read)
 
     def release(self) -> None:
         """Takes back what a replay put into the agent's objects, and lets go of those objects."""

@@ -92,7 +92,7 @@ def _compared_steps(context: DiffContext) -> tuple[list[Step], list[Step]]:
             if step.kind == "tool"
         }
         before = recorded.reachable_steps(lambda step: ran.get(step.index, step.call.live))
-        after = candidate.reachable_steps(lambda step: step.source != "substituted")
+        after = candidate.reachable_steps(lambda step: not step.substituted)
     elif recorded.baseline_id or candidate.baseline_id:
         before, after = recorded.exposed_steps, candidate.exposed_steps
     else:
@@ -107,7 +107,7 @@ def _without_retries(steps: list[Step]) -> list[Step]:
 def _first_miss(candidate: Run, steps: list[Step]) -> Step | None:
     if candidate.stop is None or candidate.stop.kind != "miss":
         return None
-    return next((s for s in steps if s.status == "missed" and s.source != "substituted"), None)
+    return next((s for s in steps if s.status == "missed" and not s.substituted), None)
 
 
 @dataclass

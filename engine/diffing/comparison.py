@@ -18,6 +18,8 @@ from replay_engine.runs.steps import ModelStep
 
 # The order within a step: calls added before it, its request, all else (2), a change of status.
 _RANKS = {"model_call_added": 0, "tool_added": 0, "request_changed": 1, "status_changed": 3}
+CHANGED_REQUEST = "changed request"
+"""The cause that is given when the log answered a request which no model has seen."""
 _CALLS = ("model_call_added", "model_call_removed")
 
 
@@ -104,7 +106,7 @@ def _compare_requests(result: Comparison, context: DiffContext) -> None:
     )
     if (step := requests.unseen or next(borrowed_answers, None)) and context.is_replay:
         why = f"no model has seen the request of step {step}. Try --mode stepwise or --mode live"
-        result.reasons.append(UnjudgedReason("changed request", why))
+        result.reasons.append(UnjudgedReason(CHANGED_REQUEST, why))
 
 
 def _compare_decisions(result: Comparison, context: DiffContext, comparer: TextComparer) -> None:

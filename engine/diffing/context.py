@@ -111,7 +111,7 @@ class DiffContext:
             step.index,
             changes_world,
             ("",) if unstored else lost_parts(step.stored_arguments, arguments),
-            missed=step.status == "missed" or step.source == "substituted",
+            missed=step.status == "missed" or step.substituted,
         )
 
     def ignored(self, tool: str) -> tuple[str, ...]:

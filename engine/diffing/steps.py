@@ -104,7 +104,7 @@ class StepDiff:
     ) -> list[Difference]:
         """Compares the results of a call that both runs really executed."""
         context = self.context
-        if context.is_replay and after.source == "log":
+        if context.is_replay and (after.source == "log" or after.answer_details.carried):
             return []
         old, new = context.step_call(before), context.step_call(after)
         at = Difference(

@@ -30,6 +30,8 @@ _CAUSES: dict[StopKind, str] = {
     "unrecorded_tool": "unrecorded tool",
     "side_effect": "a write outside any tool",
     "recorder": "the recorder failed",
+    "stub": "a stub failed",
+    "conversation": "an earlier turn did not end",
 }
 NO_DECISIONS = UnjudgedReason("no decisions", "the recording has none to put to a model")
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429)
@@ -41,6 +43,8 @@ def incomparable(recorded: Run, candidate: Run) -> UnjudgedReason | None:
         return UnjudgedReason("incomplete recording", recorded.why_incomplete)
     if candidate.fault:
         return UnjudgedReason("incomplete candidate run", candidate.fault)
+    if candidate.stop and candidate.stop.kind == "stub":
+        return stopped(candidate.stop)
     return None
 
 
@@ -102,7 +106,8 @@ def missing_data(alignment: Alignment, context: DiffContext) -> Iterator[Unjudge
                     yield _unstored(f"the arguments of step {step.index} of the {side}", path)
     if context.exact:
         for before, after in alignment.pairs:
-            if after.source == "executed" and not isinstance(before, ModelStep):
+            compared = after.source == "executed" and not after.answer_details.carried
+            if compared and not isinstance(before, ModelStep):
                 for path in before.stored_result.lost:
                     yield _unstored(f"the result of step {before.index}", path)
 

@@ -27,6 +27,8 @@ def find_untested(alignment: Alignment, context: DiffContext) -> Iterator[Untest
     recorded, candidate = context.recorded, context.candidate
     yield from candidate.typed_details.untested
     yield from _model_calls_in_tools(recorded, context.options)
+    yield from _made_up_answers(recorded, candidate)
+    yield from _conversation(candidate)
     if candidate.plan is None or candidate.plan.agent is None:
         return  # No code was under test.
     if context.options.mode != "offline" and stored_prompt(alignment, context.options):
@@ -43,6 +45,36 @@ def edited_tools(recorded: Run, candidate: Run) -> set[str]:
     """The tools that both runs call, and whose source differs."""
     before, after = recorded.typed_details.tool_code, candidate.typed_details.tool_code
     return {name for name in before.keys() & after.keys() if before[name] != after[name]}
+
+
+def _made_up_answers(recorded: Run, candidate: Run) -> Iterator[Untested]:
+    for name in sorted({step.name for step in candidate.steps if step.source == "simulate"}):
+        yield Untested(f"A simulator answered {name}, and the real one may not agree.", True)
+    for step in recorded.steps:
+        if step.substituted:
+            text = f"The recording was accepted with an answer to {step.name} from {step.source}."
+            yield Untested(text)
+
+
+def _conversation(candidate: Run) -> Iterator[Untested]:
+    turn = candidate.typed_details.turn
+    if turn is None or turn.first_changed_reply is None:
+        return
+    yield Untested(
+        f"The recorded user turns may no longer fit from turn {turn.first_changed_reply + 1} on: "
+        f"the candidate replied otherwise in turn {turn.first_changed_reply}."
+    )
+    values = [step for step in candidate.steps if step.kind == "value"]
+    if not any(step.answer_details.carried for step in values):
+        text = (
+            "A turn went on from the recorded conversation, and not from the candidate's: it reads "
+            "no checkpointer, session or tracked state that the turn before had left."
+        )
+        yield Untested(text, changed=True)
+        return
+    # Adapters name their steps `framework:what`.
+    for name in sorted({step.name for step in values if step.source == "log" and ":" in step.name}):
+        yield Untested(f"In a later turn, {name} was read from the recording.")
 
 
 def _model_calls_in_tools(recorded: Run, options: ReplayOptions) -> Iterator[Untested]:

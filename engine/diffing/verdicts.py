@@ -15,17 +15,20 @@ from replay_engine.diffing.comparison import Comparison, compare_runs
 from replay_engine.diffing.context import DiffContext
 from replay_engine.diffing.cost import control_spending, spending
 from replay_engine.diffing.differences import Difference
-from replay_engine.diffing.extras import untested_of, with_extras
+from replay_engine.diffing.extras import MissedCall, checks_of, untested_of, with_extras
 from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.json_diff import ABSENT
 from replay_engine.diffing.samples import SampleLabels, ok_samples
+from replay_engine.diffing.scores import check_results
 from replay_engine.diffing.text import Judge
 from replay_engine.diffing.untested import find_untested
 from replay_engine.errors import UsageError
 from replay_engine.jsontext import Json, dumps, encodable
 from replay_engine.options import ReplayOptions, ReplayPlan
+from replay_engine.runs.attempts import live_model_calls, substitutions
 from replay_engine.runs.details import RunDetails
 from replay_engine.runs.run import Run
+from replay_engine.schemas.checks import CheckResult
 from replay_engine.schemas.results import Divergence, ResultEvent, Verdict, VerdictName
 from replay_engine.stored import Stored
 
@@ -60,6 +63,11 @@ class Result:
         """Sentences that say what changed, or happened, and that this replay could not test."""
         return [one.text for one in untested_of(self.event)]
 
+    @property
+    def checks(self) -> list[CheckResult]:
+        """What each check says of this run. One that applies to neither side is left out."""
+        return checks_of(self.event)
+
     def events(self) -> list[ResultEvent]:
         return [*self.divergences, self.event]
 
@@ -89,7 +97,7 @@ def diff_runs(
     plan = candidate.plan or ReplayPlan(replay_id="")
     now = clock.now_us()
     divergences = [_divergence(one, context, plan.replay_id, now) for one in comparison.differences]
-    substituted = sum(step.source == "substituted" for step in candidate.steps)
+    substituted = substitutions(candidate)
     verdict, reason = _verdict(divergences, comparison, substituted)
     revisions = _unasked_revisions(comparison.alignment)
     event = Verdict(
@@ -106,7 +114,7 @@ def diff_runs(
         confounded=bool(revisions),
         unchecked_texts=comparison.unchecked_texts,
         model_judged=any(one.model_judged for one in divergences),
-        samples=dumps(comparison.labels) if context.options.repeat else None,
+        samples=dumps(comparison.labels) if context.options.samples else None,
         changes=_limited([*comparison.changes, *revisions, *_versions(recorded, candidate)]),
         notes=_limited([*likely_causes(comparison, context), *candidate.notes]),
         agent=plan.agent,
@@ -114,9 +122,11 @@ def diff_runs(
         compare=context.level,
         fingerprint=plan.fingerprint,
         details=with_extras(
-            _plan_details(candidate.plan),
+            plan_details(candidate.plan),
             find_untested(comparison.alignment, context),
             control_spending(comparison.alignment),
+            missed=_missed_call(candidate),
+            check_results=tuple(check_results(candidate, comparison)) if context.is_replay else (),
         ),
         planned=plan.planned,
         substituted=substituted,
@@ -206,13 +216,23 @@ def _limited(notes: Sequence[str]) -> tuple[str, ...]:
 def _model_call_counts(alignment: Alignment, context: DiffContext) -> dict[str, Any]:
     compared = set(alignment.recorded)
     old = [step for step in context.recorded.steps if step.kind == "model"]
-    new = [step for step in context.candidate.steps if step.kind == "model"]
-    live = (len(s.samples) + (s.source == "executed" and s.status != "missed") for s in new)
+    reruns = context.candidate.typed_details.reruns
+    live = (live_model_calls(context.candidate), *(rerun.live_model_calls for rerun in reruns))
     return {
         "decisions": sum(step in compared and step.is_decision for step in old),
         "not_exercised": sum(step not in compared and not step.retried for step in old),
         "live_model_calls": sum(live) if context.is_replay else 0,
     }
+
+
+def _missed_call(candidate: Run) -> MissedCall | None:
+    if candidate.stop is None or candidate.stop.kind != "miss":
+        return None
+    for step in (step for step in candidate.steps if step.status == "missed"):
+        rules = candidate.plan.options.rules if candidate.plan else candidate.rules
+        effect = rules.effect(step.name, step.call.effect) if step.kind == "tool" else None
+        return MissedCall(kind=step.kind, name=_cut(step.name, 200), effect=effect)
+    return None
 
 
 def _unasked_revisions(alignment: Alignment) -> list[str]:
@@ -237,7 +257,7 @@ def _versions(recorded: Run, candidate: Run) -> Iterator[str]:
         yield f"commit: {recorded.commit[:12]} → {candidate.commit[:12]}"
 
 
-def _plan_details(plan: ReplayPlan | None) -> dict[str, Json]:
+def plan_details(plan: ReplayPlan | None) -> dict[str, Json]:
     """The plan as JSON. Every verdict repeats it, so a long prompt is cut; the run has it whole."""
     if plan is None:
         return {}

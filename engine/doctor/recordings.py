@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from replay_engine.doctor.findings import CHECKS, Finding
+from replay_engine.doctor.history import HistoryRates
 from replay_engine.errors import CorruptRunError
 from replay_engine.providers.credentials import secrets_in
 from replay_engine.runs.details import MISSING_CONTENT
@@ -46,8 +47,9 @@ class _Occurrences:
 class Examination:
     """Runs the checks on recordings. Call `add` for every run, and then `findings`."""
 
-    def __init__(self) -> None:
+    def __init__(self, history_by: str | None = None) -> None:
         self.runs = 0
+        self.history = HistoryRates(history_by)
         self._statuses: set[str] = set()
         self._by_check: dict[str, _Occurrences] = defaultdict(_Occurrences)
         self._revisions: dict[str, set[str]] = defaultdict(set)
@@ -58,6 +60,7 @@ class Examination:
     def add(self, run: Run) -> None:
         self.runs += 1
         self._statuses.add(run.status)
+        self.history.add(run)
         hits: dict[str, list[str]] = defaultdict(list)
         for examine in (_completeness, _content, _tools, _models, _values, _secrets):
             try:

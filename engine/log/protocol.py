@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias
 
 from replay_engine.errors import LogError
+from replay_engine.schemas.checks import CheckEvent
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import TraceEvent
 
-Event: TypeAlias = TraceEvent | ResultEvent
+Event: TypeAlias = TraceEvent | ResultEvent | CheckEvent
 Spans: TypeAlias = Mapping[int, range]
 """A range of offsets for each partition."""
 
@@ -22,6 +23,10 @@ logger = logging.getLogger("replay_engine")
 
 class UnusableTopicError(LogError):
     """The log answers, but refuses this topic, offset, group or event. Retrying would not help."""
+
+
+class LogReplacedError(UnusableTopicError):
+    """The log's file was deleted or replaced, so a subscription's offsets mean nothing any more."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from replay_engine.adapters.registry import version_of
+from replay_engine.calls import ToolInvocation
 from replay_engine.capture.run_state import RunState
 from replay_engine.capture.source import source_of
 from replay_engine.capture.surroundings import (
     ContextPath,
     Surroundings,
     ToolCalls,
+    note_call,
     was_left_by_tool,
 )
 from replay_engine.capture.tools import namesake_of
@@ -57,6 +59,12 @@ def details_of(state: RunState) -> RunDetails:
         saved=state.saved,
         untested=(*state.untested, *state.discarded.values()),
     )
+
+
+def acted_on_by(state: RunState, step: int, call: ToolInvocation) -> ActedOn:
+    """What `details_of` will store as `acted_on` for a call that is about to be answered."""
+    note_call(state, step, call)
+    return _entry(state.get(ToolCalls).by_step[step], namesake_of(call.name, call.function))
 
 
 def _tool_code(calls: Collection[Surroundings]) -> dict[str, str]:

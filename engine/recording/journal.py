@@ -17,7 +17,7 @@ from replay_engine.clock import steady_clock
 from replay_engine.jsontext import dumps
 from replay_engine.providers.neutral import Reply
 from replay_engine.runs.deltas import DeltaWriter, digest
-from replay_engine.runs.details import RunDetails
+from replay_engine.runs.details import AnswerDetails, RunDetails
 from replay_engine.schemas.trace import (
     CallAnswered,
     CallMade,
@@ -145,6 +145,7 @@ class Journal:
         outcome: Outcome,
         *,
         source: Source = "executed",
+        details: AnswerDetails | None = None,
         answered_by: int | None = None,
         notes: Sequence[str] = (),
         at: int | None = None,
@@ -159,6 +160,8 @@ class Journal:
                 fields["state"] = dump_state(outcome.state)
         if outcome.duration_us is None:
             fields["duration_us"] = max(0, at - step.event.timestamp_us)
+        if details:
+            fields["details"] = details.dumps()
         fields.update(source=source, answered_by=answered_by, notes=notes)
         fields.update(_step_fields(step), first_byte_us=outcome.first_byte_us)
         return self._add(CallAnswered, at, fields, outcome.streamed)

@@ -2,24 +2,55 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING, Protocol, cast
 
-from replay_engine.capture.boundary import Handler, current_scope, is_replaying
+from replay_engine.capture.boundary import Scope, current_scope, is_replaying
 from replay_engine.clock import now_us
 from replay_engine.errors import RecordingError
 from replay_engine.recording.counters import log_failure
 from replay_engine.recording.setup import current_setup, is_strict
 
+if TYPE_CHECKING:
+    from replay_engine.runs.run import Run
+    from replay_engine.runs.steps import Step
+
+
+class _Replay(Protocol):
+    """What the handler of a replayed run has besides a `Handler`'s members."""
+
+    baseline: "Run"
+
+    def so_far(self) -> "Run": ...
+
 
 class ActiveRun:
     """The run that the calling code is part of."""
 
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
+    def __init__(self, scope: Scope) -> None:
+        self._handler, self._step = scope.handler, scope.parent
 
     @property
     def id(self) -> str:
         """In a replay, the recorded run's id. Empty if this run is not being kept."""
         return self._handler.run_id
+
+    @property
+    def recording(self) -> "Run | None":
+        """In a replay, the recorded run."""
+        return cast("_Replay", self._handler).baseline if self._handler.replays else None
+
+    @property
+    def steps(self) -> "list[Step]":
+        """In a replay, the steps of the candidate's that have been answered so far."""
+        return [step for step in self._begun() if step.answer is not None]
+
+    @property
+    def step(self) -> "Step | None":
+        """In a stub, the step that it is answering."""
+        return next((step for step in self._begun() if step.index == self._step), None)
+
+    def _begun(self) -> "list[Step]":
+        return cast("_Replay", self._handler).so_far().steps if self._handler.replays else []
 
     def tag(self, /, **tags: object) -> None:
         """Labels the run. Values are stored as text."""
@@ -29,7 +60,7 @@ class ActiveRun:
 def current_run() -> ActiveRun | None:
     """The active run, or `None` outside one."""
     scope = current_scope()
-    return ActiveRun(scope.handler) if scope else None
+    return ActiveRun(scope) if scope else None
 
 
 def tag_run(run_id: str, /, **tags: object) -> None:

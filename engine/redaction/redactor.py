@@ -83,7 +83,7 @@ class Redactor:
             changes["tags"] = self.stored(Stored(given["tags"])).value
         if given.get("parameters"):
             changes["parameters"] = dumps(self._document(json.loads(given["parameters"])))
-        if given.get("details"):
+        if given.get("details") and event.kind != "response":
             details = RunDetails.parse(given["details"])
             if (hidden := self._details(details)) != details:
                 changes["details"] = hidden.dumps()

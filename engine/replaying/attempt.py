@@ -1,7 +1,7 @@
 """Runs a candidate on one recorded run, and always produces a whole candidate run.
 
 events = []
-drive(Attempt(baseline, plan, events.append), candidate)
+drive(Attempt(Job(baseline, plan), events.append), candidate)
 result = diff_runs(baseline, fold(events))
 """
 
@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, in_scope
@@ -20,17 +19,19 @@ from replay_engine.capture.draws import end_start_up
 from replay_engine.capture.saved import snapshot_saved
 from replay_engine.capture.tools import declared_tools
 from replay_engine.capture.values.decode import UnfaithfulError
-from replay_engine.clock import new_id
 from replay_engine.environment import hash_seed
 from replay_engine.errors import ReplayStopped
 from replay_engine.jsontext import dumps
-from replay_engine.options import ReplayPlan
 from replay_engine.recording.details import details_of
 from replay_engine.recording.journal import Journal
 from replay_engine.recording.setup import current_setup
+from replay_engine.replaying.attempt_output import AttemptOutput
 from replay_engine.replaying.candidate import Candidate, CandidateCall
 from replay_engine.replaying.debugger import Breakpoints, Debugger
 from replay_engine.replaying.interrupter import Interrupter
+from replay_engine.replaying.job import Job, Resources
+from replay_engine.replaying.live.budget import Budget, CallBudget, CountedBudget
+from replay_engine.replaying.misses.chain import MissChain
 from replay_engine.replaying.model_policy import ModelPolicy, OfflinePolicy
 from replay_engine.replaying.replayer import Replayer
 from replay_engine.replaying.sandbox.kernel import REFUSED, is_refused_write
@@ -42,9 +43,6 @@ from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.stored import Stored
 
-if TYPE_CHECKING:
-    from replay_engine.replaying.live.budget import Budget
-
 __all__ = ["Attempt", "Breakpoints", "Candidate", "abort_events", "adrive", "drive"]
 
 _BRANCH_WAIT_SECONDS = 0.25
@@ -55,19 +53,22 @@ _STUCK_SECONDS = 2.0
 class Attempt:
     """What to replay, and where the candidate run's events go. Pass it to `drive` or `adrive`."""
 
-    baseline: Run
-    plan: ReplayPlan
+    job: Job
     emit: Callable[[TraceEvent], None]
     """Gets the candidate run's events, in order, from any thread."""
-    attempt_id: str = field(default_factory=new_id)
-    budget: "Budget | None" = None
+    resources: Resources = field(default_factory=Resources)
+    budget: Budget | None = None
     breaks: Breakpoints = field(default_factory=Breakpoints)
     _executions: "list[_Execution]" = field(default_factory=list, init=False, repr=False)
 
     @property
+    def baseline(self) -> Run:
+        return self.job.baseline
+
+    @property
     def is_stuck(self) -> bool:
         """Whether it stopped a while ago, and interrupting the candidate has not ended it."""
-        stops = (execution.replayer.stopped_at for execution in list(self._executions))
+        stops = (one.replayer.stopped_at for one in list(self._executions) if not one.exited)
         return any(at is not None and time.monotonic() - at > _STUCK_SECONDS for at in stops)
 
     def give_up(self, why: str) -> None:
@@ -76,6 +77,7 @@ class Attempt:
             execution.replayer.set_stop(Stop("timeout", why))
             execution.replayer.end()
             execution.__exit__(None, None, None)
+            execution.output.release(why)
 
 
 def drive(attempt: Attempt, candidate: Candidate | None) -> None:
@@ -84,8 +86,15 @@ def drive(attempt: Attempt, candidate: Candidate | None) -> None:
     It blocks until the candidate is done, and raises only `KeyboardInterrupt`. Whatever else goes
     wrong ends up in the candidate run's last event.
     """
+    execution = _Execution(attempt)
+    with execution.registered():
+        _drive(execution, candidate)
+        execution.output.score()
+
+
+def _drive(execution: "_Execution", candidate: Candidate | None) -> None:
     with (
-        _Execution(attempt) as execution,
+        execution,
         execution.interrupter.watching_thread(),
         execution.in_run(),
     ):
@@ -100,29 +109,28 @@ def drive(attempt: Attempt, candidate: Candidate | None) -> None:
 
 async def adrive(attempt: Attempt, candidate: Candidate | None) -> None:
     """`drive` on the running event loop."""
-    with (
-        _Execution(attempt) as execution,
-        execution.in_run(),
-        execution.interrupter.watching_task(),
-    ):
-        if candidate is None:
-            await run_in_thread(lambda: execution.start(None))
-        else:
-            await execution.resume(execution.start(candidate))
+    execution = _Execution(attempt)
+    with execution.registered():
+        with execution, execution.in_run(), execution.interrupter.watching_task():
+            if candidate is None:
+                await run_in_thread(lambda: execution.start(None))
+            else:
+                await execution.resume(execution.start(candidate))
+        if attempt.resources.scorer:
+            await run_in_thread(execution.output.score)
 
 
-def abort_events(baseline: Run, plan: ReplayPlan, attempt_id: str, stop: Stop) -> list[TraceEvent]:
+def abort_events(job: Job, stop: Stop) -> list[TraceEvent]:
     """The first and last event for an attempt that could not write its own, as after a crash."""
     events: list[TraceEvent] = []
-    journal = Journal(attempt_id, events.append)
-    _start_run(journal, baseline, plan)
+    journal = Journal(job.attempt_id, events.append)
+    _start_run(journal, job)
     journal.abort(stop)
     return events
 
 
-def _start_run(
-    journal: Journal, baseline: Run, plan: ReplayPlan, commit: str | None = None
-) -> None:
+def _start_run(journal: Journal, job: Job, commit: str | None = None) -> None:
+    baseline, plan = job.baseline, job.plan
     tools = {
         spec.name: ToolDeclaration(effect=spec.effect, ignore=spec.ignore)
         for spec in (declared_tools() if plan.options.mode == "stepwise" else ())
@@ -132,7 +140,7 @@ def _start_run(
         baseline.name,
         baseline.stored_input,
         tags=baseline.tags,
-        details=RunDetails(plan=plan, tools=tools),
+        details=RunDetails(plan=plan, tools=tools, role=job.role, turn=job.turn),
         commit=commit,
         replay_id=plan.replay_id,
         baseline_id=baseline.id,
@@ -149,20 +157,38 @@ class _Execution:
         self._ending: Ending | None = None
         self._debugger = Debugger(attempt.breaks)
         self.call: CandidateCall | None = None
-        baseline, options = attempt.baseline, attempt.plan.options
-        setup = current_setup()
+        self.exited = False
+        job, resources, setup = attempt.job, attempt.resources, current_setup()
+        baseline, options = job.baseline, job.plan.options
+        self._options, self._commit = options, setup.commit
+        # A probe only shows whether the agent keeps to the recording, which must cost nothing.
+        budget = CallBudget(0) if job.role == "probe" else attempt.budget
+        helper_budget = CountedBudget(budget)
+        self.output = AttemptOutput(job, attempt.emit, resources.scorer, helper_budget)
         self._journal = Journal(
-            attempt.attempt_id, attempt.emit, setup.redactor(baseline.typed_details)
+            job.attempt_id, self.output.emit, setup.redactor(baseline.typed_details)
         )
-        self._commit = setup.commit
-        self._policy = _model_policy(attempt)
-        self.replayer = Replayer(baseline, options, self._journal, self._policy, self._debugger)
+        self._policy = _model_policy(job, budget)
+        misses = MissChain(baseline, options, resources.stubs, resources.history, helper_budget)
+        self.replayer = Replayer(
+            baseline, options, self._journal, self._policy, misses, self._debugger, self.output.run
+        )
+        self.replayer.state.carried = job.carried
         self.interrupter = Interrupter(self.replayer)
+
+    @contextmanager
+    def registered(self) -> Iterator[None]:
+        """Lets the attempt be given up during the block, and makes sure that it has its end."""
+        self._attempt._executions.append(self)
+        try:
+            yield
+        finally:
+            self._attempt._executions.clear()
+            self.output.release("the attempt was interrupted")
 
     def __enter__(self) -> "_Execution":
         attempt = self._attempt
-        attempt._executions.append(self)
-        options = attempt.plan.options
+        options = self._options
         self._stack.enter_context(replaying(options))
         variables = variables_for(attempt.baseline.typed_details, options)
         self._stack.enter_context(variables_set(variables))
@@ -178,11 +204,11 @@ class _Execution:
     def start(self, candidate: Candidate | None) -> bool:
         """Calls the candidate. Returns whether it is async, so that `resume` must do the rest."""
         baseline, replayer = self._attempt.baseline, self.replayer
-        _start_run(self._journal, baseline, self._attempt.plan, candidate and self._commit)
+        _start_run(self._journal, self._attempt.job, candidate and self._commit)
         if baseline.status == "incomplete":
             why = baseline.why_incomplete
             replayer.halt(Stop("unfaithful", f"the recording is incomplete: {why}"))
-        if "history" in baseline.missing and self._attempt.plan.options.mode != "offline":
+        if "history" in baseline.missing and self._options.mode != "offline":
             replayer.halt(Stop("unfaithful", f"the source has {MISSING_CONTENT['history']}"))
         if candidate is None:
             from replay_engine.replaying.live.stepwise import resend
@@ -235,7 +261,9 @@ class _Execution:
             self.replayer.end()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._attempt._executions.clear()
+        if self.exited:
+            return
+        self.exited = True
         with self._stack:
             stop = self.replayer.stop or _stop_behind(self._error)
             if stop is not None:
@@ -247,6 +275,8 @@ class _Execution:
             self.replayer.state.untested += take_outside_runs()
             try:
                 self.replayer.state.saved = snapshot_saved(self.replayer.state)
+                if self.replayer.state.carried is not None:
+                    self.replayer.state.carried.freeze()
                 ended = self._journal.end(
                     ending, self._details(ending), stop=stop, notes=self._notes()
                 )
@@ -282,7 +312,7 @@ class _Execution:
                 f"The recording's time zone was UTC{offset / 3600:+g} and this one is "
                 f"UTC{local / 3600:+g}. If local times differ, replay with the same TZ."
             )
-        options = self._attempt.plan.options
+        options = self._options
         if options.only is not None:
             from replay_engine.replaying.live.preflight import only_matches_nothing
 
@@ -294,13 +324,13 @@ class _Execution:
         return notes
 
 
-def _model_policy(attempt: Attempt) -> ModelPolicy:
-    options = attempt.plan.options
+def _model_policy(job: Job, budget: Budget | None) -> ModelPolicy:
+    options = job.plan.options
     if options.mode == "offline":
         return OfflinePolicy()
     from replay_engine.replaying.live import client, fork, stepwise
 
-    model = client.ModelClient(attempt.baseline, attempt.plan, attempt.budget)
+    model = client.ModelClient(job.baseline, job.plan, budget)
     if options.mode == "live":
         return fork.LivePolicy(model, options.fork_at)
     return stepwise.StepwisePolicy(model, options.repeat)

@@ -5,6 +5,7 @@ Among several, the one from the same branch and sub-agent wins, and then the ear
 with no match is a miss. A model call with no match gets the next step of the likeliest branch.
 """
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from replay_engine.jsontext import Json, dumps
 from replay_engine.rules import Rules
 from replay_engine.runs.issued import mask_of, provider_ids
 from replay_engine.runs.run import Run
+from replay_engine.runs.staleness import Writes
 from replay_engine.runs.steps import (
     ModelStep,
     Step,
@@ -49,6 +51,8 @@ class Matcher:
         self._calls_made: list[ToolInvocation] = []
         self._writes: dict[str, tuple[ToolStep, CallMade]] = {}
         """The latest write of each recorded branch that the candidate has made, and its call."""
+        self._unrecorded_writes: list[tuple[CallMade, Writes]] = []
+        """The writes that missed, and were answered as if they had been made."""
         self._answered: dict[str, ModelStep] = {}
         """The recorded answer that each of the candidate's branches last got from a model."""
         self._guessed: dict[bytes | None, ModelStep] = {}
@@ -114,6 +118,12 @@ class Matcher:
         """Notes that the candidate's branch was given this recorded model answer."""
         self._answered[event.branch] = recorded
 
+    def note_unrecorded_write(self, event: CallMade) -> None:
+        """From now on, no recorded read that this write may affect is served."""
+        write = Writes()
+        write.add(json.loads(event.payload or "null"))
+        self._unrecorded_writes.append((event, write))
+
     def mask_ids(self, issued: set[str]) -> None:
         """Lets calls match although they pass on other ids than the recorded provider issued."""
         self._issued = issued | (self._issued or provider_ids(self._baseline))
@@ -145,6 +155,11 @@ class Matcher:
                     f"{shown} was recorded at step {step.index}, before {write.name} at step "
                     f"{write.index}, and may answer differently after it"
                 )
+            if step.index in self._unused and (made := self._unrecorded_write_to(step, event)):
+                return (
+                    f"{shown} was recorded at step {step.index}, and may answer differently after "
+                    f"the candidate's own call of {made.name}"
+                )
         if equal:
             alike = (c for c in self._calls_made if (c.kind, c.name) == (call.kind, call.name))
             asked = sum(self._equal(other)[0] == key for other in alike)
@@ -174,7 +189,12 @@ class Matcher:
         return None if written else equal[-1]
 
     def _usable(self, steps: Iterable[_CallStep], event: CallMade) -> list[_CallStep]:
-        return [s for s in steps if s.index in self._unused and not self._write_since(s, event)]
+        unused = (step for step in steps if step.index in self._unused)
+        return [
+            step
+            for step in unused
+            if not self._write_since(step, event) and not self._unrecorded_write_to(step, event)
+        ]
 
     def _equal(self, call: ToolInvocation) -> tuple[str, list[_CallStep]]:
         ignore = self._ignored(call)
@@ -200,14 +220,25 @@ class Matcher:
 
     def _write_since(self, step: _CallStep, event: CallMade) -> ToolStep | None:
         """A write that makes this read stale: recorded after it, and made by the candidate."""
-        if not self._writes or not isinstance(step, ToolStep) or step.call.live:
-            return None
-        if self._rules.effect(step.name, step.call.effect) != "read":
+        if not self._writes or not self._is_read(step):
             return None
         for write, made in self._writes.values():
             if step.precedes(write) and precedes(made, made.seq, event):
                 return write
         return None
+
+    def _unrecorded_write_to(self, step: _CallStep, event: CallMade) -> CallMade | None:
+        """A write of the candidate's that the recording lacks, and that makes this read stale."""
+        for made, write in self._unrecorded_writes:
+            if self._is_read(step) and precedes(made, made.seq, event):
+                if write.affect(step.arguments, step.answer.payload if step.answer else None):
+                    return made
+        return None
+
+    def _is_read(self, step: _CallStep) -> bool:
+        if not isinstance(step, ToolStep) or step.call.live:
+            return False
+        return self._rules.effect(step.name, step.call.effect) == "read"
 
     def _nearby_models(self, event: CallMade) -> list[ModelStep]:
         embeds = event.provider == "embeddings"

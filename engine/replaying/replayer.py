@@ -30,14 +30,18 @@ from replay_engine.recording.journal import Journal, OpenStep
 from replay_engine.recording.recorder import ExecutingTicket, position_of
 from replay_engine.replaying.debugger import Debugger
 from replay_engine.replaying.matcher import Matcher
-from replay_engine.replaying.miss_policy import Decline, Execute, Substitute, miss_policy
+from replay_engine.replaying.misses.policy import Decline, Execute, Miss, MissPolicy, Substitute
 from replay_engine.replaying.model_policy import ModelPolicy, PendingModelCall
 from replay_engine.replaying.pacer import Pacer
 from replay_engine.replaying.sandbox.clock import PinnedClock
 from replay_engine.replaying.tool_guard import ToolGuard
+from replay_engine.runs.details import AnswerDetails
 from replay_engine.runs.run import Run, Stop
-from replay_engine.runs.steps import ModelStep, Step
-from replay_engine.stored import TOO_LARGE
+from replay_engine.runs.steps import ModelStep, Step, ToolStep, ValueStep
+from replay_engine.stored import STATE_STEP_PREFIX, TOO_LARGE, parse_state
+
+_BY_SANDBOX = ("escaped", "side_effect")
+_LIVE = AnswerDetails(substitute="live")
 
 
 class Replayer:
@@ -56,7 +60,9 @@ class Replayer:
         options: ReplayOptions,
         journal: Journal,
         model_policy: ModelPolicy,
+        miss_policy: MissPolicy,
         debugger: Debugger,
+        so_far: Callable[[], Run],
     ) -> None:
         self.run_id = baseline.id
         self.journal = journal
@@ -82,10 +88,12 @@ class Replayer:
         """Whether any call so far was not as recorded."""
         self.ending: Ending | None = None
         """How the candidate's own `@agent` ended."""
+        self.so_far = so_far
+        """Folds the events that the attempt has written."""
         self.baseline, self._options, self._debugger = baseline, options, debugger
         self._matcher = Matcher(baseline, options.rules)
         self._tool_guard = ToolGuard(baseline, options.rules)
-        self._model_policy, self._miss_policy = model_policy, miss_policy(options)
+        self._model_policy, self._miss_policy = model_policy, miss_policy
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._agent_claimed = False
@@ -93,6 +101,8 @@ class Replayer:
         self._answered_from_log: set[int] = set()
         self._executed_misses: set[int | None] = set()
         """Steps that missed and really run, and their children. Nothing inside them is matched."""
+        self._open_misses: set[int | None] = set()
+        """Steps that the miss policy is answering. Code that runs inside one is a stub's."""
 
     @property
     def seq(self) -> int:
@@ -106,6 +116,9 @@ class Replayer:
         if why := registry.replay_obstacle():
             self.halt(Stop("refused", why))
         if isinstance(call, ToolInvocation) and self._could_not_be_recorded(call):
+            return None
+        if scope.parent in self._open_misses:
+            _refuse_in_stub(call)
             return None
         if self.returned:
             self._refuse_if_late(call)
@@ -240,6 +253,8 @@ class Replayer:
             assert isinstance(step.call, ToolInvocation)
             recorded = None if inside_miss else self._matcher.take_tool(step.call, step.event)
             why = None if recorded else self._matcher.explain(step.call, step.event)
+        if call.state_key and (carried := self._carried_state(step, call, recorded)):
+            return carried
         self._note_match(step, recorded, why)
         if call.live and self._can_run_live(recorded):
             if inside_miss:
@@ -247,7 +262,24 @@ class Replayer:
             return self._execute(step, answered_by=recorded.index if recorded else None)
         if recorded is not None:
             return _AnsweredTicket(self, step.index, self.from_log(step, recorded), recorded)
-        return self._resolve_miss(step, call, why or "")
+        return self._resolve_miss(step, call, scope, why or "")
+
+    def _carried_state(
+        self, step: OpenStep, call: ToolInvocation, recorded: ToolStep | ValueStep | None
+    ) -> Ticket | None:
+        """In a conversation, answers a read of state with what the candidate itself has left."""
+        carried, key = self.state.carried, call.state_key
+        if carried is None or key is None:
+            return None
+        if recorded is not None:
+            changed = _is_changed_by(self.baseline, call)
+            if carried.starts_afresh(key, recorded.stored_result, changed=changed):
+                return None
+        if (value := carried.get(key)) is None:
+            return None
+        outcome, index = Outcome(result=value), recorded.index if recorded else None
+        self.journal.answer(step, outcome, details=AnswerDetails(carried=True), answered_by=index)
+        return _AnsweredTicket(self, step.index, outcome, None)
 
     def _can_run_live(self, recorded: Step | None) -> bool:
         """Whether a `live` tool's body can run. It cannot if the recording treated the tool as
@@ -256,18 +288,37 @@ class Replayer:
             return True
         return not any(step.parent == recorded.index for step in self.baseline.steps)
 
-    def _resolve_miss(self, step: OpenStep, call: ToolInvocation, why: str) -> Ticket:
+    def _resolve_miss(self, step: OpenStep, call: ToolInvocation, scope: Scope, why: str) -> Ticket:
         if step.too_large:
             self.halt(Stop("unfaithful", f"the arguments of {call.name} are {TOO_LARGE}"))
-        match self._miss_policy.resolve(call):
-            case Substitute(outcome):
-                self.journal.answer(step, outcome, source="substituted", notes=[why])
+        effect = self._options.rules.effect(call.name, call.effect) if call.kind == "tool" else None
+        self._open_misses.add(step.index)
+        try:
+            miss = Miss(call, step, scope, effect, self.baseline, self.so_far)
+            resolution = self._miss_policy.resolve(miss)
+        finally:
+            self._open_misses.discard(step.index)
+        match resolution:
+            case Substitute(outcome, source):
+                details = AnswerDetails(substitute=source)
+                self.journal.answer(
+                    step, outcome, source="substituted", details=details, notes=[why]
+                )
+                if effect == "write" and source != "error" and outcome.error is None:
+                    with self._lock:
+                        self._matcher.note_unrecorded_write(step.event)
                 return _AnsweredTicket(self, step.index, outcome, None)
             case Execute():
                 self._executed_misses.add(step.index)
                 return self._execute(step, miss=why)
             case Decline(reason):
                 return self.miss(step, f"{why}. {reason}" if reason else why)
+            case Stop():
+                self.journal.miss(step, why)
+                self.set_stop(resolution)
+                if resolution.kind == "stub" and self.stop and self.stop.kind in _BY_SANDBOX:
+                    self.stop = resolution  # It was the stub that the sandbox stopped.
+                return self.halt(resolution)
 
     def _execute(
         self, step: OpenStep, *, answered_by: int | None = None, miss: str | None = None
@@ -279,7 +330,9 @@ class Replayer:
                 if miss is None:
                     self.journal.answer(step, outcome, answered_by=answered_by)
                 else:
-                    self.journal.answer(step, outcome, source="substituted", notes=[miss])
+                    self.journal.answer(
+                        step, outcome, source="substituted", details=_LIVE, notes=[miss]
+                    )
             except Exception as error:
                 self.failed(error)
 
@@ -297,6 +350,21 @@ class Replayer:
             self.pacer.disable()
         index = recorded.index if recorded else step.index
         self._debugger.before_step(index, step.event.name, first_difference)
+
+
+def _refuse_in_stub(call: Call) -> None:
+    """A stub may read the time, and draw ids and numbers. It may not reach a tool or a model."""
+    if isinstance(call, ModelInvocation) or call.kind == "tool" or call.function is not None:
+        what = "a model" if isinstance(call, ModelInvocation) else call.name
+        raise ReplayStopped(f"it called {what}, and a stub must answer by itself")
+
+
+def _is_changed_by(recording: Run, read: ToolInvocation) -> bool:
+    """Whether a recorded turn is known to change this state. Every turn adds to a history."""
+    if not read.name.startswith(STATE_STEP_PREFIX):
+        return not read.repeatable
+    name = read.name.removeprefix(STATE_STEP_PREFIX)
+    return any(step.answer and name in parse_state(step.answer.state) for step in recording.steps)
 
 
 @dataclass(slots=True)

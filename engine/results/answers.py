@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from replay_engine.choices import Gate
 from replay_engine.diffing import statistics
-from replay_engine.diffing.extras import untested_of
+from replay_engine.diffing.extras import check_summaries_of, untested_of
 from replay_engine.plural import counted
 from replay_engine.schemas.results import Summary
 
@@ -17,11 +18,18 @@ class ReplayAnswer:
     reasons: tuple[str, ...]
 
 
-def exit_code(summary: Summary, *, require_safe: bool = False) -> int:
+def exit_code(summary: Summary, *, require_safe: bool = False, gate: Gate = "divergence") -> int:
     """1 if the candidate differs, 3 if there is no answer, and otherwise 0.
 
-    With `require_safe`, every "cannot tell" is no answer.
+    With `require_safe`, every "cannot tell" is no answer. With the gate `checks`, it is 1 only if a
+    check got worse.
     """
+    if gate == "checks":
+        answers = {one.answer for one in check_summaries_of(summary)}
+        if "worse" in answers:
+            return 1
+        untested = require_safe and any(one.changed for one in untested_of(summary))
+        return 3 if "unknown" in answers or not answers or summary.undecodable or untested else 0
     if _changed(summary):
         return 1
     return 3 if _gaps(summary) or (require_safe and answer(summary).word != "safe") else 0
@@ -37,6 +45,12 @@ def answer(summary: Summary) -> ReplayAnswer:
         gaps.append(f"No judge read {texts}.{remedy}")
     if changes := sum(one.changed for one in untested_of(summary)):
         gaps.append(f"This replay could not test {counted(changes, 'change')}.")
+    if not _changed(summary):
+        answers = [one.answer for one in check_summaries_of(summary)]
+        if worse := answers.count("worse"):
+            gaps.insert(0, f"{counted(worse, 'check')} got worse.")
+        if unknown := answers.count("unknown"):
+            gaps.append(f"There is no answer for {counted(unknown, 'check')}.")
     caveats = _caveats(summary)
     if _changed(summary):
         return ReplayAnswer("changed", (_conclusion(summary), *gaps, *caveats))
@@ -84,7 +98,9 @@ def _caveats(summary: Summary) -> list[str]:
             f"{counted(summary.diverged, 'run')} changed in every sample, which noise can do too. "
             "To settle one, replay it with --run and a higher --repeat."
         )
-    if summary.diverged and summary.p_value is None and summary.live_model_calls:
+    sampled = summary.live_model_calls and summary.mode != "offline"
+    repeated = any(one.p_value is not None for one in check_summaries_of(summary))
+    if summary.diverged and summary.p_value is None and sampled and not repeated:
         caveats.append(
             "Each decision was sampled once, so a difference may be the model's own noise. "
             "To tell, use --mode stepwise with --repeat."

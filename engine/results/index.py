@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+from replay_engine.diffing.extras import check_summaries_of
 from replay_engine.diffing.headlines import headline, main_divergence
 from replay_engine.diffing.verdicts import plan_of
 from replay_engine.errors import LogError
@@ -14,6 +15,7 @@ from replay_engine.options import ReplayPlan
 from replay_engine.results.answers import ReplayAnswer, answer
 from replay_engine.results.reader import read_results
 from replay_engine.results.tally import CurrentVerdict, Tally, VerdictRow
+from replay_engine.schemas.checks import CheckSummary
 from replay_engine.schemas.results import Divergence, Summary, Verdict, VerdictName
 from replay_engine.store.records import ReadStats, result_event
 
@@ -113,6 +115,14 @@ class ReplayIndex:
             return given
         word = "cannot tell" if given.word == "safe" else given.word
         return ReplayAnswer(word, (*given.reasons, "The replay has not ended."))
+
+    def check_summaries(self, summary: Summary) -> list[CheckSummary]:
+        """The checks' answers so far. Only `worse` holds before the end of a bounded replay."""
+        checks = check_summaries_of(summary)
+        if self.ended or self.planned is None:
+            return checks
+        unfinished = {"answer": "unknown", "reason": "The replay has not ended."}
+        return [c if c.answer == "worse" else c.model_copy(update=unfinished) for c in checks]
 
     def count(self, verdict: str | None = None) -> int:
         return sum(runs for name, runs in self.tally.counts.items() if verdict in (None, name))

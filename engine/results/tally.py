@@ -9,12 +9,15 @@ from replay_engine import clock
 from replay_engine.calls import Untested
 from replay_engine.diffing import statistics
 from replay_engine.diffing.differences import UnjudgedReason
-from replay_engine.diffing.extras import extras_of, with_extras
+from replay_engine.diffing.extras import MissedCall, checks_of, extras_of, with_extras
 from replay_engine.diffing.headlines import kind_of, main_divergence
-from replay_engine.diffing.verdicts import labels_of
+from replay_engine.diffing.verdicts import labels_of, plan_of
 from replay_engine.jsontext import dumps
+from replay_engine.options import ReplayOptions
 from replay_engine.results import groups
+from replay_engine.results.checks import CheckTally
 from replay_engine.results.groups import Group, UnjudgedGroup
+from replay_engine.results.misses import miss_advice
 from replay_engine.schemas.results import Divergence, ResultEvent, Summary, Verdict, VerdictName
 
 _MEASURES = ("input_tokens", "output_tokens", "cost", "latency_us")
@@ -66,6 +69,7 @@ class Tally:
         """How many runs first diverged at each step."""
         self.latest: Verdict | None = None
         """Names the agent, the mode and the plan, which all of a replay's verdicts share."""
+        self.checks = CheckTally()
         self._published: Summary | None = None
         self._newest_us = 0
         self._pending: dict[str, dict[tuple[object, ...], Divergence]] = {}
@@ -122,14 +126,16 @@ class Tally:
         return sorted((g for g in self._unjudged.values() if g.runs), key=lambda g: -g.runs)
 
     def suggestions(self) -> list[str]:
-        """Settings that would prevent misses which cluster on one argument."""
+        """Settings that would prevent misses, or carry runs on past them."""
         misses = self._judged.misses + self._provisional.misses
-        return [
+        ignores = [
             f"{runs} runs missed on the argument {path} of {tool}. If it does not matter, set "
             f"{dumps(tool)} = {{ ignore = [{dumps(path)}] }} in [tool.replay-engine.tools]."
             for (tool, path), runs in misses.most_common(3)
             if runs > 1 and 4 * runs >= misses.total()
         ]
+        stops = self._judged.stops + self._provisional.stops
+        return ignores + (miss_advice(stops, self._options()) if stops else [])
 
     def summary(self, *, skipped: int | None = None, undecodable: int | None = None) -> Summary:
         """The totals so far. Its `notes` begin with the suggestions."""
@@ -142,6 +148,7 @@ class Tally:
         control = {name: sums.pop(f"control_{name}", None) for name in _MEASURES}
         counters = (*judged.untested.values(), *provisional.untested.values())
         untested = (one for one, _ in sum(counters, Counter[Untested]()).most_common())
+        checks = tuple(map(self.checks.summary, self._options().check_names))
         shared = ("agent", "mode", "compare", "fingerprint")
         source = self.latest or ended
         fields: dict[str, Any] = {
@@ -158,10 +165,13 @@ class Tally:
             timestamp_us=clock.now_us(),
             runs=len(self.rows),
             changes=_commonest(judged.changes + provisional.changes),
-            details=with_extras({}, untested, control),
+            details=with_extras({}, untested, control, check_summaries=checks),
             notes=(*self.suggestions(), *_commonest(judged.notes + provisional.notes)),
             **fields,
         )
+
+    def _options(self) -> ReplayOptions:
+        return plan_of(self.latest).options if self.latest else ReplayOptions()
 
     def _make_room(self, verdict: Verdict) -> bool:
         """Whether the verdict becomes current. If so, removes the unjudged one that it replaces."""
@@ -181,6 +191,7 @@ class Tally:
         self._newest_us = max(self._newest_us, verdict.timestamp_us)
         self.counts[verdict.verdict] += 1
         part = _Contribution.of(current)
+        self.checks.set(verdict.run_id, checks_of(verdict))
         group: Group | UnjudgedGroup | None
         if verdict.verdict == "unjudged":
             reason = sys.intern(verdict.reason or "no reason given")
@@ -250,6 +261,7 @@ class _Contribution(NamedTuple):
     notes: tuple[str, ...]
     misses: tuple[tuple[str, str], ...]
     untested: tuple[Untested, ...]
+    stops: tuple[MissedCall, ...]
 
     @classmethod
     def of(cls, current: CurrentVerdict) -> "_Contribution":
@@ -260,6 +272,7 @@ class _Contribution(NamedTuple):
             tuple(map(sys.intern, verdict.notes)),
             tuple({miss for one in current.divergences if (miss := groups.ignorable(one))}),
             extras.untested,
+            (extras.missed,) if extras.missed else (),
         )
 
 
@@ -270,6 +283,7 @@ class _Sums:
         self.changes: Counter[str] = Counter()
         self.notes: Counter[str] = Counter()
         self.misses: Counter[tuple[str, str]] = Counter()
+        self.stops: Counter[MissedCall] = Counter()
         self.untested: dict[bool, Counter[Untested]] = {True: Counter(), False: Counter()}
 
     def add(self, part: _Contribution, sign: int = 1) -> None:
@@ -280,6 +294,7 @@ class _Sums:
         _count_items(self.changes, part.changes, sign)
         _count_items(self.notes, part.notes, sign)
         _count_items(self.misses, part.misses, sign)
+        _count_items(self.stops, part.stops, sign)
         # Counted apart, so that many harmless entries cannot crowd out one that changed.
         for changed, counter in self.untested.items():
             _count_items(counter, (one for one in part.untested if one.changed is changed), sign)

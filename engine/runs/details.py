@@ -5,17 +5,24 @@ stored, and must stay as they are. A field that this release does not know is ke
 """
 
 import json
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from replay_engine.calls import AmbientAnswers, Fetched, Untested
+from replay_engine.choices import MissSource
 from replay_engine.errors import CorruptRunError, UsageError
 from replay_engine.jsontext import Json, dumps
 from replay_engine.options import ReplayPlan
 from replay_engine.schemas import Effect
+from replay_engine.schemas.trace import RunEnded, RunStarted
+
+_E = TypeVar("_E", RunStarted, RunEnded)
 
 MissingContent: TypeAlias = Literal["prompts", "responses", "arguments", "history"]
+
+AttemptRole: TypeAlias = Literal["candidate", "repeat", "control", "probe"]
+"""Only the first gets a verdict. The others are made for `--mode live --repeat`."""
 
 MISSING_CONTENT: dict[MissingContent, str] = {
     "prompts": "no prompt for some model calls",
@@ -59,6 +66,50 @@ class Acceptance(BaseModel):
 
     attempt_id: str
     at_us: int
+
+
+class AnswerDetails(BaseModel):
+    """The `details` of a step's answer. Most answers have none."""
+
+    substitute: MissSource | None = None
+    """What gave this answer in place of a recorded one. It stays with every copy of the answer."""
+    carried: bool = False
+    """The answer is state that the candidate's earlier turn left."""
+
+    def dumps(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class Score(BaseModel):
+    """What a check made of one run. With neither field set, it does not apply to that run."""
+
+    value: bool | float | None = None
+    error: str | None = None
+
+
+class Rerun(BaseModel):
+    """A further attempt on the same run, under `--mode live --repeat`."""
+
+    attempt_id: str
+    is_control: bool
+    scores: dict[str, Score] = Field(default_factory=dict)
+    stop: str | None = None
+    """Why it did not reach its end."""
+    substituted: int = 0
+    simulated: bool = False
+    live_model_calls: int = 0
+
+
+class TurnPosition(BaseModel):
+    """Where an attempt lies in a conversation that was replayed as a whole."""
+
+    number: int
+    """From 1."""
+    first_changed_reply: int | None = None
+    """The first earlier turn in which the candidate replied otherwise than the recording."""
+    after_live: bool = False
+    """A real model answered in an earlier turn."""
+    after_simulated: bool = False
 
 
 class RunDetails(BaseModel):
@@ -129,6 +180,17 @@ class RunDetails(BaseModel):
     baseline_output: Json = None
     """For a candidate with `@agent(output=)`, its choice from the output of a baseline without."""
     accepted: Acceptance | None = None
+    role: AttemptRole = "candidate"
+    turn: TurnPosition | None = None
+    recorded_scores: dict[str, Score] = Field(default_factory=dict)
+    """For an attempt, what each check made of its baseline."""
+    scores: dict[str, Score] = Field(default_factory=dict)
+    """What each check made of the attempt, if that reached its end."""
+    reruns: tuple[Rerun, ...] = ()
+    unusable_control: str | None = None
+    """Why no control was run, although `--repeat` asked for one."""
+    helper_calls: int = 0
+    """Requests that the attempt made to the simulator, and to the judge of its rubrics."""
 
     @classmethod
     def parse(cls, *texts: str | None) -> Self:
@@ -149,3 +211,9 @@ class RunDetails(BaseModel):
         """The text to store in an event, or `None` if there is nothing to say."""
         document = self.model_dump(exclude_defaults=True)
         return dumps(document) if document else None
+
+
+def with_details(event: _E, **changes: object) -> _E:
+    """A copy of a run's first or last event, with these fields of its `details` set."""
+    details = RunDetails.parse(event.details).model_copy(update=changes)
+    return event.model_copy(update={"details": details.dumps()})

@@ -36,6 +36,8 @@ StopKind: TypeAlias = Literal[
     "unrecorded_tool",  # a model asked for a tool that is not captured, so it would really run
     "side_effect",  # a write to a file, or a child process, was refused
     "recorder",  # the recorder failed in the middle of the run
+    "stub",  # the user's stub failed
+    "conversation",  # an earlier turn of the conversation left no state to go on from
 ]
 
 _NO_RULES = Rules()

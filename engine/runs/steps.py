@@ -1,6 +1,7 @@
 """The steps of a run: read-only views of their events, parsed when first asked."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -8,13 +9,17 @@ from typing import ClassVar, Literal, TypeAlias
 
 from replay_engine import providers
 from replay_engine.calls import ModelInvocation, Outcome, Request, Response
+from replay_engine.choices import MissSource
 from replay_engine.jsontext import Json
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall, Usage
 from replay_engine.rules import Rules
 from replay_engine.runs.deltas import Requests
+from replay_engine.runs.details import AnswerDetails
 from replay_engine.schemas import Effect
-from replay_engine.schemas.trace import CallAnswered, CallMade, Sampled, Source, StepStatus
+from replay_engine.schemas.trace import CallAnswered, CallMade, Sampled, StepStatus
 from replay_engine.stored import Raised, Stored, parse_state
+
+_NO_DETAILS = AnswerDetails()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +55,34 @@ class _BaseStep:
         return self.answer.status if self.answer else "unanswered"
 
     @property
-    def source(self) -> Source | None:
-        return self.answer.source if self.answer else None
+    def source(self) -> Literal["log", "executed"] | MissSource | None:
+        """Where the answer came from: the log, a real call, or a source of `--on-miss`."""
+        if self.answer is None:
+            return None
+        return self.substitute if self.answer.source == "substituted" else self.answer.source
+
+    @property
+    def substituted(self) -> bool:
+        """Whether `--on-miss` gave the answer."""
+        return self.answer is not None and self.answer.source == "substituted"
+
+    @property
+    def substitute(self) -> MissSource | None:
+        """The source of `--on-miss` that first gave the answer, even if this is a copy of it."""
+        if not self.substituted:
+            return self.answer_details.substitute
+        # Release 0.1.0 had these two sources, and did not label them.
+        unlabelled: MissSource = (
+            "error" if self.error and self.error.type == "MissError" else "live"
+        )
+        return self.answer_details.substitute or unlabelled
+
+    @property
+    def answer_details(self) -> AnswerDetails:
+        with suppress(ValueError):  # A later release may know other sources.
+            if self.answer and self.answer.details:
+                return AnswerDetails.model_validate_json(self.answer.details)
+        return _NO_DETAILS
 
     @property
     def answered_by(self) -> int | None:
@@ -254,7 +285,7 @@ def _reply(provider: str | None, event: CallAnswered | Sampled | None) -> Reply:
 
 def took_effect(step: ToolStep, rules: Rules) -> bool:
     """Whether the call may have changed something: always, unless the log shows that it failed."""
-    if step.source == "substituted" or step.status not in ("ok", "failed"):
+    if step.substitute or step.status not in ("ok", "failed"):
         return True
     return step.status == "ok" and not rules.is_failure(step.name, step.result)
 

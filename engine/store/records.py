@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 from replay_engine.log.protocol import BadRecord, Entry
 from replay_engine.schemas.results import ResultEvent
 from replay_engine.schemas.trace import TraceEvent
 
 _LISTED = 20
+_RESULT_KINDS = frozenset({"divergence", "verdict", "summary", "check", "check_summary"})
 
 
 def _warn(record: BadRecord) -> None:
@@ -46,13 +47,13 @@ def trace_event(topic: str, record: Entry | BadRecord, stats: ReadStats) -> Trac
         stats.bad(record)
         return None
     event = record.event
-    if event.kind == "divergence" or event.kind == "verdict" or event.kind == "summary":
+    if event.kind in _RESULT_KINDS:
         from replay_engine.schemas.codec import encode
 
         reason = f"it is a result event ({event.kind}), not part of a run"
         stats.bad(BadRecord(topic, record.partition, record.offset, None, encode(event), reason))
         return None
-    return event
+    return cast(TraceEvent, event)
 
 
 def trace_events(
@@ -68,6 +69,7 @@ def result_event(topic: str, record: Entry | BadRecord, stats: ReadStats) -> Res
     elif isinstance(record.event, ResultEvent):
         return record.event
     else:
-        reason = "it is a trace event, not a result. Check --results-topic."
+        what = "check" if record.event.kind in _RESULT_KINDS else "trace"
+        reason = f"it is a {what} event, not a result. Check --results-topic."
         stats.bad(BadRecord(topic, record.partition, record.offset, None, None, reason))
     return None

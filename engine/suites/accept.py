@@ -13,7 +13,7 @@ from replay_engine.log.protocol import Log
 from replay_engine.results.reader import read_verdicts, resolve_replay
 from replay_engine.results.tally import Tally
 from replay_engine.rules import Rules
-from replay_engine.runs.details import Acceptance, RunDetails
+from replay_engine.runs.details import Acceptance, AnswerDetails, RunDetails
 from replay_engine.runs.run import Run, fold
 from replay_engine.runs.steps import ModelStep, request_key, same_endpoint
 from replay_engine.schemas.trace import CallAnswered, RunEnded, RunStarted, TraceEvent
@@ -23,6 +23,11 @@ from replay_engine.store.records import ReadStats
 from replay_engine.store.suite import read_suite
 from replay_engine.suites.writer import write_suite
 
+_ACCEPTABLE = ("stub", "history")
+_OF_THE_ATTEMPT = (
+    *("untested", "baseline_output", "plan", "tools", "turn", "source"),
+    *("scores", "recorded_scores", "reruns", "unusable_control", "helper_calls"),
+)
 _OF_THE_RECORDING = ("utc_offset", "time_zone", "hash_seed", "keys", "endpoints")
 
 
@@ -45,11 +50,13 @@ def accept_replay(
     *,
     replay_id: str | None = None,
     fragments: Sequence[str] = (),
+    allow_substituted: bool = False,
 ) -> list[AcceptResult]:
     """Replaces each run that the replay changed with its candidate run, unless that is refused.
 
     Without a `replay_id`, the suite's latest replay is used. `fragments` limit it to those runs.
-    Runs that the replay did not cover stay as they are.
+    Runs that the replay did not cover stay as they are. With `allow_substituted`, a run may hold
+    answers from stubs and from history, which keep their labels.
     """
     ids = [run.id for run in read_suite(path)]
     wanted = {resolve_in_suite(path, ids, fragment) for fragment in fragments} or set(ids)
@@ -60,7 +67,7 @@ def accept_replay(
         for baseline in read_suite(path, settings.rules):
             if row := tally.rows.get(baseline.id):
                 candidate = _find_candidate(log, settings, row.attempt_id, stats)
-                decided = _decide(baseline, candidate, tally.replay_id)
+                decided = _decide(baseline, candidate, tally.replay_id, allow_substituted)
                 results.append(decided)
                 if candidate and decided.outcome == "accepted":
                     yield fold(_as_baseline(baseline, candidate, now_us()), baseline.rules)
@@ -99,7 +106,9 @@ def _find_candidate(log: Log, settings: Settings, attempt_id: str, stats: ReadSt
         return None
 
 
-def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> AcceptResult:
+def _decide(
+    baseline: Run, candidate: Run | None, replay_id: str, allow_substituted: bool
+) -> AcceptResult:
     if candidate is None:
         return AcceptResult(
             baseline.id, replay_id, "refused", "its candidate run is not in the log"
@@ -111,7 +120,7 @@ def _decide(baseline: Run, candidate: Run | None, replay_id: str) -> AcceptResul
     # Accepting an edited tool or a new write makes it part of the baseline.
     if result.verdict == "identical" and not (_renews_details(baseline, candidate) and untested):
         return AcceptResult(baseline.id, replay_id, "unchanged")
-    if why := _refusal(baseline, candidate):
+    if why := _refusal(baseline, candidate, allow_substituted):
         return AcceptResult(baseline.id, replay_id, "refused", why)
     return AcceptResult(
         baseline.id, replay_id, "accepted", result.reason or next(iter(untested), None)
@@ -123,7 +132,7 @@ def _renews_details(baseline: Run, candidate: Run) -> bool:
     return old.tool_code != new.tool_code or not {*(new.writes or ())} <= {*(old.writes or ())}
 
 
-def _refusal(baseline: Run, candidate: Run) -> str | None:
+def _refusal(baseline: Run, candidate: Run, allow_substituted: bool) -> str | None:
     """Why `candidate` cannot become the baseline, if it would record what never happened."""
     if (accepted := baseline.typed_details.accepted) and candidate.started_us < accepted.at_us:
         return "it was replayed before the suite's run was last renewed. Replay it again"
@@ -133,11 +142,15 @@ def _refusal(baseline: Run, candidate: Run) -> str | None:
         return f"it is incomplete: {candidate.stop.message.rstrip('.')}. {remedy}"
     if candidate.status == "incomplete":
         return f"it is incomplete: {candidate.why_incomplete}"
+    if (turn := candidate.typed_details.turn) and turn.after_simulated:
+        return "an earlier turn of its conversation used a simulated answer. Record it afresh"
     recorded = {step.index: step for step in baseline.steps}
     rules = candidate.plan.options.rules if candidate.plan else candidate.rules
     for step in candidate.steps:
-        if step.source == "substituted":
-            return f"step {step.index} ({step.name}) used a substituted answer. Record it afresh"
+        if step.substituted and not (allow_substituted and step.source in _ACCEPTABLE):
+            used = f"step {step.index} ({step.name}) used a substituted answer, from {step.source}"
+            flag = ", or pass --allow-substituted" if step.source in _ACCEPTABLE else ""
+            return f"{used}. Record it afresh{flag}"
         if step.status in ("unanswered", "missed", "too_large"):
             return f"it is incomplete: step {step.index} ({step.name}) has no answer"
         if isinstance(step, ModelStep) and step.source == "log":
@@ -164,6 +177,7 @@ def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEv
     # Events get the time that the candidate's pinned clock showed. A later replay pins its clock
     # to these times, and a date in a prompt has to come out the same.
     answered_us = {step.index: step.answer.timestamp_us for step in baseline.steps if step.answer}
+    substitutes = {step.index: step.substitute for step in candidate.steps}
     pinned_us, since_us = baseline.started_us, candidate.started_us
     for event in candidate.events:
         changes: dict[str, object] = {"run_id": baseline.id}
@@ -171,26 +185,27 @@ def _as_baseline(baseline: Run, candidate: Run, now_us: int) -> Iterator[TraceEv
             changes |= {"replay_id": None, "baseline_id": None, "tags": dict(baseline.tags)}
             changes["details"] = _details(baseline, candidate, now_us)
         elif isinstance(event, CallAnswered):
-            changes |= {"source": "executed", "answered_by": None}
+            substitute = substitutes.get(event.step)
+            changes |= {"source": "substituted" if substitute else "executed", "answered_by": None}
+            changes["details"] = substitute and AnswerDetails(substitute=substitute).dumps()
             if event.source == "log" and answered_us.get(event.answered_by or 0, 0) > pinned_us:
                 pinned_us, since_us = answered_us[event.answered_by or 0], event.timestamp_us
         changes["timestamp_us"] = at_us = pinned_us + event.timestamp_us - since_us
         if isinstance(event, RunEnded):
             changes |= {"notes": (), "duration_us": at_us - baseline.started_us}
-            details = RunDetails.parse(event.details)
-            changes["details"] = details.model_copy(
-                update={"untested": (), "baseline_output": None}
-            ).dumps()
+            changes["details"] = _as_recorded(RunDetails.parse(event.details)).dumps()
         yield event.model_copy(update=changes)
 
 
 def _details(baseline: Run, candidate: Run, now_us: int) -> str | None:
     changes: dict[str, object] = {
-        "plan": None,
-        "tools": {},
-        "untested": (),
-        "baseline_output": None,
         **{name: getattr(baseline.typed_details, name) for name in _OF_THE_RECORDING},
         "accepted": Acceptance(attempt_id=candidate.id, at_us=now_us),
     }
-    return candidate.typed_details.model_copy(update=changes).dumps()
+    return _as_recorded(candidate.typed_details).model_copy(update=changes).dumps()
+
+
+def _as_recorded(details: RunDetails) -> RunDetails:
+    return details.model_copy(
+        update={name: getattr(RunDetails(), name) for name in _OF_THE_ATTEMPT}
+    )

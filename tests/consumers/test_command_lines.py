@@ -103,11 +103,11 @@ def test_what_the_demo_and_then_its_dashboard_print_runs_as_printed():
     *diffs, listing, serve, own = printed(shell(".venv/bin/replay-engine demo"))
 
     assert serve == ".venv/bin/replay-engine serve --demo"
-    assert [shell(line).count("\ndiverged") for line in diffs] == [1, 1, 1]
+    assert [shell(line).count("\ndiverged") for line in diffs] == [1, 1, 1, 1]
     assert shell(listing).count("support") == 48
     assert "--agent" in shell(own)
     with dashboard(on_a_free_port(serve)) as page:
-        faulty = re.search(r'href="(/replays/[^"]+)"', page("/"))[1]
+        faulty = re.search(r'href="(/replays/[^"]+)" data-item><b>[^<]*faulty', page("/"))[1]
         run = re.search(r'href="(/replays/[^"]+/runs/[^"]+)"', page(f"{faulty}?verdict=diverged"))[
             1
         ]

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from replay_engine import agent
-from replay_engine.clock import new_id
 from replay_engine.consumers.runner.command import ReplayCommand
 from replay_engine.consumers.runner.session import open_session
 from replay_engine.errors import LogError
 from replay_engine.log import open_log
 from replay_engine.options import ReplayOptions, ReplayPlan
 from replay_engine.replaying.attempt import Attempt, drive
+from replay_engine.replaying.job import Job
 from replay_engine.runs.selection import Selection
 from replay_engine.settings import load_settings
 from replay_engine.store.assembler import Assembler
@@ -60,7 +60,7 @@ def recorded(log):
 def attempt(baseline, candidate=desk.serve, **plan):
     events = []
     plan = ReplayPlan(**{"replay_id": "r", "topic": "traces", **plan})
-    drive(Attempt(baseline, plan, events.append, new_id()), candidate)
+    drive(Attempt(Job(baseline, plan), events.append), candidate)
     return events
 
 

@@ -11,11 +11,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from replay_engine.schemas import codec
+from replay_engine.schemas.checks import CheckResult, CheckSummary
 from replay_engine.schemas.codec import CodecError
 from replay_engine.schemas.trace import RunStarted
 from tests.golden.events import CHUNK, RESULTS, TRACES
 
-EVENTS = (*TRACES, CHUNK, *RESULTS)
+CHECKS = (
+    CheckResult(check="polite", run_id="r", outcome="fixed", recorded=0, candidate_scores=(1, 0.5)),
+    CheckSummary(check="polite", replay_id="nightly", answer="better", fixed=12, p_value=0.01),
+)
+EVENTS = (*TRACES, CHUNK, *RESULTS, *CHECKS)
 MODELS = get_args(codec.AnyEvent)
 
 

@@ -18,12 +18,13 @@ from replay_engine.adapters.storage import (
     recorded_read,
     skipped_write,
     state_of_store,
+    state_step,
     value_step,
     within_storage,
 )
 from replay_engine.adapters.tools import classes_named_by
-from replay_engine.calls import Outcome
-from replay_engine.capture.boundary import guarded, unless_replaying
+from replay_engine.calls import Outcome, ToolInvocation
+from replay_engine.capture.boundary import current_state, guarded, unless_replaying
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.project import live_instances
 from replay_engine.capture.saved import note_saved
@@ -115,11 +116,14 @@ def _get(
 
     def keep(session: Any) -> None:
         if config is None:
-            sessions[key] = _kept(session)
+            _keep(sessions, key, session)
 
-    arguments = {"app": app_name, "user": user_id, "session": session_id, "config": config}
-    step = replace(value_step("adk:session", arguments), since=2)
-    return StorageAccess(step, ResultCodec(_save, _load), on_result=keep)
+    return StorageAccess(_read_step(key, config), ResultCodec(_save, _load), on_result=keep)
+
+
+def _read_step(key: tuple[str, str, str], config: Any = None) -> ToolInvocation:
+    identity = dict(zip(("app", "user", "session"), key, strict=True), config=config)
+    return replace(state_step("adk:session", identity), since=2)
 
 
 def _create(
@@ -145,7 +149,7 @@ def _create(
         return session
 
     def keep(session: Any) -> None:
-        sessions[app_name, user_id, session.id] = _kept(session)
+        _keep(sessions, (app_name, user_id, session.id), session)
 
     arguments = {"app": app_name, "user": user_id, "session": session_id}
     step = replace(value_step("adk:new_session", arguments), since=2)
@@ -154,13 +158,14 @@ def _create(
 
 def _delete(service: Any, *, app_name: str, user_id: str, session_id: str) -> StorageAccess:
     sessions: _Sessions = state_of_store(service, dict)
-    sessions[app_name, user_id, session_id] = None
+    _keep(sessions, (app_name, user_id, session_id), None)
     note_saved("session", "deleted", [session_id], append=True)
     return StorageAccess()
 
 
-def _kept(session: Any) -> Any:
-    return copy.deepcopy(session) if unless_replaying(False, True) else None
+def _keep(sessions: _Sessions, key: tuple[str, str, str], session: Any) -> None:
+    sessions[key] = copy.deepcopy(session) if unless_replaying(False, True) else None
+    current_state().leave_state(_read_step(key), lambda: _save(sessions[key]).result or Stored())
 
 
 def _save(session: Any) -> Outcome:

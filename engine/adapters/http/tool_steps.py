@@ -18,6 +18,7 @@ from replay_engine.providers.credentials import (
     names_credential,
 )
 from replay_engine.providers.formats import split_url
+from replay_engine.schemas import Effect
 from replay_engine.stored import OPAQUE, Stored
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -64,9 +65,19 @@ def invocation(request: Request, *, streamed: bool = False) -> ToolInvocation:
         stored = Stored(stored.value | {"body": None}, types)
     host = host_of(split_url(address)[0])
     method = request.method.upper()
-    return ToolInvocation(
-        f"{method} {host}", stored, effect="read" if method in _SAFE_METHODS else None
-    )
+    effect: Effect | None = "read" if method in _SAFE_METHODS else None
+    return ToolInvocation(f"{method} {host}", stored, effect=effect, as_result=_as_response)
+
+
+def _as_response(value: object) -> object:
+    """A stub's value as the JSON or text of a response, unless it describes a whole response."""
+    whole = {"status": 200, "headers": {}, "body": value}
+    if isinstance(value, dict) and {"status", "body"} <= value.keys() <= whole.keys():
+        whole |= value
+    if not isinstance(whole["body"], str | bytes):
+        whole["body"] = dumps(store(whole["body"]).value)
+        whole["headers"] = whole["headers"] or {"content-type": "application/json"}
+    return whole
 
 
 def host_of(origin: str) -> str:

@@ -7,6 +7,7 @@ LangGraph's own serialised form, which redaction cannot read and which names cla
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +25,7 @@ from replay_engine.adapters.storage import (
     plan_access,
     skipped,
     state_of_store,
+    state_step,
     storage_wrappers,
     value_step,
     within_storage,
@@ -33,6 +35,7 @@ from replay_engine.capture.boundary import current_state
 from replay_engine.capture.invocation import ResultCodec, invoke
 from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.encode import store
+from replay_engine.stored import Stored
 
 _STATE: ResultCodec[Any] = ResultCodec(load=load_state)
 _CHECKPOINT: ResultCodec[Any] = ResultCodec(
@@ -113,7 +116,7 @@ def _addressed(saved: Any) -> Any:
 
 def _get(saver: Any, config: Config) -> StorageAccess:
     state, at = _state_of(saver), CheckpointAddress.of(config)
-    step = value_step("langgraph:checkpoint", _arguments(at))
+    step = state_step("langgraph:checkpoint", _arguments(at))
 
     def keep(saved: Any) -> None:
         if at.id is None:
@@ -152,9 +155,33 @@ def _put(
     def put_in_memory() -> Config:
         # The real checkpointer would fail on a value that it cannot serialise.
         saver.serde.dumps_typed({k: v for k, v in changed.items() if not _is_transcript(v)})
-        return state.memory.put(config, checkpoint, metadata)
+        saved = state.memory.put(config, checkpoint, metadata)
+        _leave_for_next_turn(state.memory, CheckpointAddress.of(saved))
+        return saved
 
     return StorageAccess(in_replay=put_in_memory)
+
+
+def _leave_for_next_turn(memory: MemoryCheckpoints, at: CheckpointAddress) -> None:
+    """Has the next turn find this checkpoint, and the values that are kept outside it."""
+    run = current_state()
+    if run.carried is None:
+        return
+    for address in (at, at._replace(id=None)):
+        step = state_step("langgraph:checkpoint", _arguments(address))
+        run.leave_state(step, partial(_stored_checkpoint, memory, address))
+    checkpoint = memory.get(at).checkpoint
+    values = checkpoint["channel_values"]
+    if deltas := sorted(checkpoint["channel_versions"].keys() - values.keys()):
+        step = state_step("langgraph:history", _arguments(at))
+        run.leave_state(step, lambda: store(memory.history(at, deltas)))
+    for ref in (value for value in values.values() if type(value).__name__ == "_TranscriptRef"):
+        step = state_step("langgraph:transcript", ref._asdict())
+        run.leave_state(step, partial(lambda ref: store(memory.transcript(ref)), ref))
+
+
+def _stored_checkpoint(memory: MemoryCheckpoints, at: CheckpointAddress) -> Stored:
+    return store(_addressed(memory.get(at)))
 
 
 def _note_channels(changed: Mapping[str, Any]) -> None:
@@ -184,6 +211,9 @@ def _put_writes(
 def _delete(saver: Any, thread_id: Any) -> StorageAccess:
     state = _state_of(saver)
     state.deleted.add(str(thread_id))
+    latest = CheckpointAddress(str(thread_id), "", None)
+    step = state_step("langgraph:checkpoint", _arguments(latest))
+    current_state().leave_state(step, partial(_stored_checkpoint, state.memory, latest))
     return StorageAccess(in_replay=lambda: state.memory.delete(str(thread_id)))
 
 
@@ -198,8 +228,11 @@ def _history(saver: Any, *, config: Config, channels: Sequence[str]) -> StorageA
         state.histories |= asked
         state.memory.add_histories(at, histories)
 
-    step = value_step("langgraph:history", _arguments(at) | {"channels": sorted(channels)})
-    return StorageAccess(step, _STATE, on_result=keep)
+    def load(outcome: Outcome) -> Any:
+        return {channel: {"writes": []} for channel in channels} | load_state(outcome)
+
+    step = state_step("langgraph:history", _arguments(at), channels=sorted(channels))
+    return StorageAccess(step, ResultCodec(load=load), on_result=keep)
 
 
 def _transcript(saver: Any, *, config: Config, ref: Any) -> StorageAccess:
@@ -212,7 +245,7 @@ def _transcript(saver: Any, *, config: Config, ref: Any) -> StorageAccess:
             state.transcripts.add(ref.transcript_id)
         state.memory.add_transcript(transcript)
 
-    return StorageAccess(value_step("langgraph:transcript", ref._asdict()), _STATE, on_result=keep)
+    return StorageAccess(state_step("langgraph:transcript", ref._asdict()), _STATE, on_result=keep)
 
 
 def _listing(

@@ -19,11 +19,12 @@ from replay_engine.adapters.storage import (
     StorageAccess,
     plan_access,
     state_of_store,
+    state_step,
     value_step,
     within_storage,
 )
-from replay_engine.calls import Outcome
-from replay_engine.capture.boundary import current_scope
+from replay_engine.calls import Outcome, ToolInvocation
+from replay_engine.capture.boundary import current_scope, current_state
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.encode import store
@@ -95,8 +96,12 @@ def _plan(storage: Any, ops: list[Any]) -> StorageAccess:
         return StorageAccess(value_step("langgraph:store.namespaces", arguments))
     if (key := (tuple(op.namespace), op.key)) in written:
         return StorageAccess(in_replay=lambda: [deepcopy(written[key])])
-    step = replace(value_step("langgraph:store.get", arguments), repeatable=True)
+    step = replace(_get_step(op), repeatable=True)
     return StorageAccess(step, ResultCodec(load=load_state))
+
+
+def _get_step(op: Any) -> ToolInvocation:
+    return state_step("langgraph:store.get", {"namespace": op.namespace, "key": op.key})
 
 
 def _put(storage: Any, written: dict[_ItemKey, Any], ops: list[Any]) -> StorageAccess:
@@ -121,6 +126,7 @@ def _put(storage: Any, written: dict[_ItemKey, Any], ops: list[Any]) -> StorageA
             parts = {"namespace": op.namespace, "key": op.key, "created_at": now, "updated_at": now}
             item = None if op.value is None else _base().Item(value=deepcopy(op.value), **parts)
             written[tuple(op.namespace), op.key] = item
+            current_state().leave_state(_get_step(op), partial(store, [item]))
         return [None] * len(ops)
 
     items = [{"namespace": op.namespace, "key": op.key, "value": op.value} for op in ops]

@@ -18,9 +18,21 @@ from replay_engine.adapters.in_memory import (
     watch_construction,
 )
 from replay_engine.adapters.patch import wrap, wrap_subclasses
-from replay_engine.adapters.storage import StorageAccess, state_of_store, value_step, within_storage
-from replay_engine.calls import Outcome
-from replay_engine.capture.boundary import current_scope, guarded, in_scope, unless_replaying
+from replay_engine.adapters.storage import (
+    StorageAccess,
+    of_next_object,
+    state_of_store,
+    state_step,
+    within_storage,
+)
+from replay_engine.calls import Outcome, ToolInvocation
+from replay_engine.capture.boundary import (
+    current_scope,
+    current_state,
+    guarded,
+    in_scope,
+    unless_replaying,
+)
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.decode import restore
@@ -47,7 +59,8 @@ _OF_DATABASES = (
 class _Conversations:
     """What a run has read of one store."""
 
-    keys: set[str] = field(default_factory=set)
+    keys: dict[str, ToolInvocation] = field(default_factory=dict)
+    """The step in which each conversation was read."""
     copy: Any = None
     """In a replay, the store that takes its place."""
 
@@ -79,8 +92,7 @@ def _call(method: Any, chats: Any, /, key: str, *args: Any, **kwargs: Any) -> An
     if (known := _conversations(method, chats, args, kwargs)) is None:
         return real()
     if key not in known.keys:
-        known.keys.add(key)
-        messages = _first_read(chats, key).make(lambda: chats.get_messages(key))
+        messages = _first_read(known, chats, key).make(lambda: chats.get_messages(key))
         if unless_replaying(False, True):
             _load(known, chats, key, messages)
     on_copy = partial(_on_copy, getattr(known.copy, method.__name__, None), key, *args, **kwargs)
@@ -93,15 +105,18 @@ async def _acall(read: str, method: Any, chats: Any, /, key: str, *args: Any, **
         return await real()
     is_replay = unless_replaying(False, True)
     if key not in known.keys:
-        known.keys.add(key)
-        messages = await _first_read(chats, key).amake(lambda: getattr(chats, read)(key))
+        messages = await _first_read(known, chats, key).amake(lambda: getattr(chats, read)(key))
         if is_replay and read == "aget_messages":
             _load(known, chats, key, messages)
         elif is_replay:
             known.copy = known.copy or _in_database()
             await _aon_copy(known.copy.set_messages, key, list(messages))
     if is_replay:
-        return await _aon_copy(getattr(known.copy, method.__name__), key, *args, **kwargs)
+        result = await _aon_copy(getattr(known.copy, method.__name__), key, *args, **kwargs)
+        if read == "get_messages" and current_state().carried is not None:
+            now = await _aon_copy(known.copy.get_messages, key)
+            current_state().leave_state(known.keys[key], lambda: _stored(now))
+        return result
     return await StorageAccess().amake(real)
 
 
@@ -113,12 +128,14 @@ def _load(known: _Conversations, chats: Any, key: str, messages: Any) -> None:
     if messages is not None:
         _on_copy(known.copy.set_messages, key, list(messages))
         expect_to_be_kept(chats)
+    read = partial(_on_copy, known.copy.get_messages, key)
+    current_state().leave_state(known.keys[key], lambda: _stored(read()))
 
 
 def _copy(method: Any, chats: Any, /, *args: Any) -> Any:
     """A workflow's context copies its memory. The copy holds nothing new."""
     copied, known = method(chats, *args), state_of_store(chats, _Conversations)
-    state_of_store(copied, lambda: _Conversations(set(known.keys), known.copy and copied))
+    state_of_store(copied, lambda: _Conversations(dict(known.keys), known.copy and copied))
     return copied
 
 
@@ -152,16 +169,21 @@ async def _aon_copy(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await method(*args, **kwargs)
 
 
-def _first_read(chats: Any, key: str) -> StorageAccess:
+def _first_read(known: _Conversations, chats: Any, key: str) -> StorageAccess:
     def save(messages: Any) -> Outcome:
         if is_built_here(chats):
             return Outcome(result=Stored())  # It holds only what the run's own code put there.
-        return Outcome(result=store([message.model_dump(mode="json") for message in messages]))
+        return Outcome(result=_stored(messages))
 
     def load(outcome: Outcome) -> Any:
         message = sys.modules["llama_index.core.base.llms.types"].ChatMessage
         saved = restore(outcome.result or Stored())
         return None if saved is None else [message.model_validate(one) for one in saved]
 
-    step = replace(value_step("llama_index:chat", {"key": key}), since=2)
-    return StorageAccess(step, ResultCodec(save, load))
+    step = of_next_object(state_step("llama_index:chat", {"key": key}))
+    known.keys[key] = replace(step, since=2)
+    return StorageAccess(known.keys[key], ResultCodec(save, load))
+
+
+def _stored(messages: Any) -> Stored:
+    return store([message.model_dump(mode="json") for message in messages])

@@ -6,6 +6,7 @@ cache them and often ask for them before any run.
 
 import sys
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -17,9 +18,10 @@ from replay_engine.capture.ambient import Question
 from replay_engine.capture.boundary import current_scope, current_state, in_scope, unless_replaying
 from replay_engine.capture.invocation import ResultCodec, ainvoke
 from replay_engine.capture.tools import ToolSpec
+from replay_engine.capture.values.encode import store
 from replay_engine.capture.values.exceptions import restore_error
 from replay_engine.errors import RefusedError
-from replay_engine.jsontext import Json
+from replay_engine.jsontext import Json, dumps
 
 _SendRequest: TypeAlias = Callable[[], Awaitable[Json]]
 
@@ -107,9 +109,23 @@ def _step(method: str, params: Json) -> ToolInvocation:
     # A server's `readOnlyHint` is not trusted, because `--on-miss live` would then run the tool.
     if method == "tools/call":
         given = {"inputResponses": params["inputResponses"]} if "inputResponses" in params else {}
-        return ToolSpec(params["name"]).call((params.get("arguments") or {}) | given)
+        call = ToolSpec(params["name"]).call((params.get("arguments") or {}) | given)
+        return replace(call, as_result=_as_tool_result)
     arguments = {name: value for name, value in params.items() if name not in _VOLATILE}
     return ToolSpec(method, effect="read" if method in _READS else None).call(arguments)
+
+
+def _as_tool_result(value: Any) -> Json:
+    """What a server would send if its tool returned this value."""
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
+        return value
+    plain = store(value).value
+    return {
+        "content": [{"type": "text", "text": plain if isinstance(plain, str) else dumps(plain)}],
+        "structuredContent": plain if isinstance(plain, dict) else {"result": plain},
+        "isError": False,
+        "resultType": "complete",
+    }
 
 
 async def _send_unrecorded(send: _SendRequest) -> Json:

@@ -9,8 +9,9 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from replay_engine.adapters.patch import wrap
-from replay_engine.adapters.storage import StorageAccess, value_step
+from replay_engine.adapters.storage import StorageAccess, state_of_store, state_step, value_step
 from replay_engine.calls import Outcome
+from replay_engine.capture.boundary import current_state
 from replay_engine.capture.invocation import ResultCodec
 from replay_engine.capture.saved import note_saved
 from replay_engine.capture.values.decode import restore
@@ -56,14 +57,30 @@ def _directly(method: Any, session: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _access(owner: Any, name: str, real: Callable[[], Any], args: Any, kwargs: Any) -> Any:
     session = {"session": getattr(owner, "session_id", None)}
+    # The items so far, which only the replay of a conversation keeps.
+    kept: list[Any] = [] if current_state().carried is None else state_of_store(owner, list)
     if name == "get_items":
-        step = value_step("agents:session", session | {"limit": kwargs.get("limit")})
-        return StorageAccess(step, ResultCodec(_save, _load)).amake(real)
+        limit = kwargs.get("limit")
+        step = state_step("agents:session", session, limit=limit)
+
+        def keep(items: list[Any]) -> None:
+            kept[:] = items
+            current_state().leave_state(
+                step, lambda: store({"items": kept, "limit": None, "all": True})
+            )
+
+        return StorageAccess(step, ResultCodec(_save, partial(_load, limit)), on_result=keep).amake(
+            real
+        )
     if name == "pop_item":
+        del kept[-1:]
         step = value_step("agents:session.pop", session)
         return StorageAccess(replace(step, kind="tool", effect="write")).amake(real)
     if name == "add_items" and args:
         note_saved("session", "items", args[0], append=True)
+        kept += args[0]
+    if name == "clear_session":
+        kept.clear()
     return StorageAccess().amake(real) if name in _WRITES else real()
 
 
@@ -77,8 +94,8 @@ def _save(items: Any) -> Outcome:
     return Outcome(result=store({"items": items, "limit": _window() and _window().limit}))
 
 
-def _load(outcome: Outcome) -> Any:
+def _load(limit: int | None, outcome: Outcome) -> Any:
     recorded = restore(outcome.result or Stored())
     if window := _window():
         window.limit = recorded["limit"]
-    return recorded["items"]
+    return recorded["items"][-limit:] if limit and "all" in recorded else recorded["items"]

@@ -31,7 +31,7 @@ class KafkaRecord(NamedTuple):
 
 def to_records(topic: str, key: str, value: bytes, registry: Registry | None) -> list[KafkaRecord]:
     """The records for one encoded event. A result event is never split."""
-    schema = codec.TRACE if value.startswith(codec.TRACE.header) else codec.RESULT
+    schema = next((one for one in codec.SCHEMAS if value.startswith(one.header)), codec.RESULT)
     values = _split(value) if len(value) > CHUNK_BYTES and schema is codec.TRACE else [value]
     if registry:
         values = [codec.to_confluent(value, registry.id_of(topic, schema)) for value in values]

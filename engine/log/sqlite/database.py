@@ -114,6 +114,8 @@ class Database:
         self._create = create
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self.replacements = 0
+        """How often the file has gone while it was open. A new one may get the same inode."""
         self._mutex = threading.RLock()
         # Before 3.51.3, SQLite can corrupt a file that two processes write and checkpoint at once.
         self._writer = self.lock("lock")
@@ -181,6 +183,7 @@ class Database:
             inode = os.stat(self.path).st_ino
         if self._connection is not None and inode == self._inode:
             return self._connection
+        self.replacements += self._connection is not None
         self.close()  # The file was deleted or replaced, so writes to the old one would be lost.
         if not inode:
             self._make_file()

@@ -11,7 +11,16 @@ from replay_engine.clock import now_us
 from replay_engine.errors import LogError, UnknownTopicError
 from replay_engine.jsontext import encodable
 from replay_engine.log import blocks
-from replay_engine.log.protocol import BadRecord, Entry, Event, Log, Spans, Subscription, TopicInfo
+from replay_engine.log.protocol import (
+    BadRecord,
+    Entry,
+    Event,
+    Log,
+    LogReplacedError,
+    Spans,
+    Subscription,
+    TopicInfo,
+)
 from replay_engine.log.sqlite.database import Database, Layout
 from replay_engine.schemas import codec
 from replay_engine.schemas.codec import CodecError
@@ -222,12 +231,19 @@ class EmbeddedSubscription:
         self._group = group
         self._position = start
         self._paused = False
+        self._replacements = database.replacements
         self._membership = database.lock("group", f"{topic}/{group}")
 
     def poll(self, timeout: float) -> list[Entry | BadRecord]:
         deadline = time.monotonic() + timeout
         while True:
-            if self._join() and not self._paused and (batch := self._batch()):
+            batch = self._batch() if self._join() and not self._paused else []
+            if self._database.replacements != self._replacements:
+                raise LogReplacedError(
+                    f"{self._database.path} was deleted or replaced while it was being followed. "
+                    "Start again to follow the new file."
+                )
+            if batch:
                 return batch
             if (left := deadline - time.monotonic()) <= 0:
                 return []

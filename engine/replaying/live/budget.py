@@ -25,3 +25,18 @@ class CallBudget:
                 return False
             self.used += 1
             return True
+
+
+class CountedBudget:
+    """Counts the calls that one user takes from a shared budget, if there is any."""
+
+    def __init__(self, shared: Budget | None) -> None:
+        self._shared = shared
+        self._own = CallBudget()
+
+    @property
+    def used(self) -> int:
+        return self._own.used
+
+    def take(self) -> bool:
+        return (self._shared is None or self._shared.take()) and self._own.take()

@@ -8,14 +8,18 @@ from urllib.parse import urlsplit
 from replay_engine import providers
 from replay_engine.diffing import prices
 from replay_engine.errors import CorruptRunError, UsageError
+from replay_engine.jsontext import dumps
 from replay_engine.options import ReplayOptions
 from replay_engine.plural import counted
 from replay_engine.providers.neutral import Usage
 from replay_engine.replaying.live import overrides
 from replay_engine.runs.run import Run
 from replay_engine.runs.steps import ModelStep
+from replay_engine.runs.transcript import transcript
 
 _BYTES_A_TOKEN = 4
+_HELPER_TOKENS = 200
+"""About what the instructions of a simulator or a judge take, and what it answers."""
 
 
 @dataclass(slots=True)
@@ -29,7 +33,10 @@ class Estimate:
     cost: float | None = 0.0
     """US dollars, or `None` if a model has no listed price."""
     at_most: bool = False
-    """True in live mode, where the calls are made only if the candidate's requests differ."""
+    """True if calls are made only where the candidate leaves the recording."""
+    simulator_calls: int = 0
+    """Of `calls`: one for each recorded call that the simulator could be asked for instead."""
+    rubric_calls: int = 0
 
     def sentence(self) -> str:
         runs = counted(self.runs, "run")
@@ -38,11 +45,22 @@ class Estimate:
         price = "at a price that is not listed"
         if self.cost is not None:
             price = "or less than $0.01" if self.cost < 0.01 else f"or ${self.cost:,.2f}"
+        shares = [
+            f" Of these calls, {count:,} {'is' if count == 1 else 'are'} {whose}."
+            for count, whose in (
+                (
+                    self.simulator_calls,
+                    "the simulator's, if every call that it could answer misses",
+                ),
+                (self.rubric_calls, "for rubrics"),
+            )
+            if count
+        ]
         return (
             f"Replaying {runs} would make {'up to about ' if self.at_most else ''}{self.calls:,} "
             f"live model calls: about {self.input_tokens:,} input and {self.output_tokens:,} "
-            f"output tokens, {price}. Retries, a try of each pinned revision and a judge's "
-            "calls are extra."
+            f"output tokens, {price}.{''.join(shares)} Retries, a try of each pinned revision and "
+            "a judge's comparisons of texts are extra."
         )
 
     def add(self, usage: Usage, times: int, *models: str | None, url: str = "") -> None:
@@ -55,12 +73,17 @@ class Estimate:
 
 
 def check_options(options: ReplayOptions) -> None:
-    """Raises `UsageError` for an empty option, or a `--base-url` that is malformed or has a key."""
+    """Raises `UsageError` for an empty option, or a `--base-url` that is malformed or has a key.
+
+    It also does so for a simulator, or a rubric's judge, that could not be asked.
+    """
     given = {"--model": options.model, "--base-url": options.base_url, "--only": options.only}
     for flag, value in given.items():
         # What an unset shell variable leaves. An empty base URL would mean the provider's own.
         if value is not None and not value.strip():
             raise UsageError(f"{flag} is empty. Give it a value, or leave it out.")
+    if options.uses("simulate") or options.rubrics:
+        _check_helpers(options)
     if (url := options.base_url) is None:
         return
     if not _is_base_url(url):
@@ -72,6 +95,15 @@ def check_options(options: ReplayOptions) -> None:
             "--base-url holds a credential, and would be stored with every attempt. Put the key "
             "in the provider's variable, such as OPENAI_API_KEY."
         )
+
+
+def _check_helpers(options: ReplayOptions) -> None:
+    from replay_engine.replaying.live.helper_model import HelperModel
+
+    if options.uses("simulate"):
+        HelperModel(options.simulator or "").check("--simulator")
+    if options.rubrics:
+        HelperModel(options.judge or "").check("The --judge of a --rubric")
 
 
 def _is_base_url(url: str) -> bool:
@@ -114,15 +146,38 @@ def check_run(run: Run, options: ReplayOptions) -> None:
 
 
 def estimate(runs: Iterable[Run], options: ReplayOptions) -> Estimate:
-    total = Estimate(at_most=options.mode == "live")
+    total = Estimate(at_most=options.mode == "live" or options.uses("simulate"))
     for run in runs:
         total.runs += 1
-        if options.mode != "offline" and run.status != "incomplete":
-            try:
-                _add_run(total, run, options)
-            except CorruptRunError:
-                continue
+        if run.status != "incomplete":
+            with suppress(CorruptRunError):
+                if options.mode != "offline":
+                    _add_run(total, run, options)
+                _add_helpers(total, run, options)
     return total
+
+
+def _add_helpers(total: Estimate, run: Run, options: ReplayOptions) -> None:
+    """Adds the calls of the simulator and of rubrics. Each is shown about the whole run."""
+    if not (options.uses("simulate") or options.rubrics):
+        return
+    from replay_engine.replaying.live.helper_model import HelperModel
+    from replay_engine.replaying.misses.simulator import MAX_PROMPT
+
+    attempts = 2 * options.repeat if options.mode == "live" and options.repeat else 1
+    size = len(dumps(transcript(run)))
+    if options.uses("simulate"):
+        names = [step.name for step in run.exposed_steps if step.kind != "model"]
+        calls = attempts * max(1, sum("simulate" in options.sources_for(name) for name in names))
+        usage = Usage(
+            min(2 * size, MAX_PROMPT) // _BYTES_A_TOKEN + _HELPER_TOKENS, None, _HELPER_TOKENS
+        )
+        total.add(usage, calls, HelperModel(options.simulator or "").name)
+        total.simulator_calls += calls
+    calls = (attempts + 1) * len(options.rubrics)
+    usage = Usage(size // _BYTES_A_TOKEN + _HELPER_TOKENS, None, _HELPER_TOKENS)
+    total.add(usage, calls, HelperModel(options.judge or "").name)
+    total.rubric_calls += calls
 
 
 def _add_run(total: Estimate, run: Run, options: ReplayOptions) -> None:

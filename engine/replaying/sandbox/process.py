@@ -2,11 +2,9 @@
 
 import gc
 import os
-import pkgutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from replay_engine.adapters import registry
 from replay_engine.calls import Call, ToolInvocation
@@ -91,14 +89,14 @@ def replaying(options: ReplayOptions) -> Iterator[None]:
                     _patches.close()
 
 
-def import_candidate(target: str, options: ReplayOptions, recorded: RunDetails) -> Any:
-    """Imports `module:function` in the sandbox. Later replays find the files that it made."""
+@contextmanager
+def importing(options: ReplayOptions, recorded: RunDetails) -> Iterator[None]:
+    """Sandboxes imports of the user's code. Later replays find the files that they made."""
     with replaying(options), variables_set(variables_for(recorded, options)):
-        candidate = pkgutil.resolve_name(target)
+        yield
         if overlay := files.active_overlay():
             with files.real_files():
                 overlay.save_as_base()
-    return candidate
 
 
 @contextmanager

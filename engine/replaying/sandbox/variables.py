@@ -57,7 +57,7 @@ def _endpoints(recorded: RunDetails, options: ReplayOptions) -> dict[str, str]:
 
     A replay that can reach a server gets none, since the log must not choose where a real key goes.
     """
-    sealed = options.mode == "offline" and options.on_miss != "live" and not options.allow_hosts
+    sealed = not (options.asks_models or options.uses("live") or options.allow_hosts)
     urls = environment.endpoints(recorded.endpoints) if sealed else {}
     return {name: url for name, url in urls.items() if name not in os.environ or _users[name]}
 

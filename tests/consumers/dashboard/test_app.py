@@ -155,6 +155,7 @@ def test_a_retry_replaces_an_unjudged_verdict_and_nothing_replaces_a_judged_one(
     assert client.get(f"/api/replays/nightly/runs/{recorded.id}").json() == {
         "verdict": result.event.model_dump(mode="json"),
         "divergences": [one.model_dump(mode="json") for one in result.divergences],
+        "checks": [],
     }
 
 

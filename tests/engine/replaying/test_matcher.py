@@ -128,7 +128,7 @@ def test_on_miss_error_gives_the_agent_a_labelled_error():
             b()
 
     _, result = replayed([a], [catching, a], on_miss="error")
-    assert [step.source for step in result.candidate.steps] == ["substituted", "log"]
+    assert [step.source for step in result.candidate.steps] == ["error", "log"]
     assert (result.events()[-1].substituted, ran) == (1, [])
 
 

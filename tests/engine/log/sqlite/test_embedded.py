@@ -3,6 +3,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import sqlite3
 import stat
 from collections import Counter
@@ -15,9 +16,10 @@ import zstandard
 
 from replay_engine.errors import LogError, NewerFormatError, UsageError
 from replay_engine.log import open_log, open_outbox
-from replay_engine.log.protocol import BadRecord
+from replay_engine.log.protocol import BadRecord, LogReplacedError
+from replay_engine.log.sqlite.embedded import EmbeddedLog
 from replay_engine.runs.deltas import DeltaWriter, digest
-from replay_engine.schemas.trace import CallAnswered, CallMade
+from replay_engine.schemas.trace import CallAnswered, CallMade, Tagged
 from replay_engine.settings import Settings
 from tests.support.logs import collect, events_of, short_run
 from tests.support.wait import eventually
@@ -219,3 +221,22 @@ def test_the_files_take_little_more_than_the_final_conversation(turns, turns_per
         size = sum(path.stat().st_size for path in Path("state").iterdir())
     print(size / len(requests[-1]))
     assert size <= ratio * len(requests[-1])
+
+
+def test_a_subscription_does_not_go_on_at_its_old_offset_in_a_new_file(tmp_path):
+    path = tmp_path / "folder" / "log.db"
+
+    def write():
+        with EmbeddedLog(path, create=True) as writer:
+            writer.append("t", [Tagged(run_id="r", seq=-1, timestamp_us=0, tags={})])
+
+    write()
+    with EmbeddedLog(path) as log, closing(log.subscribe("t", {0: 0}, None)) as subscription:
+        assert len(subscription.poll(0)) == 1
+        shutil.rmtree(path.parent)
+        with pytest.raises(LogError, match="There is no log"):
+            log.spans("t")  # It lets go of the inode, which the next file may get.
+        write()
+
+        with pytest.raises(LogReplacedError):
+            subscription.poll(0)

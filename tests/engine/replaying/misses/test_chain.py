@@ -2,8 +2,8 @@ import pytest
 
 from replay_engine import agent, recorded, replay_run, tool
 from replay_engine.calls import Outcome
-from replay_engine.replaying import replayer
-from replay_engine.replaying.miss_policy import Decline, Substitute
+from replay_engine.replaying.misses.chain import ErrorOnMiss
+from replay_engine.replaying.misses.policy import Decline, Substitute
 from replay_engine.stored import Stored
 from tests.support.recording import record
 
@@ -25,31 +25,31 @@ def shop(items, code="A"):
 @pytest.fixture
 def with_policy(monkeypatch):
     def use(resolve):
-        policy = type("Policy", (), {"resolve": staticmethod(resolve)})
-        monkeypatch.setattr(replayer, "miss_policy", lambda options: policy())
+        monkeypatch.setattr(ErrorOnMiss, "resolve", staticmethod(resolve))
+        monkeypatch.setenv("REPLAY_ENGINE_ON_MISS", "error")
 
     return use
 
 
 def test_a_new_policy_only_decides_and_its_answer_is_labelled(with_policy):
-    with_policy(lambda call: Substitute(Outcome(result=Stored(len(call.arguments.value["items"])))))
+    with_policy(lambda miss: Substitute(Outcome(result=Stored(3)), "error"))
 
     result = replay_run(record(shop(["tea"])), shop(["tea", "milk", "jam"]))
 
     assert result.candidate.output == 2
-    assert [step.source for step in result.candidate.steps] == ["substituted", "log"]
+    assert [step.source for step in result.candidate.steps] == ["error", "log"]
     assert (result.verdict, result.event.substituted) == ("diverged", 1)
 
 
 def test_a_policy_that_declines_adds_its_reason_to_the_miss(with_policy):
-    with_policy(lambda call: Decline("No stub is set"))
+    with_policy(lambda miss: Decline("No stub is set"))
     result = replay_run(record(shop(["tea"])), shop(["jam"]))
     assert result.candidate.stop.kind == "miss"
     assert result.candidate.stop.message.endswith('/items/0 "tea" → "jam". No stub is set')
 
 
 def test_a_policy_that_raises_stops_the_attempt_as_crashed(with_policy):
-    with_policy(lambda call: 1 / 0)
+    with_policy(lambda miss: 1 / 0)
     result = replay_run(record(shop(["tea"])), shop(["jam"]))
     assert result.candidate.stop.kind == "crashed"
 
