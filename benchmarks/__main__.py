@@ -14,6 +14,9 @@ ALL = [
     "noise",
     "effects",
     "mutations",
+    "past_the_recording",
+    "history",
+    "checks",
 ]
 
 failed = []

@@ -39,7 +39,7 @@ def broker_url() -> Iterator[str]:
 
 def fill(settings: Settings, runs: int) -> list[str]:
     """Appends runs of eight events each, and returns their ids."""
-    template, ids = _recorded(), []
+    template, ids = recorded_events(), []
     with open_log(settings, create=True) as log:
 
         def copies() -> Iterator[TraceEvent]:
@@ -54,7 +54,8 @@ def fill(settings: Settings, runs: int) -> list[str]:
     return ids
 
 
-def _recorded() -> tuple[TraceEvent, ...]:
+def recorded_events() -> tuple[TraceEvent, ...]:
+    """The events of one run of `clerk`."""
     with TemporaryDirectory() as folder:
         replay_engine.configure(log=Path(folder, "log.db"))
         clerk(3)

@@ -179,3 +179,10 @@ def test_a_call_that_a_callback_answers_replays_and_is_not_warned_of(stage, capl
 
     assert "no step records it" not in caplog.text
     stage.assert_identical(run, support)
+
+
+def test_a_conversation_goes_on_from_the_candidates_own_session(stage):
+    support = chat(build(), InMemorySessionService())
+    runs = stage.record_turns(["Hello.", "Fine.", "Bye."], support, "Hi", "And you?", "Thanks")
+
+    stage.assert_state_is_carried(runs, support)

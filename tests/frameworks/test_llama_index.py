@@ -44,6 +44,7 @@ def test_a_memory_is_read_from_the_recording_and_not_written(stage, database):
 
     runs = stage.record_turns(["Hello.", "Bye."], support, "Hi", "Thanks")
 
+    stage.assert_state_is_carried(runs, support)
     for run in runs:
         assert stage.assert_identical(run, support).untested == []
     assert len(memory.get_all()) == 4
@@ -59,6 +60,7 @@ def test_a_sync_chat_engine_and_a_sync_tool_replay(stage):
 
     runs = stage.record_turns(["Hello.", "Bye."], support, "Hi", "Thanks")
 
+    stage.assert_state_is_carried(runs, support)
     for run in runs:
         stage.assert_identical(run, support)
     assert len(engine.chat_history) == 4

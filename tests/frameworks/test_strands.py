@@ -173,3 +173,12 @@ def test_our_decorator_may_stand_above_the_frameworks(stage):
     stage.assert_identical(run, asking(tools=[get_order]))
     with pytest.raises(UsageError, match="below the framework's decorator of get_order"):
         tool(effect="read", live=True)(get_order)
+
+
+def test_a_conversation_goes_on_from_the_candidates_own_messages(stage):
+    assistant = build()
+    support = agent(name="support")(lambda question: assistant(question))
+    runs = stage.record_turns(["Hello.", "Fine.", "Bye."], support, "Hi", "And you?", "Thanks")
+
+    stage.assert_state_is_carried(runs, support)
+    assert len(assistant.messages) == 6

@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from replay_engine import replay_run
+from replay_engine import load_run, replay_run, tag_run
 from replay_engine.adapters import builtin
 from replay_engine.capture import ambient
 from tests.support.model_server import ModelServer, Say
@@ -63,6 +63,22 @@ class Stage:
     def ask_live(self, run, agent, **options):
         """Replays the run with every model call put to the server, which must still be running."""
         return replay_run(run, agent, "live", fork_at=1, **options)
+
+    def assert_state_is_carried(self, runs, agent):
+        """As one conversation, the turns replay as recorded, and go on from a new first reply."""
+        for run in runs:
+            tag_run(run.id, conversation="c")
+        last = load_run(runs[-1].id)
+        unchanged = replay_run(last, agent, conversations=True)
+        shown = [(d.type, d.tool, d.path, d.recorded, d.candidate) for d in unchanged.divergences]
+        assert unchanged.verdict == "identical", f"{unchanged.reason}: {shown}"
+
+        self.server.script = [f"New reply {turn}." for turn in range(len(runs))]
+        changed = self.ask_live(last, agent, conversations=True)
+        asked = self.server.requests[-1].body.decode()
+        assert changed.candidate.status == "ok", (changed.reason, changed.candidate.error)
+        assert all(asked.count(f"New reply {turn}.") == 1 for turn in range(len(runs) - 1)), asked
+        assert "may no longer fit from turn 2 on" in " ".join(changed.untested)
 
     def assert_identical(self, run, agent):
         result = self.replay(run, agent)

@@ -135,7 +135,8 @@ def calls_the_tool(order_id, amount):
 
 
 def connects(**arguments):
-    socket.create_connection(("127.0.0.1", world["port"]))
+    with socket.socket() as connection:
+        connection.connect(("127.0.0.1", world["port"]))
 
 
 def writes(**arguments):
@@ -159,3 +160,15 @@ def keeps_a_world(order_id):
 
 def names_its_call(**arguments):
     return f"{current_run().step.name} {json.dumps(arguments)}"
+
+
+def echoes(**arguments):
+    return arguments
+
+
+def is_not_found(**arguments):
+    return {"status": 404, "body": "no such order"}
+
+
+def accepts_by_id(id, amount):
+    return "refunded"

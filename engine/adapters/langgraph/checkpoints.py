@@ -124,6 +124,8 @@ def _get(saver: Any, config: Config) -> StorageAccess:
         if saved is not None:
             state.read.add(id_of(saved))
             state.memory.add(saved, latest=at.id is None)
+            # A turn that is interrupted again adds writes to this checkpoint, and makes no new one.
+            current_state().leave_state(step, partial(_stored_checkpoint, state.memory, at))
 
     def check(saved: Any) -> None:
         if saved is not None and not {id_of(saved)} & (state.read | state.written):

@@ -216,9 +216,15 @@ def test_channels_that_are_rebuilt_from_older_checkpoints(stage, kind):
             graph.invoke({"messages": [{"role": "user", "content": text}]}, THREAD)
         return len(graph.get_state(THREAD).values["messages"])
 
-    runs = stage.record_turns(["1", "2", "3", "4"], chat, "a", "b")
+    runs = stage.record_turns(["1", "2", "3", "4", "5", "6"], chat, "a", "b", "c")
+    for run in runs:
+        replay_engine.tag_run(run.id, conversation="c")
+    stage.server.script = list("uvwxyz")
 
-    assert runs[1].output == 8
+    changed = stage.ask_live(replay_engine.load_run(runs[2].id), chat, conversations=True)
+
+    said = [message.text for message in changed.candidate.steps[-1].prompt.messages]
+    assert ("".join(said), runs[2].output) == ("auavbwbxcyc", 12)
     for run in runs:
         stage.assert_identical(run, chat)
 
@@ -494,3 +500,38 @@ def test_an_id_that_means_something_counts_though_it_names_a_trace(stage, versio
     run = stage.record(["Hello."], cancelling(0))
 
     assert replay_engine.replay_run(run, cancelling(1)).verdict == "diverged"
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_conversation_goes_on_from_the_candidates_own_checkpoints(stage, asynchronous):
+    support = chatting(create_agent(model(), [], checkpointer=InMemorySaver()), asynchronous)
+    runs = stage.record_turns(["Hello.", "Fine.", "Bye."], support, "Hi", "And you?", "Thanks")
+
+    stage.assert_state_is_carried(runs, support)
+
+
+def test_a_conversation_resumes_the_candidates_own_interrupts(stage, refund):
+    support = chatting(create_agent(model(), [refund], checkpointer=InMemorySaver()))
+    turns = ("Refund me", {"resume": "yes"}, {"resume": "sure"})
+    runs = stage.record_turns([REFUND, "Refunded."], support, *turns)
+    for run in runs:
+        replay_engine.tag_run(run.id, conversation="c")
+
+    result = stage.replay(replay_engine.load_run(runs[-1].id), support, conversations=True)
+
+    assert (result.verdict, result.candidate.steps[0].source) == ("identical", "executed")
+
+
+def test_a_checkpointer_that_each_turn_builds_afresh_carries_nothing(stage):
+    @agent(name="chat")
+    def support(turn):
+        graph = create_agent(model(), [], checkpointer=InMemorySaver())
+        return graph.invoke({"messages": [("user", turn)]}, THREAD)
+
+    runs = stage.record_turns(["Hello.", "Bye."], support, "Hi", "Thanks")
+    for run in runs:
+        replay_engine.tag_run(run.id, conversation="c")
+
+    result = stage.replay(replay_engine.load_run(runs[-1].id), support, conversations=True)
+
+    assert result.verdict == "identical"

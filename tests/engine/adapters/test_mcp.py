@@ -13,6 +13,7 @@ from replay_engine.options import ReplayOptions
 from replay_engine.replaying.sandbox.process import replaying
 from tests.support.frameworks import async_openai, calls, chat_openai, found, tool_steps
 from tests.support.mcp_servers import old_server, serving
+from tests.support.orders import stubbed
 from tests.support.recording import record_all, stored_bytes
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
@@ -233,3 +234,20 @@ def test_a_call_through_a_framework_is_one_step(stage, framework):
     assert tool_steps(run)[0].arguments == {"order_id": "A7"}
     stage.assert_identical(run, support)
     assert not Path("started").exists()
+
+
+def test_what_a_stub_returns_reaches_the_client_as_a_tools_result(stage, shop):
+    def asking(order_id):
+        async def support():
+            async with Client(shop) as client:
+                result = await client.call_tool("get_order", {"order_id": order_id})
+                return result.structured_content, result.content[0].text
+
+        return agent(support)
+
+    run = stage.record([], asking("A7"))
+    stubbed(get_order="echoes")
+
+    output = stage.replay(run, asking("B9"), on_miss="stub").candidate.output
+
+    assert output == [{"order_id": "B9"}, '{"order_id":"B9"}']

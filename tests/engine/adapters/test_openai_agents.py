@@ -358,3 +358,12 @@ def test_the_sdks_result_object_is_compared_by_its_answer(stage):
 
     assert stage.assert_identical(run, shouting(False)).candidate.output == "Hello."
     assert found(stage.replay(run, shouting(True)))[0][0] == "output_changed"
+
+
+def test_a_conversation_goes_on_from_the_candidates_own_session(stage):
+    with contextlib.closing(SQLiteSession("c1", "history.db")) as session:
+        support = asking(build(), session=session)
+        runs = stage.record_turns(["Hello.", "Fine.", "Bye."], support, "Hi", "And you?", "Thanks")
+
+        stage.assert_state_is_carried(runs, support)
+        assert len(asyncio.run(session.get_items())) == 6

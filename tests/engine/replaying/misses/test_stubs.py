@@ -1,10 +1,12 @@
 import socket
 from pathlib import Path
 
+import httpx
 import pytest
 
 from replay_engine import UsageError, agent, now, replay_run, tool, uuid4
 from tests.support import orders
+from tests.support.model_server import fail
 from tests.support.orders import (
     Parcel,
     declare,
@@ -222,3 +224,24 @@ def test_a_plain_function_that_returns_a_coroutine_still_returns_one():
 def test_wrong_sources_are_refused(run, options, message):
     with pytest.raises(UsageError, match=message):
         replay_run(run, refunding(10), **options)
+
+
+@pytest.mark.parametrize(
+    ("stub", "status", "text"),
+    [("echoes", 200, '"json":{"amount":7}'), ("is_not_found", 404, "no such order")],
+)
+def test_a_stub_answers_plain_http(model_server, stub, status, text):
+    def posting(amount):
+        def act():
+            response = httpx.post(f"{model_server.url}/refunds", json={"amount": amount})
+            return response.status_code, response.text
+
+        return agent(name="orders")(act)
+
+    model_server.script = [fail(400, "no")]
+    run = record(posting(10))
+    stubbed(**{"POST *": stub})
+
+    output = replay_run(run, posting(7), on_miss="stub").candidate.output
+
+    assert (output[0], text in output[1], len(model_server.requests)) == (status, True, 1)
