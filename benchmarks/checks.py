@@ -114,20 +114,24 @@ def simulated(scenario: Scenario) -> Iterator[CheckResult]:
         )
 
 
+def start(scenario: Scenario, seed: int) -> None:
+    _scenario[0] = scenario
+    _chance.seed(f"{seed} {scenario.name}")
+
+
 def answers(
     scenario: Scenario, results: Callable[[Scenario], Iterator[CheckResult]], trials: int, seed: int
 ) -> Counter[str]:
-    _scenario[0] = scenario
-    _chance.seed(f"{seed} {scenario.name}")
+    start(scenario, seed)
     return Counter(summarise("passes", list(results(scenario))).answer for _ in range(trials))
 
 
 @click.command(help=__doc__)
 @click.option("--simulated", "is_simulated", is_flag=True)
-@click.option("--trials", type=click.IntRange(1), help="[default: 2000 simulated, or else 100]")
+@click.option("--trials", type=click.IntRange(1), help="[default: 2000 simulated, or else 300]")
 @click.option("--seed", default=1, show_default=True)
 def main(is_simulated: bool, trials: int | None, seed: int) -> None:
-    trials = trials or (2000 if is_simulated else 100)
+    trials = trials or (2000 if is_simulated else 300)
     words, found = ("better", "worse", "same", "unknown"), {}
     print(f"{trials:,} trials, seed {seed}\n\n| the candidate | {' | '.join(words)} |")
     for scenario in SCENARIOS if is_simulated else (UNCHANGED, FIX):

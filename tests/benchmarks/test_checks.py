@@ -1,4 +1,7 @@
+import pytest
+
 from benchmarks import checks
+from replay_engine.results.checks import summarise
 
 
 def test_noise_is_seldom_called_a_change_and_a_fix_is_found():
@@ -9,6 +12,15 @@ def test_noise_is_seldom_called_a_change_and_a_fix_is_found():
     assert fix["better"] >= 95
 
 
-def test_real_replays_of_failed_runs_do_not_take_their_second_chance_for_a_fix():
-    assert checks.answers(checks.UNCHANGED, checks.replayed, 1, seed=1) == {"same": 1}
+def test_failed_runs_improve_by_chance_and_their_control_does_too():
+    checks.start(checks.UNCHANGED, seed=1)
+
+    summary = summarise("passes", list(checks.replayed(checks.UNCHANGED)))
+
+    passes_by_chance = pytest.approx(0.85**3, abs=0.11)
+    assert (summary.recorded, summary.unknown) == (0, 0)
+    assert (summary.candidate, summary.control) == (passes_by_chance, passes_by_chance)
+
+
+def test_real_replays_find_the_fix():
     assert checks.answers(checks.FIX, checks.replayed, 1, seed=1) == {"better": 1}
