@@ -10,6 +10,11 @@ ORDERS = {
 }
 
 
+def email_when_due(order_id):
+    print(f"The owner of {order_id} will get an e-mail.")
+    return f"Watching {order_id}."
+
+
 def stand_in_model(messages):
     last = messages[-1]
     if last["role"] == "tool":

@@ -89,7 +89,12 @@ def test_every_setting_is_documented():
 
 
 @pytest.mark.parametrize(
-    ("schema", "pages"), [("trace", ["event-format"]), ("result", ["event-format", "verdicts"])]
+    ("schema", "pages"),
+    [
+        ("trace", ["event-format"]),
+        ("result", ["event-format", "verdicts"]),
+        ("check", ["event-format"]),
+    ],
 )
 def test_every_field_of_an_event_is_documented(schema, pages):
     text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
