@@ -10,7 +10,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from replay_engine.calls import Ending
 from replay_engine.capture.boundary import Scope, in_scope
@@ -42,6 +44,9 @@ from replay_engine.runs.details import MISSING_CONTENT, RunDetails, ToolDeclarat
 from replay_engine.runs.run import Run, Stop
 from replay_engine.schemas.trace import TraceEvent
 from replay_engine.stored import Stored
+
+if TYPE_CHECKING:
+    from asyncio import Runner
 
 __all__ = ["Attempt", "Breakpoints", "Candidate", "abort_events", "adrive", "drive"]
 
@@ -80,31 +85,34 @@ class Attempt:
             execution.output.release(why)
 
 
-def drive(attempt: Attempt, candidate: Candidate | None) -> None:
+def drive(attempt: Attempt, candidate: Candidate | None, runner: "Runner | None" = None) -> None:
     """Replays the run in the sandbox. With no candidate, the recorded requests are sent again.
 
     It blocks until the candidate is done, and raises only `KeyboardInterrupt`. Whatever else goes
-    wrong ends up in the candidate run's last event.
+    wrong ends up in the candidate run's last event. An async candidate runs on the event loop of
+    `runner`, or else on one of its own.
     """
     execution = _Execution(attempt)
     with execution.registered():
-        _drive(execution, candidate)
+        _drive(execution, candidate, runner)
         execution.output.score()
 
 
-def _drive(execution: "_Execution", candidate: Candidate | None) -> None:
+def _drive(execution: "_Execution", candidate: Candidate | None, runner: "Runner | None") -> None:
     with (
         execution,
         execution.interrupter.watching_thread(),
         execution.in_run(),
     ):
-        if execution.start(candidate):
+        if not execution.start(candidate):
+            for pause in execution.pauses_for_branches():
+                time.sleep(pause)
+        elif runner:
+            runner.run(execution.resume(), context=copy_context())
+        else:
             import asyncio
 
             asyncio.run(execution.resume())
-        else:
-            for pause in execution.pauses_for_branches():
-                time.sleep(pause)
 
 
 async def adrive(attempt: Attempt, candidate: Candidate | None) -> None:

@@ -4,11 +4,11 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replay_engine.capture.boundary import on_event_loop
 from replay_engine.capture.fetches import finding_with
@@ -26,7 +26,7 @@ from replay_engine.replaying.job import Resources
 from replay_engine.replaying.live import preflight
 from replay_engine.replaying.live.budget import CallBudget
 from replay_engine.replaying.other_runs import OtherRuns
-from replay_engine.replaying.sandbox.process import importing
+from replay_engine.replaying.sandbox.process import importing, replaying
 from replay_engine.replaying.trial import FinishedJob, advance, trial
 from replay_engine.replaying.user_code import load_function
 from replay_engine.runs.run import Run
@@ -35,6 +35,9 @@ from replay_engine.settings import Settings, configured_settings
 from replay_engine.store.conversations import turns_up_to
 from replay_engine.store.fetches import find_fetch
 from replay_engine.textfiles import read_text
+
+if TYPE_CHECKING:
+    from asyncio import Runner
 
 _NOT_OPTIONS = {
     "timeout",
@@ -61,12 +64,12 @@ def replay_run(
     if agent is not None and is_async(agent) and on_event_loop():
         raise UsageError("An event loop is running here. Use `await areplay_run(...)`.")
     replay = _InProcessReplay(run, agent, mode, options)
-    with finding_with(replay.find_fetch):
+    with finding_with(replay.find_fetch), replay.shared_loop() as runner:
         for attempt, candidate in replay.attempts():
             if replay.timeout is None:
-                drive(attempt, candidate)
+                drive(attempt, candidate, runner)
             else:
-                _drive_for(replay.timeout, attempt, candidate)
+                _drive_for(replay.timeout, attempt, candidate, runner)
     return replay.result()
 
 
@@ -120,6 +123,24 @@ class _InProcessReplay:
                     self._control = load_function("--control", self._control)
         self._finished: Sequence[FinishedJob] = ()
 
+    @contextmanager
+    def shared_loop(self) -> Iterator["Runner | None"]:
+        """One event loop, if there are several attempts: an async client is bound to its first."""
+        options = self._plan.options
+        repeats = options.mode == "live" and options.repeat
+        if on_event_loop() or not (repeats or len(self._turns) > 1):
+            yield None
+            return
+        import asyncio
+
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        try:
+            yield runner
+        finally:
+            if not runner.get_loop().is_running():
+                with replaying(options):  # Closing it runs what is left of the candidate's tasks.
+                    runner.close()
+
     def attempts(self) -> Iterator[tuple[Attempt, Candidate | None]]:
         """Yields each attempt with the function to try. Make it before asking for the next."""
         progress = advance(steps := trial(self._turns, self._plan), None)
@@ -142,11 +163,14 @@ class _InProcessReplay:
         return diff_runs(self._run, last.run, judge=self._judge)
 
 
-def _drive_for(seconds: float, attempt: Attempt, candidate: Candidate | None) -> None:
+def _drive_for(
+    seconds: float, attempt: Attempt, candidate: Candidate | None, runner: "Runner | None"
+) -> None:
     """Runs the attempt in a thread. If that hangs, it is left behind with its calls refused."""
     import threading
 
-    arguments = (drive, attempt, candidate)
+    is_hanging = runner and runner.get_loop().is_running()
+    arguments = (drive, attempt, candidate, None if is_hanging else runner)
     thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
     thread.start()
     deadline = time.monotonic() + seconds

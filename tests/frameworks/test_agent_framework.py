@@ -5,13 +5,13 @@ from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from replay_engine import agent, tool
 from replay_engine.consumers.adapter_contract import AdapterContract
 from tests.support.examples import check_example
-from tests.support.frameworks import adapter_of, calls, found, tool_steps
+from tests.support.frameworks import adapter_of, async_openai, calls, found, tool_steps
 
 LOOK_UP = calls(("get_order", {"order_id": "A7"}))
 
 
 def build(**options):
-    return Agent(OpenAIChatCompletionClient("m"), **options)
+    return Agent(OpenAIChatCompletionClient("m", async_client=async_openai()), **options)
 
 
 class TestContract(AdapterContract):
@@ -72,9 +72,23 @@ def test_a_history_provider_is_read_from_the_recording_and_not_written(stage):
 
     runs = stage.record_turns(["Hello.", "Bye."], support, "Hi", "Thanks")
 
+    stage.assert_state_is_carried(runs, support)
     for run in runs:
         stage.assert_identical(run, support)
     assert len(kept) == 4
+
+
+def test_a_session_in_memory_is_carried_through_a_conversation(stage):
+    assistant = build()
+    session = assistant.create_session(session_id="c1")
+
+    @agent
+    async def support(question):
+        return await assistant.run(question, session=session)
+
+    runs = stage.record_turns(["Hello.", "Yes?", "Bye."], support, "Hi", "Say", "Thanks")
+
+    stage.assert_state_is_carried(runs, support)
 
 
 def test_a_conversation_that_the_provider_keeps_replays_from_any_turn(stage):

@@ -71,3 +71,12 @@ def test_an_agent_that_starts_afresh_stores_nothing_of_the_run_before(stage):
     stage.assert_identical(runs[1], support)
     remembering = agent(name="support")(lambda question: assistant.run(question, reset=False))
     assert stage.replay(runs[1], remembering).verdict == "diverged"
+
+
+def test_an_agent_that_keeps_its_memory_is_carried_through_a_conversation(stage):
+    assistant = CodeAgent([], OpenAIServerModel("m"), verbosity_level=-1)
+    support = agent(name="support")(lambda question: assistant.run(question, reset=False))
+    runs = stage.record_turns([code("final_answer('Yes.')")] * 2, support, "One?", "Two?")
+
+    # Its memory holds a reply as the model's text, as a call, and as that call's output.
+    stage.assert_state_is_carried(runs, support, lambda t: code(f"final_answer({t!r})"), times=3)

@@ -64,7 +64,7 @@ class Stage:
         """Replays the run with every model call put to the server, which must still be running."""
         return replay_run(run, agent, "live", fork_at=1, **options)
 
-    def assert_state_is_carried(self, runs, agent):
+    def assert_state_is_carried(self, runs, agent, reply=str, times=1):
         """As one conversation, the turns replay as recorded, and go on from a new first reply."""
         for run in runs:
             tag_run(run.id, conversation="c")
@@ -73,11 +73,12 @@ class Stage:
         shown = [(d.type, d.tool, d.path, d.recorded, d.candidate) for d in unchanged.divergences]
         assert unchanged.verdict == "identical", f"{unchanged.reason}: {shown}"
 
-        self.server.script = [f"New reply {turn}." for turn in range(len(runs))]
+        self.server.script = [reply(f"New reply {turn}.") for turn in range(len(runs))]
         changed = self.ask_live(last, agent, conversations=True)
         asked = self.server.requests[-1].body.decode()
         assert changed.candidate.status == "ok", (changed.reason, changed.candidate.error)
-        assert all(asked.count(f"New reply {turn}.") == 1 for turn in range(len(runs) - 1)), asked
+        counts = {asked.count(f"New reply {turn}.") for turn in range(len(runs) - 1)}
+        assert counts == {times}, asked
         assert "may no longer fit from turn 2 on" in " ".join(changed.untested)
 
     def assert_identical(self, run, agent):

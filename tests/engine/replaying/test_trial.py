@@ -1,8 +1,21 @@
 """Conversations, in an agent that keeps its own history."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
 
-from replay_engine import UsageError, agent, current_run, replay_run, tool, track_state
+from replay_engine import (
+    RefusedError,
+    UsageError,
+    agent,
+    current_run,
+    is_replaying,
+    replay_run,
+    tool,
+    track_state,
+)
+from replay_engine.errors import ReplayStopped
 from tests.support.recording import record_all
 
 carts = {}
@@ -101,3 +114,35 @@ def test_state_that_the_recorded_agent_made_afresh_in_each_turn_is_not_carried()
 def test_a_stepwise_replay_has_no_state_of_its_own(turns):
     with pytest.raises(UsageError, match="--conversations follows"):
         replay_run(turns[0], shop(), "stepwise", conversations=True)
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_the_turns_share_an_event_loop_whose_leftovers_touch_nothing(timeout):
+    loops, lingering, sent = [], [], []
+
+    @tool(effect="write")
+    def send():
+        sent.append("real")
+
+    async def stream():
+        try:
+            yield
+        finally:
+            with suppress(RefusedError, ReplayStopped):
+                send()
+
+    @agent
+    async def turn():
+        current_run().tag(conversation="c")
+        loops.append(asyncio.get_running_loop())
+        if is_replaying():
+            lingering.append(stream())
+            await anext(lingering[-1])
+        return pay([])
+
+    *_, last = record_all(lambda: [asyncio.run(turn()) for _ in range(3)])
+    result = replay_run(last, turn, conversations=True, timeout=timeout)
+
+    assert result.verdict == "identical"
+    assert (len(set(loops[3:])), loops[-1].is_closed(), sent) == (1, True, [])
+    assert [one.ag_frame for one in lingering] == [None] * 3
