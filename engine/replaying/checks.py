@@ -53,12 +53,12 @@ class Scorer:
         try:
             shown = transcript(run)
             if len(text := dumps(shown)) > MAX_TRANSCRIPT:
-                return _failed(f"the run has more than {MAX_TRANSCRIPT:,} characters to judge")
+                return _failed(f"cannot judge a run of more than {MAX_TRANSCRIPT:,} characters")
             ruling = self._rulings.get((rubric, text), ...)
             if ruling is ...:
                 ruling = meets_rubric(HelperModel(self._options.judge or "", budget), rubric, shown)
         except ReplayEngineError as error:
-            return _failed(f"no ruling: {error}")
+            return _failed(f"got no ruling: {error}")
         if len(self._rulings) >= _REMEMBERED:
             self._rulings.clear()
         self._rulings[rubric, text] = ruling

@@ -80,6 +80,7 @@ def test_a_broken_run_fails_the_gate_and_opens_every_report(command, serve):
     assert [one["answer"] for one in checks] == ["better", "worse"]
     page = client.get(f"/replays/{broken.replay_id}").text
     assert "mean score in each replay, oldest first: 1, 0.75." in page
+    assert 'class="partial"' not in page
     side_by_side = client.get(f"/replays/{broken.replay_id}/runs/{broken.run_id}").text
     assert "substituted: stub" in side_by_side
 

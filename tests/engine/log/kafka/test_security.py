@@ -9,6 +9,8 @@ import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
+from replay_engine import agent, replay_run, tool
+from replay_engine.consumers.check_events import CheckPublisher
 from replay_engine.errors import LogError
 from replay_engine.log import open_log, open_outbox, ship, spool_status
 from replay_engine.log.kafka import clients
@@ -18,6 +20,7 @@ from replay_engine.settings import Settings
 from replay_engine.store.baselines import Baselines
 from tests.support.logs import collect, events_of, late_tag, short_run, succeeds
 from tests.support.needs import need
+from tests.support.recording import record
 from tests.support.scripted_runs import Script
 from tests.support.wait import eventually
 
@@ -185,6 +188,17 @@ def test_a_topic_made_by_an_administrator_needs_only_write_and_read(login, grant
             pytest.raises(UnusableTopicError, match=r"access was denied \(GroupAuth"),
         ):
             collect(member, 1)
+
+
+def test_check_events_without_the_right_to_write_cost_one_warning(login, topic, caplog):
+    ping = tool(effect="read", name="ping")(lambda: "pong")
+    pinger = agent(name="pinger")(lambda: ping())
+    verdict = replay_run(record(pinger), pinger, check=lambda run: True).event
+    with open_log(login("agent")) as log:
+        publisher = CheckPublisher(log, f"{topic}.checks")
+        publisher.publish([verdict])
+        publisher.publish([verdict])
+    assert caplog.messages.count("check events are not published") == 1
 
 
 def test_a_baseline_that_may_not_be_read_is_missing_and_stops_nobody(login, grant, topic):
