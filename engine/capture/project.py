@@ -33,16 +33,35 @@ def is_users_class(kind: type) -> bool:
 
 def has_plain_function(name: str, arguments: Collection[str]) -> bool:
     """Whether the user has a function or method that this call fits, and that is not captured."""
+    return any(_plain_code(name, arguments))
+
+
+def has_plain_rival(name: str, arguments: Collection[str], tools: Collection[CodeType]) -> bool:
+    """Whether this call fits a plain function that has nothing to do with the tools of its name.
+
+    `tools` is their code. A function that one of them wraps, calls or is called by is no rival.
+    """
+    if not tools or any(code.co_name != name or _refers_to(code, name) for code in tools):
+        return False
+    plain = _plain_code(name, arguments)
+    return any(code not in tools and not _refers_to(code, name) for code in plain)
+
+
+def _plain_code(name: str, arguments: Collection[str]) -> Iterator[CodeType]:
     for function in _functions_named(name):
         if not any(hasattr(function, mark) for mark in _DECORATED):
             parameters = inspect.signature(function).parameters
             takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
             if takes_any or parameters.keys() >= set(arguments):
-                return True
+                yield getattr(inspect.unwrap(function), "__code__", function.__code__)
     # A function that is defined inside another is in no namespace, but its code is a constant.
     outer = (inspect.unwrap(function) for function in _functions())
     inner = (code for one in outer for code in _inner_code(getattr(one, "__code__", None)))
-    return any(code.co_name == name and _takes(code, arguments) for code in inner)
+    yield from (code for code in inner if code.co_name == name and _takes(code, arguments))
+
+
+def _refers_to(code: CodeType, name: str) -> bool:
+    return any(name in one.co_names + one.co_freevars for one in (code, *_inner_code(code)))
 
 
 def defines_function(qualname: str) -> bool:

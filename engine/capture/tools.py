@@ -5,6 +5,7 @@ import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any, Literal, TypeVar, cast, overload
 
 from replay_engine.calls import Call, Outcome, ToolInvocation
@@ -81,6 +82,7 @@ class ToolSpec:
 _declared_tools: dict[str, ToolSpec] = {}
 _functions_by_name: dict[str, set[str]] = {}
 """For each tool that is named after its function, where functions of that name are defined."""
+_code_by_name: dict[str, set[CodeType]] = {}
 _declared_above: dict[str, ToolSpec] = {}
 """For each `@tool` that stands above a framework's decorator, by the name that the model knows."""
 GENERIC_METHODS = ("forward", "_run", "_arun", "run", "arun", "__call__", "call", "execute")
@@ -93,6 +95,11 @@ already_a_step: ContextVar[tuple[ToolSpec, ...]] = ContextVar("replay_engine_ste
 def declared_tools() -> list[ToolSpec]:
     """Every tool that `@tool` has decorated in this process."""
     return list(_declared_tools.values())
+
+
+def code_of_tools(name: str) -> frozenset[CodeType]:
+    """The code of each function that `@tool` has decorated under this name."""
+    return frozenset(_code_by_name.get(name, ()))
 
 
 def namesake_of(name: str, function: object) -> str | None:
@@ -153,6 +160,8 @@ def tool(
         _declared_tools[spec.name] = spec
         if name is None:
             _functions_by_name.setdefault(spec.name, set()).add(_place(target))
+        if inspect.isfunction(function := inspect.unwrap(target)):
+            _code_by_name.setdefault(spec.name, set()).add(function.__code__)
         return _wrap_tool(target, spec, spec.omit)
 
     def decorate(target: Any) -> Any:

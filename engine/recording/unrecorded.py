@@ -1,13 +1,13 @@
 """Decides whether a tool that a model asked for would really run, and warns of it once."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from replay_engine.adapters import registry
 from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
-from replay_engine.capture.project import has_plain_function
-from replay_engine.capture.tools import declared_tools
+from replay_engine.capture.project import has_plain_function, has_plain_rival
+from replay_engine.capture.tools import code_of_tools, declared_tools
 from replay_engine.providers import prompt_of
 from replay_engine.providers.neutral import Reply, ToolCall
 from replay_engine.recording.counters import logger
@@ -57,7 +57,14 @@ def would_run(request: ToolRequest) -> bool:
 
 
 def is_plain_function(call: ToolCall) -> bool:
-    return has_plain_function(call.name, call.arguments if isinstance(call.arguments, dict) else ())
+    return has_plain_function(call.name, _argument_names(call))
+
+
+def is_ambiguous(call: ToolCall, rules: Rules) -> bool:
+    """Whether the call may mean a plain function, although another of its name has `@tool`."""
+    if rules.declared_effect(call.name) == "none":
+        return False
+    return has_plain_rival(call.name, _argument_names(call), code_of_tools(call.name))
 
 
 class UnrecordedToolWatch:
@@ -101,13 +108,18 @@ class UnrecordedToolWatch:
             if name in _examined or len(_examined) >= _MAX_REMEMBERED:
                 continue
             _examined.add(name)
-            if would_run(request) and not is_contained(name, self._rules, details):
+            loose = would_run(request) and not is_contained(name, self._rules, details)
+            if loose or is_ambiguous(request.call, self._rules):
                 logger.warning(
                     "The model asked for the tool %r, and no step records it, so a replay will "
                     "stop there. %s.",
                     name,
                     remedy(name),
                 )
+
+
+def _argument_names(call: ToolCall) -> Collection[str]:
+    return call.arguments if isinstance(call.arguments, dict) else ()
 
 
 def _mcp_tools(details: RunDetails) -> set[str]:

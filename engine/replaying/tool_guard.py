@@ -6,6 +6,7 @@ from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
 from replay_engine.providers import prompt_of
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall
 from replay_engine.recording.unrecorded import (
+    is_ambiguous,
     is_contained,
     is_plain_function,
     remedy,
@@ -75,7 +76,8 @@ class ToolGuard:
         return lost and is_plain_function(call)
 
     def _is_loose(self, request: ToolRequest) -> bool:
-        return would_run(request) and not self._is_contained(request.call.name)
+        loose = would_run(request) and not self._is_contained(request.call.name)
+        return loose or is_ambiguous(request.call, self._rules)
 
     def _is_known(self, name: str) -> bool:
         """Whether the recording, or else this process, shows that the tool does no harm."""

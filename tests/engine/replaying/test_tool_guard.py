@@ -114,6 +114,37 @@ def test_a_captured_tool_that_the_agent_declined_is_no_obstacle(model_server, ca
     assert (replay_run(record(declining), declining).verdict, caplog.messages) == ("identical", [])
 
 
+@tool
+def write_off(amount):
+    return "Another agent's tool."
+
+
+@tool
+def pay_back(amount):
+    return Bank().pay_back(amount)
+
+
+class Bank:
+    def write_off(self, amount):
+        return pay_out(amount)
+
+    def pay_back(self, amount):
+        return pay_out(amount)
+
+
+def test_a_captured_tool_does_not_vouch_for_a_plain_function_of_its_name(model_server, caplog):
+    model_server.script = [Say(calls=[("write_off", {"amount": 10})]), "Written off."]
+    banker = loop(lambda name, arguments: Bank().write_off(**arguments), tools=["write_off"])
+    assert (replay_run(record(banker), banker).verdict, paid) == ("unjudged", [10])
+    assert "'write_off'" in caplog.text
+
+
+def test_a_declined_tool_may_call_a_plain_function_of_its_name(model_server, caplog):
+    model_server.script = [Say(calls=[("pay_back", {"amount": 10})]), "I may not."]
+    declining = loop(lambda name, arguments: "Declined.", tools=["pay_back"])
+    assert (replay_run(record(declining), declining).verdict, caplog.messages) == ("identical", [])
+
+
 def test_a_dispatcher_captures_tools_that_the_recording_never_used(model_server):
     dispatching = loop(lambda name, given: call_tool(name, given, lambda: "ok"), tools=("a", "b"))
     model_server.script = [Say(calls=[("a", {})]), "Done.", Say(calls=[("b", {})])]
