@@ -83,6 +83,10 @@ class _NetClient(KafkaNetClient):  # type: ignore[misc]
         self.cluster.config["allow_auto_create_topics"] = False
         self._last_connection: Any = None
         self._open, self._manager.get_connection = self._manager.get_connection, self._connection
+        self._build, self._manager._build_transport = (
+            self._manager._build_transport,
+            self._transport,
+        )
 
     def _connection(self, *args: Any, **options: Any) -> Any:
         # kafka-python repeats a refused first login until its time is up, and then reports only
@@ -92,6 +96,19 @@ class _NetClient(KafkaNetClient):  # type: ignore[misc]
             raise error
         self._last_connection = connection = self._open(*args, **options)
         return connection
+
+    async def _transport(self, *args: Any, **options: Any) -> Any:
+        # kafka-python drops the bytes that it reads together with the end of a connection, such
+        # as the refusal of a login. Here they come first, and the next read finds the end again.
+        transport = await self._build(*args, **options)
+        receive = transport._sock_recv
+
+        def bytes_before_error() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = bytes_before_error
+        return transport
 
     def connection_delay(self, node_id: object) -> float:
         # The sender reads these seconds as milliseconds, and would spin while a broker is frozen.

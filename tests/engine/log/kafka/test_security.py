@@ -2,12 +2,14 @@
 
 import logging
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
+from kafka.net.transport import KafkaSSLTransport
 
 from replay_engine import agent, replay_run, tool
 from replay_engine.consumers.check_events import CheckPublisher
@@ -122,6 +124,14 @@ def test_a_wrong_password_is_named_as_a_failed_login(login, mechanism, caplog):
 def test_a_mechanism_that_the_broker_lacks_is_named_as_a_failed_login(login):
     with pytest.raises(LogError, match=r"login .* failed.*SCRAM-SHA-256.*sasl\.mechanism"):
         open_log(login(mechanism="SCRAM-SHA-256")).spans("traces")
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256"])
+def test_a_refusal_is_read_although_the_broker_has_hung_up_since(login, monkeypatch, mechanism):
+    receive = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda to: time.sleep(0.2) or receive(to))
+    with pytest.raises(LogError, match=r"login .* failed"):
+        open_log(login("ada", "hunter2", mechanism)).spans("traces")
 
 
 def test_a_login_that_runs_out_of_time_is_not_blamed_on_the_password(login):
