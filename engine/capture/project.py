@@ -36,15 +36,17 @@ def has_plain_function(name: str, arguments: Collection[str]) -> bool:
     return any(_plain_code(name, arguments))
 
 
-def has_plain_rival(name: str, arguments: Collection[str], tools: Collection[CodeType]) -> bool:
-    """Whether this call fits a plain function that has nothing to do with the tools of its name.
+def unrelated_functions(
+    name: str, arguments: Collection[str], tools: Collection[CodeType]
+) -> list[CodeType]:
+    """The plain functions that this call fits, and that have nothing to do with the `tools`.
 
-    `tools` is their code. A function that one of them wraps, calls or is called by is no rival.
+    `tools` is the code of the tools of that name. What they wrap, call or are called by is related.
     """
     if not tools or any(code.co_name != name or _refers_to(code, name) for code in tools):
-        return False
+        return []
     plain = _plain_code(name, arguments)
-    return any(code not in tools and not _refers_to(code, name) for code in plain)
+    return [code for code in plain if code not in tools and not _refers_to(code, name)]
 
 
 def _plain_code(name: str, arguments: Collection[str]) -> Iterator[CodeType]:

@@ -1,12 +1,13 @@
 """Decides whether a tool that a model asked for would really run, and warns of it once."""
 
 import json
+import sys
 from collections.abc import Callable, Collection
 from functools import partial
 
 from replay_engine.adapters import registry
 from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
-from replay_engine.capture.project import has_plain_function, has_plain_rival
+from replay_engine.capture.project import has_plain_function, unrelated_functions
 from replay_engine.capture.tools import code_of_tools, declared_tools
 from replay_engine.providers import prompt_of
 from replay_engine.providers.neutral import Reply, ToolCall
@@ -60,11 +61,14 @@ def is_plain_function(call: ToolCall) -> bool:
     return has_plain_function(call.name, _argument_names(call))
 
 
-def is_ambiguous(call: ToolCall, rules: Rules) -> bool:
-    """Whether the call may mean a plain function, although another of its name has `@tool`."""
+def plain_namesake(call: ToolCall, rules: Rules) -> str | None:
+    """The file and line of a plain function that the call may mean, in place of its `@tool`."""
     if rules.declared_effect(call.name) == "none":
-        return False
-    return has_plain_rival(call.name, _argument_names(call), code_of_tools(call.name))
+        return None
+    module, _, function = (rules.stub(call.name) or "").partition(":")
+    stub = getattr(getattr(sys.modules.get(module), function, None), "__code__", None)
+    found = unrelated_functions(call.name, _argument_names(call), code_of_tools(call.name))
+    return next((f"{one.co_filename}:{one.co_firstlineno}" for one in found if one != stub), None)
 
 
 class UnrecordedToolWatch:
@@ -109,7 +113,7 @@ class UnrecordedToolWatch:
                 continue
             _examined.add(name)
             loose = would_run(request) and not is_contained(name, self._rules, details)
-            if loose or is_ambiguous(request.call, self._rules):
+            if loose or plain_namesake(request.call, self._rules):
                 logger.warning(
                     "The model asked for the tool %r, and no step records it, so a replay will "
                     "stop there. %s.",

@@ -6,9 +6,9 @@ from replay_engine.calls import CAPTURE_VERSION, ModelInvocation
 from replay_engine.providers import prompt_of
 from replay_engine.providers.neutral import Prompt, Reply, ToolCall
 from replay_engine.recording.unrecorded import (
-    is_ambiguous,
     is_contained,
     is_plain_function,
+    plain_namesake,
     remedy,
     would_run,
 )
@@ -34,7 +34,9 @@ class ToolGuard:
     def check_recorded(self, step: ModelStep) -> Stop | None:
         for request in self._unrecorded:
             if request.step == step.index and self._is_loose(request):
-                return _stop(request.call, f"step {step.index} asks for", "no step records")
+                place = plain_namesake(request.call, self._rules)
+                fault = f"may be the plain function at {place}" if place else "no step records"
+                return _stop(request.call, f"step {step.index} asks for", fault)
         for call in step.tool_calls if self._once_decorated else ():
             if self._lost_its_capture(call):
                 return _stop(call, f"step {step.index} asks for", "is no longer captured")
@@ -77,7 +79,7 @@ class ToolGuard:
 
     def _is_loose(self, request: ToolRequest) -> bool:
         loose = would_run(request) and not self._is_contained(request.call.name)
-        return loose or is_ambiguous(request.call, self._rules)
+        return loose or plain_namesake(request.call, self._rules) is not None
 
     def _is_known(self, name: str) -> bool:
         """Whether the recording, or else this process, shows that the tool does no harm."""

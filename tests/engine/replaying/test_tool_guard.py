@@ -135,8 +135,19 @@ class Bank:
 def test_a_captured_tool_does_not_vouch_for_a_plain_function_of_its_name(model_server, caplog):
     model_server.script = [Say(calls=[("write_off", {"amount": 10})]), "Written off."]
     banker = loop(lambda name, arguments: Bank().write_off(**arguments), tools=["write_off"])
-    assert (replay_run(record(banker), banker).verdict, paid) == ("unjudged", [10])
+    result = replay_run(record(banker), banker)
+    assert (result.verdict, paid) == ("unjudged", [10])
+    assert f"the plain function at {__file__}:" in result.reason
     assert "'write_off'" in caplog.text
+
+
+def test_a_declined_tool_may_have_a_stub_of_its_name(model_server, monkeypatch):
+    monkeypatch.setitem(globals(), "write_off_stub", Bank.write_off)
+    settings = f'write_off = {{ stub = "{__name__}:write_off_stub" }}'
+    Path("pyproject.toml").write_text(f"[tool.replay-engine.tools]\n{settings}")
+    model_server.script = [Say(calls=[("write_off", {"amount": 10})]), "I may not."]
+    declining = loop(lambda name, arguments: "Declined.", tools=["write_off"])
+    assert replay_run(record(declining), declining, on_miss="stub").verdict == "identical"
 
 
 def test_a_declined_tool_may_call_a_plain_function_of_its_name(model_server, caplog):

@@ -11,7 +11,7 @@ from tests.support.recording import record
 # Ollama's older clients cannot be closed.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
-CALL = {"function": {"name": "get_order", "arguments": {"order_id": "A7"}}}
+CALL = {"function": {"name": "find_parcel", "arguments": {"order_id": "A7"}}}
 LAST = {"done": True, "done_reason": "stop", "prompt_eval_count": 11, "eval_count": 7}
 
 
@@ -47,7 +47,7 @@ def test_a_chat_is_a_decision(model_server, stream):
 
     [step] = run.steps
     assert (step.provider, step.model, step.text) == ("ollama", "llama3", "Looking.")
-    assert ([call.name for call in step.tool_calls], step.usage.output) == (["get_order"], 7)
+    assert ([call.name for call in step.tool_calls], step.usage.output) == (["find_parcel"], 7)
     live = replay_run(run, asking("Be kind."), "stepwise", model="qwen3", set={"temperature": 0})
     sent = model_server.requests[-1].json
     assert (sent["model"], sent["options"]["temperature"]) == ("qwen3", 0)
