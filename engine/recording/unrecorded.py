@@ -68,7 +68,9 @@ def plain_namesake(call: ToolCall, rules: Rules) -> str | None:
     module, _, function = (rules.stub(call.name) or "").partition(":")
     stub = getattr(getattr(sys.modules.get(module), function, None), "__code__", None)
     found = unrelated_functions(call.name, _argument_names(call), code_of_tools(call.name))
-    return next((f"{one.co_filename}:{one.co_firstlineno}" for one in found if one != stub), None)
+    places = [f"{code.co_filename}:{code.co_firstlineno}" for code in found if code != stub]
+    # A framework's tool may be made from a plain function, which is captured all the same.
+    return places[0] if places and not registry.is_framework_tool(call.name) else None
 
 
 class UnrecordedToolWatch:
