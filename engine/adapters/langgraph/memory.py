@@ -93,6 +93,9 @@ class MemoryCheckpoints:
             if type(value).__name__ == "_TranscriptWrite":
                 values[channel] = self._append(value)
         described = deepcopy(base.get_checkpoint_metadata(config, metadata))
+        if isinstance(writes := described.get("writes"), dict):
+            # LangGraph 0.4 has its own subclass here, which a real checkpointer does not keep.
+            described["writes"] = dict(writes)
         self._saved[at] = base.CheckpointTuple(
             at.config(), checkpoint, described, parent.config() if parent.id else None, []
         )
