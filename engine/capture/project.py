@@ -39,9 +39,10 @@ def has_plain_function(name: str, arguments: Collection[str]) -> bool:
 def unrelated_functions(
     name: str, arguments: Collection[str], tools: Collection[CodeType]
 ) -> list[CodeType]:
-    """The plain functions that this call fits, and that have nothing to do with the `tools`.
+    """The undecorated functions that this call fits, and that are no part of a tool of that name.
 
-    `tools` is the code of the tools of that name. What they wrap, call or are called by is related.
+    `tools` is the code of the `@tool` functions of that name. If one function mentions the name, or
+    a tool got it through `name=`, one may be calling the other, so they count as the same tool.
     """
     if not tools or any(code.co_name != name or _refers_to(code, name) for code in tools):
         return []

@@ -83,6 +83,7 @@ _declared_tools: dict[str, ToolSpec] = {}
 _functions_by_name: dict[str, set[str]] = {}
 """For each tool that is named after its function, where functions of that name are defined."""
 _code_by_name: dict[str, set[CodeType]] = {}
+"""For each tool's name, the code of the functions that `@tool` has decorated under it."""
 _declared_above: dict[str, ToolSpec] = {}
 """For each `@tool` that stands above a framework's decorator, by the name that the model knows."""
 GENERIC_METHODS = ("forward", "_run", "_arun", "run", "arun", "__call__", "call", "execute")
@@ -160,8 +161,8 @@ def tool(
         _declared_tools[spec.name] = spec
         if name is None:
             _functions_by_name.setdefault(spec.name, set()).add(_place(target))
-        if inspect.isfunction(function := inspect.unwrap(target)):
-            _code_by_name.setdefault(spec.name, set()).add(function.__code__)
+        if inspect.isfunction(original := inspect.unwrap(target)):
+            _code_by_name.setdefault(spec.name, set()).add(original.__code__)
         return _wrap_tool(target, spec, spec.omit)
 
     def decorate(target: Any) -> Any:

@@ -46,7 +46,21 @@ def is_contained(
     )
 
 
-def would_run(request: ToolRequest) -> bool:
+def why_it_would_run(
+    request: ToolRequest, rules: Rules, details: RunDetails, version: int = CAPTURE_VERSION
+) -> str | None:
+    """Why a replay would really run the tool of a request that has no step, or `None`.
+
+    The text completes "the tool refund, which ...".
+    """
+    if place := _plain_namesake(request.call, rules):
+        return f"may be the plain function at {place}"
+    if _has_code(request) and not is_contained(request.call.name, rules, details, version):
+        return "no step records"
+    return None
+
+
+def _has_code(request: ToolRequest) -> bool:
     """Whether anything suggests that the agent has code behind a request that no step answers.
 
     A run's last call is often structured output, and a model may invent a tool's name.
@@ -61,7 +75,7 @@ def is_plain_function(call: ToolCall) -> bool:
     return has_plain_function(call.name, _argument_names(call))
 
 
-def plain_namesake(call: ToolCall, rules: Rules) -> str | None:
+def _plain_namesake(call: ToolCall, rules: Rules) -> str | None:
     """The file and line of a plain function that the call may mean, in place of its `@tool`."""
     if rules.declared_effect(call.name) == "none":
         return None
@@ -114,8 +128,7 @@ class UnrecordedToolWatch:
             if name in _examined or len(_examined) >= _MAX_REMEMBERED:
                 continue
             _examined.add(name)
-            loose = would_run(request) and not is_contained(name, self._rules, details)
-            if loose or plain_namesake(request.call, self._rules):
+            if why_it_would_run(request, self._rules, details):
                 logger.warning(
                     "The model asked for the tool %r, and no step records it, so a replay will "
                     "stop there. %s.",

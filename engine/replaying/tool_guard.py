@@ -8,9 +8,8 @@ from replay_engine.providers.neutral import Prompt, Reply, ToolCall
 from replay_engine.recording.unrecorded import (
     is_contained,
     is_plain_function,
-    plain_namesake,
     remedy,
-    would_run,
+    why_it_would_run,
 )
 from replay_engine.rules import Rules
 from replay_engine.runs.code import FINAL_ANSWER, called_functions
@@ -33,9 +32,7 @@ class ToolGuard:
 
     def check_recorded(self, step: ModelStep) -> Stop | None:
         for request in self._unrecorded:
-            if request.step == step.index and self._is_loose(request):
-                place = plain_namesake(request.call, self._rules)
-                fault = f"may be the plain function at {place}" if place else "no step records"
+            if request.step == step.index and (fault := self._why_it_would_run(request)):
                 return _stop(request.call, f"step {step.index} asks for", fault)
         for call in step.tool_calls if self._once_decorated else ():
             if self._lost_its_capture(call):
@@ -67,25 +64,28 @@ class ToolGuard:
         decorated = details.tool_code.keys() - details.dispatched
         return {name for name in decorated if not self._is_contained(name)}
 
+    @property
+    def _capture_version(self) -> int:
+        imported = self._baseline.origin is not None
+        return CAPTURE_VERSION if imported else self._baseline.typed_details.capture_version
+
     def _is_contained(self, name: str) -> bool:
-        details, imported = self._baseline.typed_details, self._baseline.origin is not None
-        version = CAPTURE_VERSION if imported else details.capture_version
-        return is_contained(name, self._rules, details, version)
+        return is_contained(name, self._rules, self._baseline.typed_details, self._capture_version)
 
     def _lost_its_capture(self, call: ToolCall) -> bool:
         """Whether a tool that had a decorator when it was recorded is now a plain function."""
         lost = call.name in self._once_decorated and not self._is_contained(call.name)
         return lost and is_plain_function(call)
 
-    def _is_loose(self, request: ToolRequest) -> bool:
-        loose = would_run(request) and not self._is_contained(request.call.name)
-        return loose or plain_namesake(request.call, self._rules) is not None
+    def _why_it_would_run(self, request: ToolRequest) -> str | None:
+        details = self._baseline.typed_details
+        return why_it_would_run(request, self._rules, details, self._capture_version)
 
     def _is_known(self, name: str) -> bool:
         """Whether the recording, or else this process, shows that the tool does no harm."""
         requests = self._requests
         if own := [one for one in self._unrecorded if one.call.name == name]:
-            return not any(map(self._is_loose, own))
+            return not any(map(self._why_it_would_run, own))
         if name in requests.requested or name in requests.made or self._is_contained(name):
             return True
         # A tool that has steps and no declaration goes through `call_tool`, and so do its peers.
